@@ -1,0 +1,80 @@
+"""The agreement submodels, and the embedding that joins their outputs (the paper's Figure 4)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .chunk_layout import ROW_WIDTH, ChunkLayout
+from .configuration_dacbert import DacbertConfig
+from .layers import DacbertStack, layer_norm
+
+
+class DacbertSubmodel(nn.Module):
+    """A shallow Crammed BERT that reads each chunk of one type on its own."""
+
+    def __init__(self, config: DacbertConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.tok_embeddings = None if config.share_embeddings else nn.Embedding(config.vocab_size, config.hidden_size)
+        self.stack = DacbertStack(config, config.num_submodel_layers)
+
+    def forward(self, input_ids: Tensor | None, shared_embeds: Tensor | None, layout: ChunkLayout) -> Tensor:
+        """Return `(rows, ROW_WIDTH, hidden)`. Reads `shared_embeds` if the table is shared, or else `input_ids`."""
+        if self.tok_embeddings is None:
+            assert shared_embeds is not None
+            token_embeds = nn.functional.embedding(layout.token_index, shared_embeds.flatten(0, 1))
+        else:
+            assert input_ids is not None
+            token_embeds = self.tok_embeddings(input_ids.flatten()[layout.token_index])
+        isolation = self._isolate_chunks(layout, token_embeds.dtype)
+        return self.stack(token_embeds, layout.position_ids, **isolation).last_hidden_state
+
+    def _isolate_chunks(self, layout: ChunkLayout, dtype: torch.dtype) -> dict[str, Any]:
+        """The attention arguments that keep the chunks of a row from seeing each other."""
+        starts_chunk = layout.position_ids == 0
+        if "flash" in self.config._attn_implementation:
+            edges = nn.functional.pad(starts_chunk.flatten(), (0, 1), value=True).nonzero().squeeze(1).int()
+            return {
+                "attention_mask": None,
+                "cu_seq_lens_q": edges,
+                "cu_seq_lens_k": edges,
+                "max_length_q": ROW_WIDTH,
+                "max_length_k": ROW_WIDTH,
+            }
+        chunk = starts_chunk.cumsum(dim=1)
+        apart = chunk[:, None, :, None] != chunk[:, None, None, :]  # (rows, 1, ROW_WIDTH, ROW_WIDTH)
+        return {"attention_mask": torch.zeros_like(apart, dtype=dtype).masked_fill(apart, -torch.inf)}
+
+
+class DacbertAgreementEmbedding(nn.Module):
+    """Per token, a weighted sum of its states in all the chunks that cover it, normalised; zero if none does.
+
+    The paper leaves its "agreement attention score" undefined. Here it is linear in the state, with a softmax over
+    the covering chunks.
+    """
+
+    def __init__(self, config: DacbertConfig) -> None:
+        super().__init__()
+        self.scores = nn.ModuleDict(
+            {name: nn.Linear(config.hidden_size, 1, bias=False) for name in config.agreement_types}
+        )
+        self.norm = layer_norm(config)
+
+    def forward(self, states: dict[str, Tensor], layouts: dict[str, ChunkLayout], num_tokens: int) -> Tensor:
+        """Return `(num_tokens, hidden)` for the flattened batch."""
+        # Slots left over are summed into one extra token, which is then dropped.
+        token = torch.cat([layouts[name].token_index.where(layouts[name].is_token, num_tokens) for name in states])
+        token = token.flatten()  # (slots,)
+        scores = torch.cat([self.scores[name](state) for name, state in states.items()]).flatten().float()
+        slot_states = torch.cat(list(states.values())).flatten(0, 1)  # (slots, hidden)
+
+        per_token = scores.new_zeros(num_tokens + 1)
+        highest = per_token.scatter_reduce(0, token, scores.detach(), "amax", include_self=False)
+        weights = (scores - highest[token]).exp()
+        totals = per_token.index_add(0, token, weights)
+        weights = (weights / totals.index_select(0, token)).to(slot_states.dtype)
+
+        summed = slot_states.new_zeros(num_tokens + 1, slot_states.shape[1])
+        summed = summed.index_add(0, token, weights[:, None] * slot_states)
+        return (self.norm(summed) * (totals > 0)[:, None])[:num_tokens]

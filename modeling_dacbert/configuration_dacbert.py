@@ -1,0 +1,68 @@
+"""The settings of a DACBERT or Crammed BERT model."""
+
+from dataclasses import field
+from typing import Any, Literal
+
+from huggingface_hub.dataclasses import strict
+from transformers import PreTrainedConfig
+
+from .chunk_rules import AGREEMENT_TYPES
+
+CHECKPOINT_FORMAT = 1
+
+
+@strict
+class DacbertConfig(PreTrainedConfig):
+    """The defaults are the paper's model. With `agreement_types=[]` it is Crammed BERT.
+
+    Args:
+        num_hidden_layers: Depth of the encoder, without the submodels.
+        num_submodel_layers: Depth of each agreement submodel.
+        intermediate_size: Width of each half of the gated feed-forward layer.
+        agreement_types: Which of SV, DOBJ, POBJ and COMP have a submodel.
+        share_embeddings: Let the submodels read the encoder's embedding table. The paper gives each its own.
+        position_embedding_type: `"sinusoidal"`, scaled by one learned number, or `"rotary"`.
+        max_position_embeddings: The row length in pretraining. Positions are computed, so longer inputs run.
+        format_version: Version of the checkpoint's layout.
+    """
+
+    model_type = "dacbert"
+
+    vocab_size: int = 32768
+    hidden_size: int = 768
+    num_hidden_layers: int = 14
+    num_submodel_layers: int = 2
+    num_attention_heads: int = 12
+    intermediate_size: int = 1536
+    agreement_types: list[str] = field(default_factory=lambda: list(AGREEMENT_TYPES))
+    share_embeddings: bool = False
+    position_embedding_type: Literal["sinusoidal", "rotary"] = "sinusoidal"
+    max_position_embeddings: int = 128
+    layer_norm_eps: float = 1e-12
+    initializer_range: float = 0.02
+    hidden_dropout_prob: float | int = 0.0
+    attention_probs_dropout_prob: float | int = 0.0
+    pad_token_id: int | None = 0
+    tie_word_embeddings: bool = True
+    format_version: int = CHECKPOINT_FORMAT
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.format_version > CHECKPOINT_FORMAT:
+            raise ValueError(
+                f"This checkpoint has format {self.format_version}, but the installed dacbert reads up to "
+                f"{CHECKPOINT_FORMAT}. Upgrade dacbert."
+            )
+        sizes = ["vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size"]
+        for name in sizes + ["num_submodel_layers"] * bool(self.agreement_types):
+            if getattr(self, name) < 1:
+                raise ValueError(f"{name} must be at least 1, not {getattr(self, name)}")
+        if self.hidden_size % (2 * self.num_attention_heads):  # positions come in sine and cosine pairs
+            raise ValueError(
+                f"hidden_size ({self.hidden_size}) must be a multiple of twice num_attention_heads "
+                f"({self.num_attention_heads})"
+            )
+        if len(set(self.agreement_types) & set(AGREEMENT_TYPES)) != len(self.agreement_types):
+            raise ValueError(
+                f"agreement_types must be distinct names among {', '.join(AGREEMENT_TYPES)}, not {self.agreement_types}"
+            )
+        super().__post_init__(**kwargs)

@@ -1,0 +1,129 @@
+"""Masked-token prediction: by the whole model (stage 2), and by each submodel within its chunks (stage 1)."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+from transformers.modeling_outputs import MaskedLMOutput
+from transformers.utils import ModelOutput, can_return_tuple
+
+from .agreement import DacbertSubmodel
+from .chunk_layout import lay_out_chunks
+from .configuration_dacbert import DacbertConfig
+from .modeling_dacbert import DacbertModel, DacbertPreTrainedModel
+
+IGNORE_INDEX = -100  # transformers' label for "nothing to predict here"
+
+
+def summed_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return nn.functional.cross_entropy(logits.flatten(0, -2).float(), labels.flatten(), reduction="sum")
+
+
+def per_label(loss_sum: Tensor, labels: Tensor, num_items_in_batch: Tensor | int | None) -> Tensor:
+    """Average over the labels of the whole accumulated batch if `Trainer` counted them, or else over these."""
+    count = (labels != IGNORE_INDEX).sum() if num_items_in_batch is None else num_items_in_batch
+    return loss_sum / torch.as_tensor(count, device=loss_sum.device).clamp(min=1)
+
+
+class DacbertForMaskedLM(DacbertPreTrainedModel):
+    """DACBERT with a decoder that is tied to its embedding table."""
+
+    _tied_weights_keys = {"decoder.weight": "model.tok_embeddings.weight"}  # noqa: RUF012
+
+    def __init__(self, config: DacbertConfig) -> None:
+        super().__init__(config)
+        self.model = DacbertModel(config)
+        self.decoder = nn.Linear(config.hidden_size, config.vocab_size)
+        self.post_init()
+
+    def get_output_embeddings(self) -> nn.Linear:
+        return self.decoder
+
+    def set_output_embeddings(self, new_embeddings: nn.Linear) -> None:
+        self.decoder = new_embeddings
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        chunk_lengths: Tensor | None = None,
+        labels: Tensor | None = None,
+        sparse_prediction: bool | None = None,
+        num_items_in_batch: Tensor | int | None = None,
+        **kwargs: Any,
+    ) -> MaskedLMOutput:
+        """
+        Args:
+            labels: `(batch, tokens)`: the ids to predict, and -100 elsewhere.
+            sparse_prediction: Decode only labelled tokens, so that `logits` is `(labelled tokens, vocabulary)`.
+                By default, on in training mode and off in evaluation mode.
+            kwargs: As for `DacbertModel`.
+        """
+        outputs = self.model(input_ids, attention_mask, chunk_lengths, **kwargs, return_dict=True)
+        states = outputs.last_hidden_state
+        if labels is not None and (self.training if sparse_prediction is None else sparse_prediction):
+            is_labelled = labels != IGNORE_INDEX
+            states, labels = states[is_labelled], labels[is_labelled]
+        logits = self.decoder(states)
+        loss = None if labels is None else per_label(summed_cross_entropy(logits, labels), labels, num_items_in_batch)
+        return MaskedLMOutput(
+            loss=loss, logits=logits, hidden_states=outputs.hidden_states, attentions=outputs.attentions
+        )
+
+
+@dataclass
+class ChunkMaskedLMOutput(ModelOutput):
+    """
+    Args:
+        loss: Cross-entropy summed over all predictions, per labelled token. A token is predicted once in each chunk
+            that covers it, which may be never.
+        logits: For each agreement type, `(predictions, vocabulary)`.
+        targets: For each agreement type, the id that each of its predictions should give.
+    """
+
+    loss: Tensor | None = None
+    logits: dict[str, Tensor] | None = None
+    targets: dict[str, Tensor] | None = None
+
+
+class DacbertForChunkMaskedLM(DacbertPreTrainedModel):
+    """The submodels alone, each with a tied decoder. Its weights have the names they have in `DacbertModel`."""
+
+    def __init__(self, config: DacbertConfig) -> None:
+        super().__init__(config)
+        if not config.agreement_types:
+            raise ValueError("Crammed BERT has no submodels: `agreement_types` is empty.")
+        self.tok_embeddings = nn.Embedding(config.vocab_size, config.hidden_size) if config.share_embeddings else None
+        self.submodels = nn.ModuleDict({name: DacbertSubmodel(config) for name in config.agreement_types})
+        self.post_init()
+
+    def get_input_embeddings(self) -> nn.Embedding:
+        return self._table_of(self.config.agreement_types[0])
+
+    def _table_of(self, name: str) -> nn.Embedding:
+        return cast(nn.Embedding, self.tok_embeddings or self.submodels[name].tok_embeddings)
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor,
+        chunk_lengths: Tensor,
+        labels: Tensor,
+        attention_mask: Tensor | None = None,
+        num_items_in_batch: Tensor | int | None = None,
+        **kwargs: Any,
+    ) -> ChunkMaskedLMOutput:
+        """Takes the same masked rows as `DacbertForMaskedLM`, and cuts the chunks out of them."""
+        shared_embeds = self.tok_embeddings(input_ids) if self.tok_embeddings else None
+        layouts = lay_out_chunks(chunk_lengths, attention_mask, input_ids.shape, self.config.agreement_types)
+        logits, targets = {}, {}
+        for name, layout in layouts.items():
+            slot_labels = labels.flatten()[layout.token_index]
+            is_labelled = layout.is_token & (slot_labels != IGNORE_INDEX)
+            states = self.submodels[name](input_ids, shared_embeds, layout)[is_labelled]
+            logits[name] = nn.functional.linear(states, self._table_of(name).weight)
+            targets[name] = slot_labels[is_labelled]
+        loss_sum = torch.stack([summed_cross_entropy(logits[name], targets[name]) for name in logits]).sum()
+        return ChunkMaskedLMOutput(loss=per_label(loss_sum, labels, num_items_in_batch), logits=logits, targets=targets)

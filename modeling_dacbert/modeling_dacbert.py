@@ -1,0 +1,122 @@
+"""The DACBERT encoder: agreement submodels in front of a Crammed BERT."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel, initialization
+from transformers.masking_utils import create_bidirectional_mask
+from transformers.modeling_outputs import BaseModelOutput
+from transformers.utils import can_return_tuple
+
+from .agreement import DacbertAgreementEmbedding, DacbertSubmodel
+from .chunk_layout import lay_out_chunks
+from .configuration_dacbert import DacbertConfig
+from .layers import DacbertSinusoidalPositions, DacbertStack
+
+
+class DacbertPreTrainedModel(PreTrainedModel):
+    config: DacbertConfig
+    base_model_prefix = "model"
+    supports_gradient_checkpointing = True
+    _no_split_modules = ["DacbertLayer"]  # noqa: RUF012
+    _supports_sdpa = True
+    _supports_flash_attn = True
+
+    def _init_weights(self, module: nn.Module) -> None:
+        super()._init_weights(module)
+        if isinstance(module, DacbertSinusoidalPositions):
+            initialization.constant_(module.scale, self.config.hidden_size**-0.5)
+
+
+class DacbertModel(DacbertPreTrainedModel):
+    """The bare encoder. `hidden_states` holds its input and its layers' outputs, not the submodels'."""
+
+    def __init__(self, config: DacbertConfig) -> None:
+        super().__init__(config)
+        self.tok_embeddings = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.submodels = nn.ModuleDict({name: DacbertSubmodel(config) for name in config.agreement_types})
+        self.agreement = DacbertAgreementEmbedding(config) if config.agreement_types else None
+        self.encoder = DacbertStack(config, config.num_hidden_layers)
+        self.post_init()
+
+    def get_input_embeddings(self) -> nn.Embedding:
+        return self.tok_embeddings
+
+    def set_input_embeddings(self, value: nn.Embedding) -> None:
+        self.tok_embeddings = value
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        chunk_lengths: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        output_hidden_states: bool | None = None,
+        output_attentions: bool | None = None,
+        **kwargs: Any,
+    ) -> BaseModelOutput:
+        """
+        Args:
+            input_ids: `(batch, tokens)`.
+            attention_mask: `(batch, tokens)`, 0 at padding, which may be on either side.
+            chunk_lengths: `(batch, tokens, 4)`, from `DacbertTokenizer`. Crammed BERT needs none.
+            position_ids: By default, counted from each row's first real token.
+            inputs_embeds: In place of `input_ids`, for models with a single embedding table.
+        """
+        token_embeds = self._embed(input_ids, inputs_embeds)
+        shape = token_embeds.shape[:2]
+        if attention_mask is not None and attention_mask.shape != shape:
+            raise ValueError(f"`attention_mask` has shape {tuple(attention_mask.shape)}, not {tuple(shape)}.")
+        if position_ids is not None:
+            _refuse_packed_rows(position_ids, attention_mask)
+        elif attention_mask is not None:
+            position_ids = (attention_mask.long().cumsum(dim=1) - 1).clamp(min=0)
+        else:
+            position_ids = torch.arange(shape[1], device=token_embeds.device)[None]
+
+        agreement_embeds = None
+        if self.agreement is not None:
+            layouts = lay_out_chunks(chunk_lengths, attention_mask, shape, self.config.agreement_types)
+            states = {name: self.submodels[name](input_ids, token_embeds, layout) for name, layout in layouts.items()}
+            agreement_embeds = self.agreement(states, layouts, shape[0] * shape[1]).view_as(token_embeds)
+
+        if output_hidden_states is None:
+            output_hidden_states = self.config.output_hidden_states
+        if output_attentions is None:
+            output_attentions = self.config.output_attentions
+        if output_attentions and self.config._attn_implementation != "eager":
+            raise ValueError("`output_attentions` needs a model loaded with `attn_implementation='eager'`.")
+        return self.encoder(
+            token_embeds,
+            position_ids,
+            create_bidirectional_mask(config=self.config, inputs_embeds=token_embeds, attention_mask=attention_mask),
+            agreement_embeds,
+            output_hidden_states=output_hidden_states,
+            output_attentions=output_attentions,
+        )
+
+    def _embed(self, input_ids: Tensor | None, inputs_embeds: Tensor | None) -> Tensor:
+        if (input_ids is None) == (inputs_embeds is None):
+            raise ValueError("Give exactly one of `input_ids` and `inputs_embeds`.")
+        if inputs_embeds is None:
+            return self.tok_embeddings(input_ids)
+        if self.submodels and not self.config.share_embeddings:
+            raise ValueError(
+                "This model's submodels have their own embedding tables, so it needs `input_ids`. "
+                "`inputs_embeds` works for Crammed BERT and with `share_embeddings=True`."
+            )
+        return inputs_embeds
+
+
+def _refuse_packed_rows(position_ids: Tensor, attention_mask: Tensor | None) -> None:
+    restarts = position_ids[..., 1:] <= position_ids[..., :-1]
+    if attention_mask is not None:
+        restarts = restarts & attention_mask[:, 1:].bool() & attention_mask[:, :-1].bool()
+    if restarts.any():
+        raise ValueError(
+            "`position_ids` start again within a row, but DACBERT does not keep packed texts apart. "
+            "Use a collator that pads, such as DataCollatorWithPadding."
+        )

@@ -1,0 +1,109 @@
+"""Run spaCy over texts and return their chunks as character spans. Training and inference both come through here."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from .chunk_rules import LABELS, find_chunks
+
+DEFAULT_PARSER = "en_core_web_sm"
+MAX_PASSAGE_CHARS = 20_000  # spaCy's memory grows with the text, and it refuses a million characters
+PASSAGES_PER_BATCH = 32
+
+_UNUSED_COMPONENTS = ["tagger", "morphologizer", "attribute_ruler", "lemmatizer", "ner", "senter"]
+_PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
+
+
+class ParserError(RuntimeError):
+    """The dependency parser is missing, or cannot give the agreement types."""
+
+
+class Parser:
+    """A spaCy pipeline that is known to predict every label the chunk rules need."""
+
+    def __init__(self, name: str) -> None:
+        # In a `try`, so that transformers does not demand spaCy of a checkpoint that never parses.
+        try:
+            import spacy
+        except ImportError as error:
+            raise ParserError(
+                f"DACBERT's tokenizer needs spaCy: pip install spacy && python -m spacy download {name}"
+            ) from error
+        try:
+            self.nlp = spacy.load(name, exclude=_UNUSED_COMPONENTS)
+        except (OSError, ImportError, AttributeError) as error:
+            if name.isidentifier() and find_spec(name) is None:
+                raise ParserError(
+                    f"the spaCy parser {name} is not installed. Run `python -m spacy download {name}`, "
+                    f"or `conda install -c conda-forge spacy-model-{name}`"
+                ) from error
+            raise ParserError(f"{name} is not a spaCy pipeline that can be loaded: {error}") from error
+
+        predicted = self.nlp.pipe_labels.get("parser", [])
+        if missing := [label for labels in LABELS.values() for label in labels if label not in predicted]:
+            raise ParserError(
+                f"the spaCy pipeline {name} does not predict the dependency labels {', '.join(missing)}, "
+                f"so it would give empty chunks. Use an English one such as {DEFAULT_PARSER}"
+            )
+        self.identity = "{lang}_{name}-{version}".format_map(self.nlp.meta)
+
+    def weights(self) -> bytes:
+        component: Any = self.nlp.get_pipe("parser")
+        return component.to_bytes(exclude=["vocab"])
+
+    def chunk_spans(self, texts: Sequence[str]) -> list[np.ndarray]:
+        """For each text, its chunks as rows of `(type, start, end)` in characters. No chunk crosses a blank line."""
+        passages = [
+            (number, start, *_single_spaced(text[start:end]))
+            for number, text in enumerate(texts)
+            for start, end in _passages(text)
+        ]
+        found = [[np.empty((0, 3), dtype=np.int64)] for _ in texts]
+        with self.nlp.memory_zone():  # or spaCy keeps every word it has ever seen
+            docs = self.nlp.pipe((passage[2] for passage in passages), batch_size=PASSAGES_PER_BATCH)
+            for doc, (number, start, _, origin) in zip(docs, passages, strict=True):
+                spans = np.array(list(find_chunks(doc)), dtype=np.int64).reshape(-1, 3)
+                spans[:, 1] = start + origin[spans[:, 1]]
+                spans[:, 2] = start + origin[spans[:, 2] - 1] + 1
+                found[number].append(spans)
+        return [np.concatenate(spans) for spans in found]
+
+
+@cache
+def load_parser(name: str) -> Parser:
+    """One parser per process. Callers hold only its name, so they stay cheap to copy, pickle and hash."""
+    return Parser(name)
+
+
+def cut_at_sentences(text: str, limit: int) -> Iterator[tuple[int, int]]:
+    """Yield `(start, end)` of pieces no longer than `limit`, cut after a full stop, or else a space, where possible."""
+    start = 0
+    while len(text) - start > limit:
+        cuts = (text.rfind(mark, start + limit // 2, start + limit) + 1 for mark in (". ", " "))
+        end = next(filter(None, cuts), start + limit)
+        yield start, end
+        start = end
+    yield start, len(text)
+
+
+def _passages(text: str) -> Iterator[tuple[int, int]]:
+    edges = [0, *(edge for gap in _PARAGRAPH_BREAK.finditer(text) for edge in gap.span()), len(text)]
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        for piece_start, piece_end in cut_at_sentences(text[start:end], MAX_PASSAGE_CHARS):
+            yield start + piece_start, start + piece_end
+
+
+def _single_spaced(text: str) -> tuple[str, np.ndarray]:
+    """The text with one space between words, and each of its characters' index in the original.
+
+    spaCy makes words of extra whitespace, which would change the tree.
+    """
+    tidy = " ".join(text.split())
+    if tidy == text:
+        return tidy, np.arange(len(text))
+    origin = [index for word in re.finditer(r"\S+", text) for index in range(word.start(), word.end() + 1)]
+    return tidy, np.array(origin, dtype=np.int64)

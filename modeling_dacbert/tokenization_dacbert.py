@@ -1,0 +1,159 @@
+"""A tokenizer that returns `chunk_lengths` beside the ids."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from tokenizers import Encoding
+from transformers import BatchEncoding, TokenizersBackend
+
+from .chunk_rules import AGREEMENT_TYPES, align_chunks, cut_chunks
+from .parsing import DEFAULT_PARSER, load_parser
+
+Text = str | Sequence[str]  # a string, or its words
+
+
+class DacbertTokenizer(TokenizersBackend):
+    """Any fast tokenizer, plus a dependency parse of the text.
+
+    `chunk_lengths` has one row of four numbers per token: the length of the SV, DOBJ, POBJ and COMP chunk that starts
+    at this token, or 0.
+
+    Args:
+        parser: Name or folder of a spaCy pipeline, loaded on first use. `None` returns no chunks, for Crammed BERT.
+        trained_with_parser: Name and version of the parser that chunked the training data. Using another warns.
+    """
+
+    model_input_names = ["input_ids", "attention_mask", "chunk_lengths"]  # noqa: RUF012
+
+    def __init__(
+        self, parser: str | None = DEFAULT_PARSER, trained_with_parser: str | None = None, **kwargs: Any
+    ) -> None:
+        for role in ("unk", "sep", "pad", "cls", "mask"):
+            kwargs.setdefault(f"{role}_token", f"[{role.upper()}]")
+        kwargs["model_input_names"] = [name for name in self.model_input_names if parser or name != "chunk_lengths"]
+        super().__init__(parser=parser, trained_with_parser=trained_with_parser, **kwargs)
+        self.parser = parser
+        self.trained_with_parser = trained_with_parser
+
+    @classmethod
+    def convert_to_native_format(cls, **kwargs: Any) -> dict[str, Any]:
+        # Load tokenizer.json whole. A subclass would be given only the vocabulary, and lose its normaliser.
+        return TokenizersBackend.convert_to_native_format(**kwargs)
+
+    def __call__(self, text: Any = None, text_pair: Any = None, **kwargs: Any) -> BatchEncoding:
+        """Tokenize as any transformers tokenizer does, and add `chunk_lengths`."""
+        encoded = super().__call__(text, text_pair, **kwargs)
+        if self.parser is None or text is None:
+            return encoded
+
+        is_split = kwargs.get("is_split_into_words", False)
+        examples = _as_examples(text, text_pair, is_split)
+        texts = list(dict.fromkeys(part for example in examples for part in example))
+        split_special_tokens = kwargs.get("split_special_tokens", self.split_special_tokens)
+        whole = super().__call__(
+            texts,
+            add_special_tokens=False,
+            is_split_into_words=is_split,
+            split_special_tokens=split_special_tokens,
+            verbose=False,
+        )
+        strings = [part if isinstance(part, str) else " ".join(part) for part in texts]
+        spans = self._parse(strings if split_special_tokens else [self._hide_special_tokens(s) for s in strings])
+        chunked = {
+            part: (encoding, align_chunks(part_spans, _character_offsets(encoding, part)))
+            for part, encoding, part_spans in zip(texts, whole.encodings, spans, strict=True)
+        }
+
+        example_of_row = encoded.get("overflow_to_sample_mapping", range(len(examples)))
+        rows = [
+            _row_of_chunks(encoding, [chunked[part] for part in examples[int(example)]])
+            for encoding, example in zip(encoded.encodings, example_of_row, strict=True)
+        ]
+        if tensor_type := kwargs.get("return_tensors"):
+            encoded.update(BatchEncoding({"chunk_lengths": rows}, tensor_type=tensor_type))
+        elif encoded["input_ids"] and isinstance(encoded["input_ids"][0], list):
+            encoded["chunk_lengths"] = [row.tolist() for row in rows]
+        else:
+            encoded["chunk_lengths"] = rows[0].tolist()
+        return encoded
+
+    def _parse(self, texts: list[str]) -> list[np.ndarray]:
+        parser = load_parser(self.parser)
+        if self.trained_with_parser not in (None, parser.identity):
+            warnings.warn(
+                f"This checkpoint was trained on chunks from {self.trained_with_parser}, but the parser in use is "
+                f"{parser.identity}. Its chunks may differ.",
+                stacklevel=3,
+            )
+        return parser.chunk_spans(texts)
+
+    def _hide_special_tokens(self, text: str) -> str:
+        """Show the parser a mask as one word (it would split `[MASK]` in three), and a separator as a blank line.
+
+        Every character keeps its index.
+        """
+        for token in (self.mask_token, self.unk_token):
+            if token:
+                text = text.replace(token, "MASK"[: max(1, len(token) - 2)].center(len(token)))
+        for token in (self.cls_token, self.sep_token, self.pad_token):
+            if token:
+                text = text.replace(token, "\n" * len(token))
+        return text
+
+    def _pad(self, encoded_inputs: Any, *args: Any, padding_side: str | None = None, **kwargs: Any) -> Any:
+        length = len(encoded_inputs["input_ids"])
+        padded = super()._pad(encoded_inputs, *args, padding_side=padding_side, **kwargs)
+        if "chunk_lengths" in padded:
+            chunks = list(padded["chunk_lengths"])
+            if len(chunks) != length:
+                raise ValueError(f"chunk_lengths has {len(chunks)} rows for {length} input_ids; cut both alike.")
+            zeros = [[0] * len(AGREEMENT_TYPES) for _ in range(len(padded["input_ids"]) - length)]
+            is_left = (padding_side or self.padding_side) == "left"
+            padded["chunk_lengths"] = zeros + chunks if is_left else chunks + zeros
+        return padded
+
+
+def _as_examples(text: Any, text_pair: Any, is_split: bool) -> list[tuple[Text, ...]]:
+    """Bring every input form that `__call__` accepts to a list of one or two hashable texts per example."""
+
+    def is_one_text(value: Any) -> bool:
+        return (not value or isinstance(value[0], str)) if is_split else isinstance(value, str)
+
+    if is_one_text(text):
+        examples = [(text, text_pair) if text_pair else (text,)]
+    elif text_pair is not None:
+        examples = list(zip(text, text_pair, strict=True))
+    else:
+        examples = [(example,) if is_one_text(example) else example for example in text]
+    return [tuple(tuple(part) if is_split else part for part in example) for example in examples]
+
+
+def _character_offsets(encoding: Encoding, text: Text) -> np.ndarray:
+    """Offsets `(tokens, 2)` into the string that the parser saw. For split words they start anew at each word."""
+    offsets = np.array(encoding.offsets, dtype=np.int64).reshape(-1, 2)
+    if not isinstance(text, str):
+        word_starts = np.cumsum([0, *(len(word) + 1 for word in text)])
+        offsets += word_starts[np.array(encoding.word_ids, dtype=np.int64)][:, None]
+    return offsets
+
+
+def _row_of_chunks(row: Encoding, parts: list[tuple[Encoding, np.ndarray]]) -> np.ndarray:
+    """Copy the chunks of one or two whole texts into a row that was truncated, given special tokens and padded."""
+    lengths = np.zeros((len(row), len(AGREEMENT_TYPES)), dtype=np.int64)
+    tokens, sequence_ids, is_added = _token_keys(row), row.sequence_ids, row.special_tokens_mask
+    for sequence, (whole, whole_lengths) in enumerate(parts):
+        places = [place for place in range(len(row)) if sequence_ids[place] == sequence and not is_added[place]]
+        if places:
+            kept, everything = [tokens[place] for place in places], _token_keys(whole)
+            start = everything.index(kept[0])
+            while everything[start : start + len(kept)] != kept:  # one character can become several equal tokens
+                start = everything.index(kept[0], start + 1)
+            lengths[places] = cut_chunks(whole_lengths[start : start + len(kept)])
+    return lengths
+
+
+def _token_keys(encoding: Encoding) -> list[tuple[int, int | None, int]]:
+    # Not the start offset: byte-level tokenizers trim it differently for the first token of a row.
+    return list(zip(encoding.ids, encoding.word_ids, (end for _, end in encoding.offsets), strict=True))

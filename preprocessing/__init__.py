@@ -1,0 +1,1 @@
+"""Text in, prepared data sets out. Internal: users go through `dacbert prepare`."""

@@ -1,0 +1,73 @@
+"""The flags that say which text to prepare, and how."""
+
+import math
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub.constants import HF_HOME
+from transformers.hf_argparser import HfArg
+
+from modeling_dacbert.parsing import DEFAULT_PARSER
+
+from .errors import InputError
+
+SOURCE_FLAGS = ("train_file", "dataset_name", "dataset_config_name")
+
+
+@dataclass
+class DataArguments:
+    train_file: list[str] = HfArg(
+        default_factory=list, help="Files or folders of plain text, JSON Lines or Parquet, compressed or not."
+    )
+    dataset_name: list[str] = HfArg(
+        default_factory=list, help="Data sets on the Hub, each as owner/name or owner/name:configuration."
+    )
+    dataset_config_name: str | None = HfArg(default=None, help="The configuration, if there is one --dataset_name.")
+    text_column_name: str = HfArg(default="text", help="The column or field that holds the text.")
+    tokenizer_name: str | None = HfArg(default=None, help="Use this tokenizer and train no vocabulary.")
+    vocab_size: int = HfArg(default=32768, help="Size of the WordPiece vocabulary to train.")
+    max_seq_length: int = HfArg(default=128, help="Tokens in a packed row.")
+    validation_split_percentage: float = HfArg(default=1.0, help="Share of the words to hold out, as whole documents.")
+    parser: str = HfArg(default=DEFAULT_PARSER, help="Name or folder of the spaCy pipeline.")
+    preprocessing_num_workers: int | None = HfArg(default=None, help="Processes that parse; by default one per core.")
+    cache_dir: str | None = HfArg(default=None, help="Where parses and rows are kept; by default $HF_HOME/dacbert.")
+
+    def __post_init__(self) -> None:
+        require_at_least(self, vocab_size=64, max_seq_length=8, preprocessing_num_workers=1)
+        if not 0 < self.validation_split_percentage <= 50:
+            raise InputError(
+                f"--validation_split_percentage must be above 0 and at most 50, not {self.validation_split_percentage}"
+            )
+        if self.dataset_config_name and (len(self.dataset_name) != 1 or ":" in self.dataset_name[0]):
+            raise InputError("--dataset_config_name needs one --dataset_name. For several, write owner/name:config")
+
+    def given(self) -> list[str]:
+        """The flags that shape the rows and are not at their defaults."""
+        defaults = asdict(
+            DataArguments(cache_dir=self.cache_dir, preprocessing_num_workers=self.preprocessing_num_workers)
+        )
+        return [name for name, value in asdict(self).items() if value != defaults[name]]
+
+    @property
+    def hub_names(self) -> list[str]:
+        return [f"{self.dataset_name[0]}:{self.dataset_config_name}"] if self.dataset_config_name else self.dataset_name
+
+    @property
+    def workers(self) -> int:
+        # Under Slurm a job may use fewer cores than the machine has.
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.preprocessing_num_workers or cores or 1
+
+    @property
+    def cache_path(self) -> Path:
+        return Path(self.cache_dir).expanduser() if self.cache_dir else Path(HF_HOME, "dacbert")
+
+
+def require_at_least(arguments: Any, **lowest: float) -> None:
+    """Refuse flags below their lowest value. One that is not set passes."""
+    for name, bound in lowest.items():
+        value = getattr(arguments, name)
+        if value is not None and not bound <= value < math.inf:
+            raise InputError(f"--{name} must be at least {bound}, not {value}")

@@ -1,0 +1,10 @@
+"""The error that the command shows as one line."""
+
+
+class InputError(Exception):
+    """Something the user can put right. The message names the file, line or flag, the cause and the fix."""
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's message, shortened to fit in ours."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -1,0 +1,167 @@
+"""From sources to a prepared data set: read, parse, build the vocabulary, pack."""
+
+import logging
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import datasets
+import numpy as np
+from filelock import FileLock
+from tqdm import tqdm
+
+from modeling_dacbert import DacbertTokenizer
+from modeling_dacbert.chunk_rules import AGREEMENT_TYPES, MAX_CHUNK_LENGTHS
+
+from .arguments import DataArguments
+from .corpus import Corpus, read_corpus
+from .errors import InputError
+from .packing import pack_split
+from .parse_cache import ParseCache
+from .prepared import PREPARED_FORMAT, RECORD_NAME, PreparedData
+from .sources import find_sources
+from .storage import atomically, digest, write_json
+from .vocabulary import as_dacbert_tokenizer, load_tokenizer, tokenization_rules, train_wordpiece
+
+logger = logging.getLogger(__name__)
+
+TOKENS_PER_WORD = 1.4  # English, with a small vocabulary; only for the estimate of disk space
+
+
+def prepare(args: DataArguments, with_chunks: bool = True, output_dir: Path | None = None) -> PreparedData:
+    """Prepare the data in `output_dir` or in the cache, doing only what has not been done before."""
+    if not args.train_file and not args.dataset_name:
+        raise InputError("no text to read: give --train_file or --dataset_name")
+    if output_dir and output_dir.exists() and not (output_dir / RECORD_NAME).exists() and any(output_dir.iterdir()):
+        raise InputError(f"--output_dir {output_dir} is not empty. Choose a new folder")
+    sources = find_sources(args.train_file, args.hub_names, args.text_column_name)
+    parses = ParseCache.open(args.parser, args.cache_path) if with_chunks else None
+    given = load_tokenizer(args.tokenizer_name) if args.tokenizer_name else None
+    corpus = read_corpus(sources, args.cache_path, args.validation_split_percentage / 100)
+
+    fingerprint = digest(
+        PREPARED_FORMAT,
+        [shard.key for shard in corpus.shards],
+        tokenization_rules(given) if given else args.vocab_size,
+        args.max_seq_length,
+        float(args.validation_split_percentage),
+        parses and parses.folder.name,
+    )
+    folder = output_dir.resolve() if output_dir else args.cache_path / "prepared" / fingerprint
+    with FileLock(args.cache_path / "locks" / fingerprint):  # of several processes one builds, and the others wait
+        if (folder / RECORD_NAME).exists():
+            logger.info(f"Using the data already prepared in {folder}")
+        else:
+            with atomically(folder) as scratch:
+                record = _build(args, corpus, parses, given, scratch)
+                write_json(scratch / RECORD_NAME, {"fingerprint": fingerprint, **record})
+    prepared = PreparedData.load(folder)
+    if prepared.record["fingerprint"] != fingerprint:
+        raise InputError(f"{folder} holds data prepared from other text or settings. Choose a new folder")
+    return prepared
+
+
+def _build(args: DataArguments, corpus: Corpus, parses: ParseCache | None, given: Any, folder: Path) -> dict[str, Any]:
+    folder.mkdir()
+    _announce_cost(corpus, parses, args.workers, folder)
+    started = time.monotonic()
+    if parses:
+        parses.fill(corpus.shards, args.workers)
+    parsed = time.monotonic()
+
+    if not given:
+        logger.info(f"Training a vocabulary of {args.vocab_size:,} word pieces.")
+    tokenizer = as_dacbert_tokenizer(
+        given or train_wordpiece(corpus, args.vocab_size),
+        parser=parses and parses.parser_name,
+        trained_with_parser=parses and parses.identity,
+        model_max_length=args.max_seq_length,
+    )
+    tokenizer.save_pretrained(folder)
+    has_vocabulary = time.monotonic()
+
+    packed = _pack(args, corpus, tokenizer, parses, folder)
+    return {
+        "format_version": PREPARED_FORMAT,
+        "files": [Path(path).resolve().name for path in args.train_file],
+        "datasets": [Path(name).name if Path(name.partition(":")[0]).exists() else name for name in args.hub_names],
+        "words": corpus.words,
+        "documents": corpus.documents,
+        "row_length": args.max_seq_length,
+        "parser": parses and parses.identity,
+        **packed,
+        "parsing_core_seconds": parses.core_seconds(corpus.shards) if parses else 0.0,
+        "seconds": {
+            "parsing": parsed - started,
+            "vocabulary": has_vocabulary - parsed,
+            "packing": time.monotonic() - has_vocabulary,
+        },
+    }
+
+
+def _announce_cost(corpus: Corpus, parses: ParseCache | None, workers: int, folder: Path) -> None:
+    logger.info(f"Read {corpus.words:,} words in {corpus.documents:,} documents.")
+    if parses and (pending := parses.missing(corpus.shards)):
+        words, workers = sum(shard.words for shard in pending), min(workers, len(pending))
+        rate = parses.words_per_second(max(pending, key=lambda shard: shard.words))
+        logger.info(
+            f"Parsing {words:,} words will take about {tqdm.format_interval(words / rate / workers)} on {workers} "
+            f"core(s), at {rate:,.0f} words a second each. Later runs reuse the result from {parses.folder}"
+        )
+    elif parses:
+        logger.info("All of it is already parsed.")
+
+    size = corpus.words * TOKENS_PER_WORD * (2 + len(AGREEMENT_TYPES) * bool(parses))
+    free = shutil.disk_usage(folder).free
+    needed = f"about {tqdm.format_sizeof(size, 'B')} of disk, and twice that while they are written"
+    if 2 * size > free:
+        raise InputError(f"the rows need {needed}, but {folder.parent} has {tqdm.format_sizeof(free, 'B')} free")
+    logger.info(f"The rows will take {needed}.")
+
+
+def _pack(
+    args: DataArguments, corpus: Corpus, tokenizer: DacbertTokenizer, parses: ParseCache | None, folder: Path
+) -> dict[str, Any]:
+    """Save both splits in `folder`, and return what the record says of them."""
+    with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
+        (train, train_counts), (validation, validation_counts) = (
+            pack_split(corpus, split, tokenizer, parses, args.max_seq_length, args.workers, Path(scratch))
+            for split in ("train", "validation")
+        )
+        if len(train) < 2:
+            raise InputError(
+                f"the corpus is too small: its {corpus.words:,} words do not fill two rows of "
+                f"{args.max_seq_length} tokens"
+            )
+        held_out_documents = int(validation_counts["documents"])
+        if not len(validation):
+            logger.warning("The corpus has too few documents to hold any out, so its last rows are held out.")
+            cut = len(train) - max(1, round(len(train) * args.validation_split_percentage / 100))
+            train, validation = train.select(range(cut)), train.select(range(cut, len(train)))
+            held_out_documents = 0
+        datasets.DatasetDict(train=train, validation=validation).save_to_disk(folder)
+
+    counts = {name: count + validation_counts[name] for name, count in train_counts.items()}
+    tokens = (len(train) + len(validation)) * args.max_seq_length
+    return {
+        "rows": {"train": len(train), "validation": len(validation)},
+        "validation_documents": held_out_documents,
+        "unpacked_tokens": int(counts["unpacked_tokens"]),
+        "chunks": _chunk_statistics(counts, tokens) if parses else None,
+    }
+
+
+def _chunk_statistics(counts: dict[str, np.ndarray], tokens: int) -> dict[str, dict[str, Any]]:
+    statistics = {}
+    for column, name in enumerate(AGREEMENT_TYPES):
+        chunks = int(counts["chunks"][column])
+        statistics[name] = {
+            "count": chunks,
+            "limit": MAX_CHUNK_LENGTHS[column],
+            "within_limit": int(counts["within_limit"][column]) / chunks if chunks else None,
+            "coverage": int(counts["covered_tokens"][column]) / tokens,
+            "chunk_tokens_per_token": int(counts["chunk_tokens"][column]) / tokens,
+        }
+    return statistics

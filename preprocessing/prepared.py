@@ -1,0 +1,70 @@
+"""A prepared data set on disk: packed rows, their tokenizer, and a record of how they were made."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import datasets
+import numpy as np
+
+from modeling_dacbert import DacbertTokenizer
+from modeling_dacbert.chunk_rules import AGREEMENT_TYPES
+
+from .errors import InputError, first_line
+from .storage import read_versioned_json
+
+PREPARED_FORMAT = 1
+RECORD_NAME = "prepared.json"
+
+
+@dataclass(frozen=True)
+class PreparedData:
+    folder: Path
+    record: dict[str, Any]
+    tokenizer: DacbertTokenizer
+    train: datasets.Dataset
+    validation: datasets.Dataset
+
+    @classmethod
+    def load(cls, folder: Path) -> "PreparedData":
+        if not (folder / RECORD_NAME).is_file():
+            raise InputError(f"{folder} is not a prepared data set: it has no {RECORD_NAME}. See `dacbert prepare`")
+        record = read_versioned_json(folder / RECORD_NAME, PREPARED_FORMAT)
+        try:
+            splits = datasets.load_from_disk(str(folder))
+            tokenizer = DacbertTokenizer.from_pretrained(folder)
+        except (OSError, ValueError, IndexError) as error:
+            raise InputError(f"the prepared data set {folder} is damaged: {first_line(error)}") from error
+        return cls(folder, record, tokenizer, splits["train"], splits["validation"])
+
+    @property
+    def has_chunks(self) -> bool:
+        return "chunk_lengths" in self.train.column_names
+
+    def report(self) -> str:
+        """The size of the data, and the paper's Table 2 for it."""
+        record = self.record
+        lines = [
+            f"{record['words']:,} words in {record['documents']:,} documents: {len(self.train):,} training and "
+            f"{len(self.validation):,} validation rows of {record['row_length']} tokens, "
+            f"vocabulary {len(self.tokenizer):,}."
+        ]
+        if self.has_chunks:
+            lines.append("type        chunks  limit  within limit  tokens covered  chunk tokens per token")
+            for name, of_type in record["chunks"].items():
+                within = "-" if of_type["within_limit"] is None else f"{of_type['within_limit']:.1%}"
+                lines.append(
+                    f"{name:<4} {of_type['count']:>13,} {of_type['limit']:>6} {within:>13} "
+                    f"{of_type['coverage']:>15.1%} {of_type['chunk_tokens_per_token']:>23.2f}"
+                )
+        return "\n".join(lines)
+
+
+def read_rows(split: datasets.Dataset, indices: np.ndarray) -> dict[str, np.ndarray]:
+    """`input_ids` `(rows, tokens)` and, if the split has them, `chunk_lengths` `(rows, tokens, 4)`."""
+    table = split.with_format("arrow")[indices.tolist()]
+    shapes = {"input_ids": (len(indices), -1), "chunk_lengths": (len(indices), -1, len(AGREEMENT_TYPES))}
+    return {
+        name: table[name].combine_chunks().flatten().to_numpy().astype(np.int64).reshape(shapes[name])
+        for name in table.column_names
+    }

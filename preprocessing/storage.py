@@ -1,0 +1,55 @@
+"""Names for cached results, and writes that an interruption cannot leave half done."""
+
+import hashlib
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .errors import InputError
+
+
+def digest(*values: Any) -> str:
+    """A short name that changes whenever any of the JSON-serialisable values does."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:20]
+
+
+@contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Yield a scratch name for a file or folder, and rename it to `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        remove(scratch)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with atomically(path) as scratch:
+        scratch.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
+
+
+def read_versioned_json(path: Path, newest_version: int) -> dict[str, Any]:
+    """Read one of our records, refusing one that a later release wrote."""
+    try:
+        record = json.loads(path.read_text(encoding="utf-8-sig"))
+        is_newer = record["format_version"] > newest_version
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or was not written by dacbert ({error!r})") from error
+    if is_newer:
+        raise InputError(
+            f"{path} has format {record['format_version']}, but this dacbert reads up to {newest_version}. Upgrade it"
+        )
+    return record

@@ -1,0 +1,47 @@
+"""The `dacbert` command. It imports nothing heavy until a subcommand is chosen."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from dacbert import __version__
+
+COMMANDS = {
+    "demo": "pretrain a small model in a few minutes, and use it",
+    "prepare": "parse a corpus, build its vocabulary and pack it into rows",
+    "pretrain": "run both pretraining stages, preparing the data if needed",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="dacbert", description="Pretrain a syntax-aware encoder on one GPU in a day.")
+    parser.add_argument("--version", action="version", version=f"dacbert {__version__}")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", title="commands")
+    for name, summary in COMMANDS.items():
+        subparsers.add_parser(name, help=summary)
+    command = parser.parse_args(argv[:1] or ["--help"]).command
+
+    _ignore_working_directory()
+    from dacbert.console import set_up_console
+    from modeling_dacbert.parsing import ParserError
+    from preprocessing.errors import InputError
+
+    set_up_console()
+    try:
+        import_module(f"dacbert.commands.{command}").run(argv[1:])
+    except (InputError, ParserError, OSError) as error:
+        print(f"dacbert {command}: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        print(f"dacbert {command}: interrupted", file=sys.stderr)
+        sys.exit(130)
+
+
+def _ignore_working_directory() -> None:
+    """`python -m dacbert` looks there first, where a user's own `preprocessing.py` would hide ours."""
+    here = Path.cwd().resolve()
+    if here != Path(__file__).resolve().parent.parent:
+        sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]

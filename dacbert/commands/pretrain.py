@@ -1,0 +1,35 @@
+"""Pretrain DACBERT or Crammed BERT. Run the same command again to go on with an unfinished run."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+from transformers import TrainingArguments
+
+from dacbert.flags import FlagParser
+from preprocessing.arguments import SOURCE_FLAGS, DataArguments
+from training_dacbert.arguments import HONOURED_FLAGS, INSTEAD_OF, ModelArguments, PretrainingArguments
+from training_dacbert.models import SHAPE_FLAGS
+from training_dacbert.pretrain import pretrain
+
+# A flag on the command line takes these out of the recipe.
+DISPLACES = {
+    "budget": ["max_steps"],
+    "max_steps": ["budget"],
+    "train_file": [*SOURCE_FLAGS, "prepared_dir"],
+    "dataset_name": [*SOURCE_FLAGS, "prepared_dir"],
+    "prepared_dir": [field.name for field in fields(DataArguments)],
+    "model_name_or_path": [*SHAPE_FLAGS, "architecture", "tokenizer_name"],
+}
+
+
+def run(argv: Sequence[str]) -> dict[str, Any]:
+    refused = {
+        field.name: INSTEAD_OF.get(field.name, "pretraining cannot honour it")
+        for field in fields(TrainingArguments)
+        if not HONOURED_FLAGS.fullmatch(field.name)
+    }
+    parser = FlagParser("pretrain", __doc__, [ModelArguments, DataArguments, PretrainingArguments], refused)
+    parser.add_recipe_flag()
+    model_args, data_args, args, other = parser.parse(parser.with_recipe(argv, DISPLACES))
+    return pretrain(model_args, data_args, args, other.recipe)

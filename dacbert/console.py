@@ -1,0 +1,32 @@
+"""What the commands show in a terminal or a job's log."""
+
+import logging
+import os
+import sys
+
+import datasets
+import transformers
+from tqdm.auto import tqdm
+
+OUR_PACKAGES = ("dacbert", "preprocessing", "training_dacbert")
+
+
+class AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage())
+        sys.stdout.flush()  # a job's log is a file, and would lag by minutes
+
+
+_HANDLER = AboveProgressBars()
+
+
+def set_up_console() -> None:
+    """Only the first process logs, and bars are drawn only on a terminal."""
+    is_first = int(os.environ.get("RANK", 0)) == 0
+    for name in OUR_PACKAGES:
+        logging.getLogger(name).setLevel(logging.INFO if is_first else logging.ERROR)
+        logging.getLogger(name).addHandler(_HANDLER)
+    transformers.logging.disable_progress_bar()  # it would draw one for every checkpoint
+    if not (is_first and sys.stderr.isatty()):
+        datasets.disable_progress_bars()

@@ -1,0 +1,87 @@
+"""Flags into dataclasses, with a recipe beneath them and one-line errors."""
+
+import argparse
+import difflib
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NoReturn
+
+from transformers import HfArgumentParser
+
+from preprocessing.errors import InputError, first_line
+from training_dacbert.recipes import read_recipe, recipe_names
+
+
+class FlagParser(HfArgumentParser):
+    """
+    Args:
+        refused: Flags that the dataclasses have but the command cannot honour, each with the reason.
+    """
+
+    def __init__(
+        self, command: str, description: str, types: Sequence[type], refused: Mapping[str, str] | None = None
+    ) -> None:
+        self.refused, self.names = refused or {}, set[str]()
+        usage = "%(prog)s [--flag value ...]"
+        super().__init__(types, prog=f"dacbert {command}", description=description, usage=usage, allow_abbrev=False)
+
+    def add_argument(self, *options: str, **kwargs: Any) -> argparse.Action:
+        name = _name_of(options[0])
+        self.names.add(name)
+        if kwargs.get("dest", name) in self.refused:
+            kwargs["help"] = argparse.SUPPRESS
+        if kwargs.get("nargs") == "+" and kwargs.get("default") == []:  # a repeated list flag adds to the list
+            kwargs["action"] = "extend"
+        return super().add_argument(*options, **kwargs)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message)
+
+    def parse(self, argv: Sequence[str]) -> tuple[Any, ...]:
+        """The dataclasses, then a namespace if flags were added by hand."""
+        for name in flag_names(argv):
+            self.check_name(name, "")
+        try:
+            *parsed, unused = self.parse_args_into_dataclasses(
+                list(argv), return_remaining_strings=True, look_for_args_file=False
+            )
+        except (ValueError, TypeError) as error:  # from the checks in `TrainingArguments`
+            raise InputError(first_line(error)) from error
+        if unused:
+            raise InputError(f"unexpected argument {unused[0]!r}")
+        return tuple(parsed)
+
+    def check_name(self, name: str, where: str) -> None:
+        if reason := self.refused.get(name) or self.refused.get(name.removeprefix("no_")):
+            raise InputError(f"{where}--{name} is not supported: {reason}")
+        if name not in self.names | {"help"}:
+            close = difflib.get_close_matches(name, self.names - set(self.refused), n=1)
+            raise InputError(f"{where}unknown flag --{name}" + (f". Did you mean --{close[0]}?" if close else ""))
+
+    def add_recipe_flag(self) -> None:
+        self.add_argument("--recipe", help=f"{', '.join(recipe_names())}, or a YAML file of flags. Flags override it.")
+
+    def with_recipe(
+        self, argv: Sequence[str], displaces: Mapping[str, Collection[str]], ignored: Collection[str] = ()
+    ) -> list[str]:
+        """Put the flags of `--recipe` before `argv`, but for those that `argv` sets or displaces."""
+        finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        finder.add_argument("--recipe", nargs="?")
+        name = finder.parse_known_args(argv)[0].recipe
+        if not name:
+            return list(argv)
+        given = flag_names(argv)
+        dropped = {*ignored, *given, *(other for flag in given for other in displaces.get(flag, ()))}
+        flags = []
+        for flag, values in read_recipe(name).items():
+            if flag not in dropped:
+                self.check_name(flag, f"recipe {name}: ")
+                flags += [f"--{flag}={values[0]}"] if len(values) == 1 else [f"--{flag}", *values]
+        return [*flags, *argv]
+
+
+def flag_names(argv: Sequence[str]) -> list[str]:
+    return [_name_of(argument) for argument in argv if argument.startswith("--")]
+
+
+def _name_of(option: str) -> str:
+    return option.lstrip("-").partition("=")[0].replace("-", "_")

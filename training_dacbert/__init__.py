@@ -1,0 +1,1 @@
+"""The two pretraining stages. Internal: users go through `dacbert pretrain`."""

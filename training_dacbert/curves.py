@@ -1,0 +1,39 @@
+"""The paper's Figure 6 for a run: accuracy and loss against tokens seen, one row of plots per stage."""
+
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, PercentFormatter
+
+from modeling_dacbert.chunk_rules import AGREEMENT_TYPES
+
+LEAK_NOTE = "Chunks come from the unmasked text and hint at the masked words: not comparable with a baseline's loss."
+
+
+def plot_curves(record: dict[str, Any], path: Path) -> None:
+    stages = record["stages"]
+    figure = Figure(figsize=(10, 3.6 * len(stages)), layout="constrained")
+    for row, (number, stage) in zip(figure.subplots(len(stages), 2, squeeze=False), stages.items(), strict=True):
+        for axes, metric in zip(row, ("accuracy", "loss"), strict=True):
+            if number == "1" and metric == "accuracy":
+                for name in AGREEMENT_TYPES:
+                    _draw(axes, stage["history"], f"eval_accuracy_{name}", label=f"{name}, validation", marker=".")
+            else:
+                _draw(axes, stage["history"], metric, label="training", color="0.65")
+                _draw(axes, stage["history"], f"eval_{metric}", label="validation", marker=".")
+            axes.set(title=f"Stage {number}: masked-token {metric}", xlabel="tokens seen")
+            axes.xaxis.set_major_formatter(EngFormatter())
+            axes.legend(frameon=False)
+            axes.grid(alpha=0.25)
+        row[0].yaxis.set_major_formatter(PercentFormatter(1))
+        row[1].set_ylabel("nats")
+    if record["chunks_from_unmasked_text"]:
+        figure.supxlabel(LEAK_NOTE, fontsize="small")
+    figure.savefig(path, dpi=120)
+
+
+def _draw(axes: Axes, history: list[dict[str, float]], key: str, **style: Any) -> None:
+    points = [entry for entry in history if key in entry]
+    axes.plot([entry["tokens"] for entry in points], [entry[key] for entry in points], **style)

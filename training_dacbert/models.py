@@ -1,0 +1,97 @@
+"""The model that a stage starts from: new, from the flags, or from a checkpoint."""
+
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from huggingface_hub.errors import StrictDataclassError
+from safetensors import SafetensorError
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from modeling_dacbert import DacbertConfig, DacbertForChunkMaskedLM, DacbertForMaskedLM
+from preprocessing.errors import InputError, first_line
+
+from .arguments import ModelArguments, PretrainingArguments
+
+HEAD_SIZE = 64  # the paper's 768 / 12
+SHAPE_FLAGS = (
+    "hidden_size",
+    "num_hidden_layers",
+    "num_submodel_layers",
+    "num_attention_heads",
+    "intermediate_size",
+    "position_embedding_type",
+    "share_embeddings",
+)
+STAGE_CLASSES = {1: DacbertForChunkMaskedLM, 2: DacbertForMaskedLM}
+
+
+def build_config(args: ModelArguments) -> DacbertConfig:
+    """The model's config, but for what depends on the data."""
+    shape = {name: value for name, value in asdict(args).items() if name in SHAPE_FLAGS and value is not None}
+    try:
+        if args.model_name_or_path:
+            return _checkpoint_config(args.model_name_or_path, args.architecture, shape)
+        hidden_size = shape.get("hidden_size", DacbertConfig.hidden_size)
+        derived = {"num_attention_heads": max(1, hidden_size // HEAD_SIZE), "intermediate_size": 2 * hidden_size}
+        config = DacbertConfig(**derived | shape)
+    except (ValueError, StrictDataclassError) as error:
+        raise InputError(first_line(error)) from error
+    if args.architecture == "crammed":
+        config.num_hidden_layers += config.num_submodel_layers
+        config.agreement_types, config.num_submodel_layers = [], 0
+    return config
+
+
+def _checkpoint_config(name: str, architecture: str | None, shape: dict[str, object]) -> DacbertConfig:
+    try:
+        stored, _ = PreTrainedConfig.get_config_dict(name)
+    except Exception as error:  # the Hub client and its HTTP library raise their own
+        raise InputError(f"--model_name_or_path {name} is not a folder or a reachable model on the Hub") from error
+    if stored.get("model_type") != DacbertConfig.model_type:
+        found = f"a {stored['model_type']} model" if "model_type" in stored else "no config.json"
+        raise InputError(f"--model_name_or_path {name} holds {found}, not a DACBERT or Crammed BERT checkpoint")
+    if is_stage1_result(DacbertConfig.from_dict(stored)) and "num_hidden_layers" in shape:
+        stored["num_hidden_layers"] = shape["num_hidden_layers"]  # it has no encoder yet
+    stored_architecture = "dacbert" if stored["agreement_types"] else "crammed"
+    for flag, value in {**shape, "architecture": architecture or stored_architecture}.items():
+        if value != (has := stored.get(flag, stored_architecture)):
+            raise InputError(f"--{flag} {value} does not fit {name}, which has {has}")
+    return DacbertConfig.from_dict(stored)
+
+
+def is_stage1_result(config: DacbertConfig) -> bool:
+    return config.architectures == [DacbertForChunkMaskedLM.__name__]
+
+
+def check_attention(args: ModelArguments, training: PretrainingArguments) -> None:
+    """transformers would fetch a kernel from the Hub, or fail only at the first step."""
+    if args.attn_implementation == "flash_attention_2":
+        if training.device.type != "cuda" or find_spec("flash_attn") is None:
+            raise InputError('--attn_implementation flash_attention_2 needs a GPU and `pip install ".[flash-attn]"`')
+        if not (training.bf16 or training.fp16):
+            raise InputError("--attn_implementation flash_attention_2 needs --bf16 or --fp16")
+
+
+def build_model(stage: int, config: DacbertConfig, args: ModelArguments, submodels: Path | None) -> PreTrainedModel:
+    """A stage's model, with whatever weights the checkpoint has for it, and then those of this run's stage 1."""
+    config = DacbertConfig.from_dict(config.to_dict(), attn_implementation=args.attn_implementation)
+    model = STAGE_CLASSES[stage](config)
+    if args.model_name_or_path:
+        _load_into(model, args.model_name_or_path, STAGE_CLASSES[1 if is_stage1_result(config) else 2])
+    if submodels:
+        _load_into(model, str(submodels), DacbertForChunkMaskedLM)
+    return model
+
+
+def _load_into(model: PreTrainedModel, name: str, stored_class: type[PreTrainedModel]) -> None:
+    """Copy the weights that the two models have in common."""
+    try:
+        stored = stored_class.from_pretrained(name, dtype=torch.float32, use_safetensors=True)
+    except (OSError, RuntimeError, SafetensorError) as error:
+        raise InputError(f"cannot load the weights of {name}: {first_line(error)}") from error
+    if isinstance(model, stored_class):
+        model.load_state_dict(stored.state_dict())
+    else:
+        model.base_model.load_state_dict(stored.base_model.state_dict(), strict=False)

@@ -1,0 +1,172 @@
+"""A pretraining run from start to end: check, prepare, stage 1, stage 2, record."""
+
+import dataclasses
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from tqdm import tqdm
+from transformers import PreTrainedModel, set_seed
+
+from modeling_dacbert import DacbertConfig
+from preprocessing.arguments import DataArguments
+from preprocessing.errors import InputError
+from preprocessing.prepare import prepare
+from preprocessing.prepared import PreparedData
+from preprocessing.vocabulary import as_dacbert_tokenizer, load_tokenizer, tokenization_rules
+
+from .arguments import ModelArguments, PretrainingArguments
+from .curves import LEAK_NOTE, plot_curves
+from .models import build_config, build_model, check_attention
+from .progress import describe_scores
+from .run_folder import CURVES_NAME, RunFolder, describe_flags, describe_machine
+from .stages import Stage, plan_stage1, plan_stage2, stage_folders
+from .trainer import PretrainingTrainer
+
+logger = logging.getLogger(__name__)
+
+
+def pretrain(
+    model_args: ModelArguments, data_args: DataArguments, args: PretrainingArguments, recipe: str | None
+) -> dict[str, Any]:
+    """Run the stages that are not yet done in `args.output_dir`, and return the run's record."""
+    config = build_config(model_args)
+    check_attention(model_args, args)
+    folders = stage_folders(args, config, has_checkpoint=bool(model_args.model_name_or_path))
+    run = RunFolder(folders, {"recipe": recipe} | describe_flags(model_args, data_args, args))
+    run.unfinished_record()  # a folder that is in the way is refused before the data is read
+
+    with _only_run_in(run.path, args):
+        started = time.monotonic()
+        data = _load_data(model_args.model_name_or_path, config, data_args, args.prepared_dir)
+        logger.info(data.report())
+        if not model_args.model_name_or_path:
+            config.vocab_size, config.pad_token_id = len(data.tokenizer), data.tokenizer.pad_token_id
+        config.max_position_embeddings = data.record["row_length"]
+        record = _open_record(run, data, args, time.monotonic() - started)
+
+        for number, folder in folders.items():
+            if str(number) in record["stages"]:
+                continue
+            spent = sum(stage["seconds"] for stage in record["stages"].values())
+            stage = plan_stage1(args, data, folder) if number == 1 else plan_stage2(args, spent, folder)
+            set_seed(args.seed)  # stage 2 starts from the same weights whether or not this process ran stage 1
+            model = build_model(number, config, model_args, submodels=folders.get(1) if number == 2 else None)
+            record["stages"][str(number)] = _train(model, args, data, stage, run.checkpoint_to_resume(number))
+            record["finished"] = number == max(folders)
+            with args.main_process_first(local=False):
+                if args.should_save:
+                    plot_curves(record, run.path / CURVES_NAME)
+                    run.write(record)
+    _summarise(record, run.path)
+    return record
+
+
+@contextmanager
+def _only_run_in(folder: Path, args: PretrainingArguments) -> Iterator[None]:
+    """Hold the folder's lock. If the run fails before it writes anything, leave no folder behind."""
+    if not args.should_save:
+        yield
+        return
+    is_new, lock = not folder.exists(), folder / ".lock"
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(lock, timeout=0))
+        except Timeout:
+            raise InputError(f"another run is using {folder}") from None
+        try:
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
+            if is_new and not any(folder.iterdir()):
+                folder.rmdir()
+
+
+def _load_data(checkpoint: str | None, config: DacbertConfig, args: DataArguments, folder: str | None) -> PreparedData:
+    """The rows to train on, in the checkpoint's vocabulary if there is one, and with chunks if the model reads them."""
+    with_chunks = bool(config.agreement_types)
+    if folder:
+        if given := args.given():
+            raise InputError(f"--{given[0]} has no effect with --prepared_dir, whose rows are already made")
+        data = PreparedData.load(Path(folder).expanduser())
+        if checkpoint and tokenization_rules(load_tokenizer(checkpoint)) != tokenization_rules(data.tokenizer):
+            raise InputError(f"{folder} has another vocabulary than {checkpoint}. Prepare with --tokenizer_name")
+        if with_chunks and not data.has_chunks:
+            raise InputError(f"{folder} was prepared for Crammed BERT and has no chunks")
+    else:
+        if checkpoint and args.tokenizer_name not in (None, checkpoint):
+            raise InputError("--tokenizer_name cannot be combined with --model_name_or_path, which brings its own")
+        data = prepare(dataclasses.replace(args, tokenizer_name=checkpoint or args.tokenizer_name), with_chunks)
+    if data.has_chunks and not with_chunks:
+        data = dataclasses.replace(
+            data,
+            tokenizer=as_dacbert_tokenizer(data.tokenizer, parser=None, model_max_length=data.record["row_length"]),
+            train=data.train.remove_columns("chunk_lengths"),
+            validation=data.validation.remove_columns("chunk_lengths"),
+        )
+    return data
+
+
+def _open_record(run: RunFolder, data: PreparedData, args: PretrainingArguments, seconds: float) -> dict[str, Any]:
+    """The record of the unfinished run in the folder, or else a new one in its place."""
+    with args.main_process_first(local=False):
+        record = run.unfinished_record()
+        if record and record["data"]["fingerprint"] != data.record["fingerprint"]:
+            raise run.mismatch("other text, or text prepared with other settings")
+        if record:
+            logger.info(f"Going on with the unfinished run in {run.path}")
+            return record
+        record = {
+            "finished": False,
+            "flags": run.flags,
+            **describe_machine(args),
+            "data": data.record,
+            "chunks_from_unmasked_text": data.has_chunks,
+            "preparation_seconds": seconds,
+            "stages": {},
+        }
+        if args.should_save:
+            run.clear()
+            run.write(record)
+    return record
+
+
+def _train(
+    model: PreTrainedModel, args: PretrainingArguments, data: PreparedData, stage: Stage, checkpoint: Path | None
+) -> dict[str, Any]:
+    """Run a stage, save its result, and return its part of the record."""
+    logger.info(
+        f"Stage {stage.number}: {model.num_parameters():,} parameters on {args.world_size} x {args.device.type}, "
+        f"up to {stage.batch_size} rows a step in micro-batches of {stage.micro_batch}"
+        + (f", from {checkpoint}." if checkpoint else ".")
+    )
+    trainer = PretrainingTrainer(model, args, data, stage)
+    trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+    trainer.save_model()
+    history = trainer.state.log_history
+    return {
+        "parameters": model.num_parameters(),
+        "steps": trainer.clock.steps,
+        "tokens": history[-1]["tokens"],
+        "epochs": history[-1]["epoch"],
+        "seconds": trainer.clock.seconds,
+        "validation": {name.removeprefix("eval_"): value for name, value in history[-1].items() if "eval_" in name},
+        "history": history,
+    }
+
+
+def _summarise(record: dict[str, Any], folder: Path) -> None:
+    for number, stage in record["stages"].items():
+        logger.info(
+            f"Stage {number} saw {stage['tokens']:,} tokens in {tqdm.format_interval(stage['seconds'])}. "
+            f"Validation {describe_scores(stage['validation'])}"
+        )
+    if record["chunks_from_unmasked_text"]:
+        logger.info(LEAK_NOTE)
+        parsing = tqdm.format_interval(record["data"]["parsing_core_seconds"])
+        logger.info(f"Parsing, which is outside the budget, took {parsing} of one core's time.")
+    logger.info(f"The checkpoint, its record and its curves are in {folder}")

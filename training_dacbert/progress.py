@@ -1,0 +1,61 @@
+"""A stage's progress bar and log lines."""
+
+import logging
+from typing import Any
+
+from tqdm.auto import tqdm
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+
+from .schedule import Clock
+
+logger = logging.getLogger(__name__)
+
+
+class Progress(TrainerCallback):
+    def __init__(self, stage: int, clock: Clock, rows_per_epoch: int) -> None:
+        self.name, self.clock, self.rows_per_epoch = f"Stage {stage}", clock, rows_per_epoch
+
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        self.epoch = self._current_epoch()
+        self.bar = tqdm(
+            desc=self.name,
+            total=1.0,
+            initial=self.clock.share,
+            bar_format="{l_bar}{bar}| [{elapsed}<{remaining}]",
+            disable=args.disable_tqdm or not state.is_world_process_zero or None,  # None: only on a terminal
+            leave=False,
+        )
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self.bar.update(min(self.clock.share - self.bar.n, 1 - self.bar.n))
+        if (epoch := self._current_epoch()) > self.epoch:
+            logger.info(f"{self.name}: the corpus has run out. It is shuffled and read again (epoch {epoch + 1}).")
+            self.epoch = epoch
+
+    def on_log(self, *_: Any, logs: dict[str, float], **__: Any) -> None:
+        parts = [f"{self.name} {self.clock.share:4.0%}", f"step {self.clock.steps:,}"]
+        if "tokens_per_second" in logs:
+            parts += [
+                describe_scores(logs),
+                f"rate {logs['learning_rate']:.1e}",
+                f"{logs['tokens_per_second']:,.0f} tokens/s",
+                f"{tqdm.format_interval(logs['seconds_left'])} left",
+            ]
+        else:
+            parts.append(f"validation {describe_scores(logs)}")
+        logger.info("  ".join(parts))
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        self.bar.close()
+
+    def _current_epoch(self) -> int:
+        return max(0, self.clock.rows - 1) // self.rows_per_epoch
+
+
+def describe_scores(logs: dict[str, float]) -> str:
+    """Such as `loss 5.120  accuracy 21.0%  SV 19.5%`."""
+    scores = {name.removeprefix("eval_"): value for name, value in logs.items()}
+    if "loss" not in scores:
+        return "had no masked token to predict"
+    accuracies = [f"{name.split('_')[-1]} {value:.1%}" for name, value in scores.items() if name.startswith("accuracy")]
+    return "  ".join([f"loss {scores['loss']:.3f}", *accuracies])

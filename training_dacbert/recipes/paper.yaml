@@ -1,0 +1,9 @@
+# The paper's run: one GPU for a day. The model and the optimiser are the flags' defaults.
+# The paper's own two data sets are scripts, which `datasets` no longer loads; these are their Parquet successors.
+dataset_name:
+  - wikimedia/wikipedia:20231101.en
+  - lucadiliello/bookcorpusopen
+budget: 24h
+dataloader_num_workers: 2
+eval_steps: 0.01
+save_steps: 0.02

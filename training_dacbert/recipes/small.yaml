@@ -1,0 +1,11 @@
+# Hours on a CPU, minutes on a GPU.
+hidden_size: 256
+num_hidden_layers: 6
+num_submodel_layers: 2
+position_embedding_type: rotary
+vocab_size: 16384
+budget: 2h
+total_batch_size: 128
+stage1_batch_size: 64
+per_device_train_batch_size: 32
+learning_rate: 1.5e-3

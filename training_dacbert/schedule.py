@@ -1,0 +1,84 @@
+"""How far a stage has come, and all that follows from it: learning rate, batch size, and when to log, save and stop."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers.trainer_callback import ExportableState
+
+from preprocessing.errors import InputError
+
+
+def triangle(share: float) -> float:
+    """Crammed BERT's schedule, relative to its peak: from a quarter up to 1 at three quarters, then down to 0."""
+    return max(0.0, min(0.25 + share, 4 * (1 - share)))
+
+
+def ramped(full: int, share: float, ramp_share: float) -> int:
+    """Micro-batches in a step: from 1 up to `full`, linearly over the first `ramp_share` of the stage."""
+    return full if share >= ramp_share else max(1, math.ceil(full * share / ramp_share))
+
+
+def micro_batch_size(total: int, largest: int, processes: int, flag: str) -> int:
+    """The largest micro-batch with which the processes reach exactly `total` rows a step."""
+    if total % processes:
+        raise InputError(f"{flag} {total} cannot be split evenly over {processes} processes")
+    return max(size for size in range(1, min(largest, total) + 1) if (total // processes) % size == 0)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """A stage ends at the first of these that it reaches."""
+
+    seconds: float | None = None
+    steps: int | None = None
+    rows: int | None = None
+
+
+class Clock(TrainerCallback, ExportableState):
+    """Counts a stage's seconds, steps and rows. `rows` is the data cursor; all three are saved in each checkpoint."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.seconds, self.steps, self.rows = 0.0, 0, 0
+        self._previous_share = self._origin = 0.0
+
+    @property
+    def share(self) -> float:
+        pairs = ((self.seconds, self.limits.seconds), (self.steps, self.limits.steps), (self.rows, self.limits.rows))
+        return min(1.0, max(spent / limit for spent, limit in pairs if limit))
+
+    def state(self) -> dict[str, Any]:
+        return {"args": {}, "attributes": {"seconds": self.seconds, "steps": self.steps, "rows": self.rows}}
+
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        saved = state.stateful_callbacks[type(self).__name__]["attributes"]
+        self.seconds, self.steps, self.rows = saved["seconds"], saved["steps"], saved["rows"]
+        self._previous_share = self.share
+        self._origin = time.monotonic() - self.seconds
+
+    def on_optimizer_step(self, args: TrainingArguments, *_: Any, **__: Any) -> None:
+        """Runs just before the scheduler asks for the next step's rate."""
+        self.steps += 1
+        self.seconds = time.monotonic() - self._origin
+        if args.world_size > 1 and self.limits.seconds:  # every process must see the budget end at the same step
+            seconds = torch.tensor(self.seconds, dtype=torch.float64, device=args.device)
+            torch.distributed.broadcast(seconds, src=0)
+            self.seconds = seconds.item()
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        is_over = self.share >= 1
+        control.should_training_stop |= is_over
+        control.should_evaluate |= is_over or (args.eval_strategy == "steps" and self._has_passed(args.eval_steps))
+        control.should_save |= args.save_strategy == "steps" and self._has_passed(args.save_steps) and not is_over
+        control.should_log |= args.logging_strategy == "steps" and self._has_passed(args.logging_steps)
+        control.should_log |= is_over or control.should_save  # logging is what stops a diverged run
+        self._previous_share = self.share
+
+    def _has_passed(self, interval: float) -> bool:
+        """For an interval that is a share of the stage. `Trainer` itself sees to those in steps."""
+        nudge = 1e-9  # 0.3 / 0.1 is just under 3
+        return interval < 1 and int(self.share / interval + nudge) > int(self._previous_share / interval + nudge)

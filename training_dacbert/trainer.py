@@ -1,0 +1,140 @@
+"""`Trainer` with a budget, a batch ramp and a data cursor. Both stages use it."""
+
+import copy
+import itertools
+import math
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim.lr_scheduler import LambdaLR
+from torch.utils.data import DataLoader, Sampler
+from transformers import PreTrainedModel, PrinterCallback, ProgressCallback, Trainer
+
+from modeling_dacbert import DacbertForChunkMaskedLM
+from modeling_dacbert.masked_lm import IGNORE_INDEX
+from preprocessing.errors import InputError
+from preprocessing.prepared import PreparedData
+
+from .arguments import PretrainingArguments
+from .batches import Batch, Masker, TrainingBatches, validation_batches
+from .progress import Progress
+from .schedule import Clock, ramped, triangle
+from .stages import Stage
+from .tally import Tally
+
+ENDLESS = 10**15  # `Trainer` wants a number of steps, but the clock ends the stage
+
+
+class CursorSampler(Sampler[int]):
+    """Where this process's micro-batches start. It reads the clock when iteration begins, so after a resume."""
+
+    def __init__(self, clock: Clock, offset: int, stride: int) -> None:
+        self.clock, self.offset, self.stride = clock, offset, stride
+
+    def __iter__(self) -> Iterator[int]:
+        return itertools.count(self.clock.rows + self.offset, self.stride)
+
+
+class PretrainingTrainer(Trainer):
+    """To `Trainer`, accumulation stays 1: each item it handles is all the micro-batches of one optimiser step."""
+
+    def __init__(self, model: PreTrainedModel, args: PretrainingArguments, data: PreparedData, stage: Stage) -> None:
+        args = copy.copy(args)
+        args.output_dir, args.max_steps = str(stage.folder), ENDLESS
+        self.stage, self.clock, self.row_length = stage, Clock(stage.limits), data.record["row_length"]
+        seed = args.seed if args.data_seed is None else args.data_seed
+        masker = Masker(data.tokenizer, args.mlm_probability)
+        super().__init__(
+            model,
+            args,
+            train_dataset=TrainingBatches(
+                data.train, masker, stage.micro_batch, seed, stage.number, stage.chunk_shares
+            ),
+            eval_dataset=validation_batches(
+                data.validation, data.tokenizer, args.max_eval_samples, args.per_device_eval_batch_size
+            ),
+            processing_class=data.tokenizer,
+            callbacks=[self.clock, Progress(stage.number, self.clock, len(data.train))],
+        )
+        self.remove_callback(PrinterCallback)
+        self.remove_callback(ProgressCallback)
+        self.submodels = model.config.agreement_types if isinstance(model, DacbertForChunkMaskedLM) else []
+        self.tally = Tally(self.submodels, self.accelerator)
+        self.rows_per_round = stage.micro_batch * args.world_size  # one micro-batch on every process
+
+    def get_train_dataloader(self) -> DataLoader:
+        return DataLoader(
+            self.train_dataset,
+            batch_size=None,
+            sampler=CursorSampler(self.clock, self.args.process_index * self.stage.micro_batch, self.rows_per_round),
+            num_workers=self.args.dataloader_num_workers,
+            prefetch_factor=self.args.dataloader_prefetch_factor,
+            pin_memory=self.args.dataloader_pin_memory and self.args.device.type == "cuda",
+            generator=torch.Generator(),  # or starting the loader would draw from the generator that dropout uses
+        )
+
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> LambdaLR:
+        self.lr_scheduler = LambdaLR(optimizer or self.optimizer, lambda _: triangle(self.clock.share))
+        return self.lr_scheduler
+
+    def get_batch_samples(
+        self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
+    ) -> tuple[list[dict[str, list[Batch]]], torch.Tensor]:
+        rounds = ramped(self.stage.batch_size // self.rows_per_round, self.clock.share, self.args.batch_ramp_share)
+        if self.stage.limits.rows:
+            rounds = min(rounds, math.ceil((self.stage.limits.rows - self.clock.rows) / self.rows_per_round))
+        micro_batches = list(itertools.islice(epoch_iterator, rounds))
+        self.clock.rows += rounds * self.rows_per_round
+        labelled = torch.stack([(batch["labels"] != IGNORE_INDEX).sum() for batch in micro_batches]).sum()
+        return [{"micro_batches": micro_batches}], self.accelerator.reduce(labelled.to(device), "sum")
+
+    def training_step(self, model: nn.Module, inputs: dict[str, list[Batch]], num_items_in_batch: Any) -> torch.Tensor:
+        losses = []
+        for batch in inputs["micro_batches"]:
+            with nullcontext() if batch is inputs["micro_batches"][-1] else self.accelerator.no_sync(model):
+                losses.append(super().training_step(model, batch, num_items_in_batch))
+        return torch.stack(losses).sum()
+
+    def compute_loss(
+        self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> torch.Tensor:
+        outputs = model(**inputs, num_items_in_batch=num_items_in_batch)
+        self.tally.add(outputs, inputs["labels"], num_items_in_batch)
+        return outputs.loss * self.args.world_size  # DDP averages the gradients, but these are shares of one mean
+
+    @torch.no_grad()
+    def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
+        """Means over predicted tokens. `Trainer`'s own loop would keep every logit, and average the batches' means."""
+        self.model.eval()
+        tally = Tally(self.submodels, self.accelerator)
+        for batch in self.eval_dataset[self.args.process_index :: self.args.world_size]:
+            batch = {name: values.to(self.args.device) for name, values in batch.items()}
+            tally.add(self.model(**batch, sparse_prediction=True, num_items_in_batch=1), batch["labels"], 1)
+        metrics = {f"eval_{name}": value for name, value in tally.drain().items()}
+        self.log(metrics)
+        self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "train_runtime" in logs:  # `Trainer`'s closing summary assumes a fixed batch and number of steps
+            return
+        clock, tokens = self.clock, self.clock.rows * self.row_length
+        if "loss" in logs:
+            del logs["loss"]
+            logs |= self.tally.drain()
+            earlier = (entry for entry in reversed(self.state.log_history) if "tokens_per_second" in entry)
+            last = next(earlier, {"tokens": 0, "seconds": 0})
+            logs["tokens_per_second"] = (tokens - last["tokens"]) / (clock.seconds - last["seconds"])
+            logs["seconds_left"] = clock.seconds * (1 - clock.share) / clock.share
+        # fp16's loss scaler overflows on purpose now and then, and skips that step.
+        for name in ("loss", "eval_loss") if self.args.fp16 else ("loss", "eval_loss", "grad_norm"):
+            if not math.isfinite(logs.get(name, 0)):
+                raise InputError(
+                    f"stage {self.stage.number} diverged: {name} is {logs[name]} at step {clock.steps}. "
+                    "Earlier checkpoints are intact. Try a lower --learning_rate"
+                )
+        self.state.epoch = clock.rows / len(self.train_dataset.rows)
+        super().log(logs | {"tokens": tokens, "seconds": clock.seconds}, start_time)

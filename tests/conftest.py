@@ -1,0 +1,46 @@
+import os
+
+os.environ["HF_HUB_OFFLINE"] = "1"  # before any Hugging Face import: no test may reach the network
+
+import pytest
+from hypothesis import settings
+from support import SHORT_RUN, pretrain
+
+from dacbert.commands.demo import python_reference
+from preprocessing.arguments import DataArguments
+from preprocessing.prepare import prepare
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """Real English that every Python has."""
+    path = tmp_path_factory.mktemp("corpus") / "reference.txt"
+    path.write_text(python_reference()[:120_000], encoding="utf-8")
+    return path
+
+
+@pytest.fixture(scope="session")
+def cache_dir(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="session")
+def data(corpus, cache_dir):
+    settings = {"vocab_size": 600, "max_seq_length": 32, "validation_split_percentage": 5}
+    return prepare(DataArguments(train_file=[str(corpus)], cache_dir=str(cache_dir), **settings))
+
+
+@pytest.fixture
+def tokenizer(data):
+    return type(data.tokenizer).from_pretrained(data.folder)
+
+
+@pytest.fixture(scope="session")
+def finished_run(data, tmp_path_factory):
+    """Both stages, with every checkpoint kept. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("run") / "out"
+    pretrain(folder, f"--prepared_dir={data.folder}", *SHORT_RUN)
+    return folder

@@ -1,0 +1,74 @@
+"""DACBERT written plainly: one row, one chunk and one head at a time, sharing only the weights with the real code."""
+
+import torch
+from torch.nn.functional import cross_entropy, gelu
+
+LIMITS = {"SV": 19, "DOBJ": 21, "POBJ": 10, "COMP": 23}
+
+
+def angles(length, size):
+    return torch.tensor([[position / 10_000 ** (i / size) for i in range(0, size, 2)] for position in range(length)])
+
+
+def rotated(states):
+    half = states.shape[1] // 2
+    turned = torch.complex(states[:, :half], states[:, half:]) * torch.exp(1j * angles(*states.shape))
+    return torch.cat([turned.real, turned.imag], dim=1)
+
+
+def run_stack(stack, config, states, added=0):
+    if config.position_embedding_type == "sinusoidal":
+        waves = angles(*states.shape)
+        states = states + stack.positions.scale * torch.cat([waves.sin(), waves.cos()], dim=1)
+    states = stack.embedding_norm(states) + added
+    for layer in stack.layers:
+        projected = layer.attention.qkv_proj(layer.attention_norm(states))
+        heads = []
+        for q, k, v in zip(*(x.chunk(config.num_attention_heads, 1) for x in projected.chunk(3, 1)), strict=True):
+            if config.position_embedding_type == "rotary":
+                q, k = rotated(q), rotated(k)
+            heads.append((q @ k.T / q.shape[1] ** 0.5).softmax(dim=1) @ v)
+        states = states + layer.attention.o_proj(torch.cat(heads, dim=1))
+        value, gate = layer.mlp.up_proj(layer.mlp_norm(states)).chunk(2, dim=1)
+        states = states + layer.mlp.down_proj(value * gelu(gate))
+    return stack.final_norm(states)
+
+
+def each_chunk(model, ids, lengths):
+    """Yield each chunk's type, start, embedding table and final states."""
+    for name, submodel in model.submodels.items():
+        table = submodel.tok_embeddings or model.tok_embeddings
+        for start, length in enumerate(lengths[:, list(LIMITS).index(name)].tolist()):
+            if length:
+                chunk = ids[start : start + min(length, LIMITS[name])]
+                yield name, start, table, run_stack(submodel.stack, model.config, table(chunk))
+
+
+def encode(model, ids, lengths):
+    covering = [[] for _ in ids]
+    for name, start, _, states in each_chunk(model, ids, lengths):
+        for offset, state in enumerate(states):
+            covering[start + offset].append((model.agreement.scores[name](state), state))
+    added = []
+    for pairs in covering:
+        if pairs:
+            scores, states = map(torch.stack, zip(*pairs, strict=True))
+            added.append(model.agreement.norm((scores.softmax(dim=0) * states).sum(dim=0)))
+        else:
+            added.append(torch.zeros(model.config.hidden_size))
+    return run_stack(model.encoder, model.config, model.tok_embeddings(ids), torch.stack(added))
+
+
+def masked_lm(model, input_ids, chunk_lengths, labels):
+    logits = torch.stack(
+        [model.decoder(encode(model.model, *row)) for row in zip(input_ids, chunk_lengths, strict=True)]
+    )
+    return logits, cross_entropy(logits.flatten(0, 1), labels.flatten())
+
+
+def chunk_masked_lm_loss(model, input_ids, chunk_lengths, labels):
+    total = 0
+    for ids, lengths, targets in zip(input_ids, chunk_lengths, labels, strict=True):
+        for _, start, table, states in each_chunk(model, ids, lengths):
+            total += cross_entropy(states @ table.weight.T, targets[start : start + len(states)], reduction="sum")
+    return total / (labels != -100).sum()

@@ -1,0 +1,59 @@
+"""What several test files use."""
+
+import json
+
+import torch
+from safetensors.torch import load_file
+
+from dacbert.cli import main
+from modeling_dacbert import DacbertConfig, DacbertForMaskedLM
+from modeling_dacbert.chunk_rules import AGREEMENT_TYPES
+
+SMALL_MODEL = ["--hidden_size=32", "--num_hidden_layers=1", "--num_submodel_layers=1", "--num_attention_heads=2"]
+SMALL_BATCHES = ["--total_batch_size=8", "--stage1_batch_size=4", "--per_device_train_batch_size=2", "--use_cpu"]
+SMALL = [*SMALL_MODEL, *SMALL_BATCHES]
+SHORT_RUN = [*SMALL, "--stage1_max_steps=4", "--max_steps=8", "--save_steps=2", "--save_total_limit=0"]
+
+
+def pretrain(folder, *flags):
+    main(["pretrain", f"--output_dir={folder}", *map(str, flags)])
+    return read_record(folder)
+
+
+def read_record(folder):
+    return json.loads((folder / "run.json").read_text())
+
+
+def weights(folder):
+    return load_file(folder / "model.safetensors")
+
+
+def small_model(kind=DacbertForMaskedLM, **settings):
+    """With large weights, so that a wrong attention pattern shows in the output."""
+    torch.manual_seed(0)
+    shape = {"vocab_size": 600, "hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 24}
+    return kind(DacbertConfig(**shape | {"num_hidden_layers": 2, "initializer_range": 0.3} | settings)).eval()
+
+
+def random_batch(rows=3, tokens=40, seed=0):
+    """Chunks that overlap, pass their limits and run off the row."""
+    generator = torch.Generator().manual_seed(seed)
+    ids = torch.randint(5, 600, (rows, tokens), generator=generator)
+    lengths = torch.randint(1, 27, (rows, tokens, 4), generator=generator)
+    lengths = torch.where(torch.rand(lengths.shape, generator=generator) < 0.8, lengths % 4 + 1, lengths)
+    lengths *= torch.rand(lengths.shape, generator=generator) < 0.08
+    labels = torch.where(torch.rand(ids.shape, generator=generator) < 0.3, ids, -100)
+    return {"input_ids": ids, "chunk_lengths": lengths, "labels": labels}
+
+
+def gradients(model, loss):
+    model.zero_grad()
+    loss.backward()
+    return {name: p.grad.clone() if p.grad is not None else torch.zeros_like(p) for name, p in model.named_parameters()}
+
+
+def chunk_texts(tokenizer, ids, chunk_lengths):
+    return {
+        name: [tokenizer.decode(ids[i : i + row[column]]) for i, row in enumerate(chunk_lengths) if row[column]]
+        for column, name in enumerate(AGREEMENT_TYPES)
+    }

@@ -1,0 +1,130 @@
+import json
+import logging
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dacbert.cli import main
+from modeling_dacbert.chunk_rules import AGREEMENT_TYPES, cut_chunks
+from modeling_dacbert.parsing import Parser
+from preprocessing import corpus as corpus_module
+from preprocessing.arguments import DataArguments
+from preprocessing.corpus import read_corpus
+from preprocessing.errors import InputError
+from preprocessing.packing import pack_rows
+from preprocessing.prepare import prepare
+from preprocessing.prepared import PreparedData, read_rows
+from preprocessing.sources import find_sources
+
+
+def prepared(path, cache_dir, with_chunks=True, **settings):
+    settings = {"vocab_size": 600, "max_seq_length": 32, "validation_split_percentage": 5} | settings
+    return prepare(DataArguments(train_file=[str(path)], cache_dir=str(cache_dir), **settings), with_chunks)
+
+
+def all_rows(split):
+    return read_rows(split, np.arange(len(split)))
+
+
+@pytest.mark.parametrize("split", ["train", "validation"])
+def test_rows_hold_what_the_tokenizer_gives_for_their_documents(data, corpus, cache_dir, tokenizer, split):
+    text = read_corpus(find_sources([str(corpus)], [], "text"), cache_dir, 0.05)
+    documents = [document for document in text.shards[0].documents() if text.split_of(document) == split]
+    encoded = tokenizer(documents, verbose=False)
+    ids, lengths = (np.concatenate([row[1:] for row in encoded[name]]) for name in ("input_ids", "chunk_lengths"))
+    rows = all_rows(getattr(data, split))
+    packed = len(rows["input_ids"]) * 31
+    assert 0 <= len(ids) - packed < 31
+    assert (rows["input_ids"][:, 0] == tokenizer.cls_token_id).all()
+    assert rows["input_ids"][:, 1:].ravel().tolist() == ids[:packed].tolist()
+    assert not rows["chunk_lengths"][:, 0].any()
+    assert (rows["chunk_lengths"][:, 1:] == cut_chunks(lengths[:packed].reshape(-1, 31, 4))).all()
+
+
+@given(st.lists(st.integers(1, 99), max_size=60), st.integers(2, 12))
+def test_packing_keeps_order_and_leaves_less_than_a_row(stream, row_length):
+    rows = pack_rows(np.array(stream, dtype=int), row_length, 0)
+    kept = rows[:, 1:].ravel().tolist()
+    assert not rows[:, 0].any()
+    assert kept == stream[: len(kept)]
+    assert len(stream) - len(kept) < row_length - 1
+
+
+def test_the_report_counts_what_is_in_the_rows(data):
+    lengths = np.concatenate([all_rows(split)["chunk_lengths"] for split in (data.train, data.validation)])
+    for column, name in enumerate(AGREEMENT_TYPES):
+        of_type, rows = data.record["chunks"][name], lengths[..., column]
+        covered = {
+            (row, start + i) for row, start in zip(*rows.nonzero(), strict=True) for i in range(rows[row, start])
+        }
+        assert of_type["count"] == np.count_nonzero(rows) > 0
+        assert of_type["coverage"] == len(covered) / rows.size
+        assert 0.7 < of_type["within_limit"] <= 1
+        assert f"{of_type['count']:,}" in data.report()
+
+
+def test_a_parse_is_reused_by_another_vocabulary(data, corpus, cache_dir, monkeypatch):
+    monkeypatch.setattr(Parser, "chunk_spans", lambda *_: pytest.fail("parsed again"))
+    other = prepared(corpus, cache_dir, vocab_size=500, max_seq_length=48)
+    assert len(other.tokenizer) == 500
+    assert other.record["fingerprint"] != data.record["fingerprint"]
+    assert other.record["parsing_core_seconds"] == data.record["parsing_core_seconds"] > 0
+
+
+def test_the_baseline_gets_the_same_rows_without_a_parser(data, corpus, tmp_path):
+    plain = prepared(corpus, tmp_path, with_chunks=False, parser="en_not_installed")
+    assert not plain.has_chunks
+    assert plain.tokenizer.get_vocab() == data.tokenizer.get_vocab()
+    assert (all_rows(plain.validation)["input_ids"] == all_rows(data.validation)["input_ids"]).all()
+
+
+def test_two_workers_give_the_rows_of_one_and_the_cost_comes_first(corpus, tmp_path, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "preprocessing")
+    monkeypatch.setattr(corpus_module, "SHARD_CHARS", 4000)
+    path = tmp_path / "short.txt"
+    path.write_text(corpus.read_text(encoding="utf-8")[:25_000], encoding="utf-8")
+    one, two = (prepared(path, tmp_path / str(n), preprocessing_num_workers=n) for n in (1, 2))
+    assert len(list(tmp_path.glob("2/chunks/*/*.parquet"))) > 2
+    assert one.train.to_dict() == two.train.to_dict()
+    assert caplog.text.index("will take about") < caplog.text.index("of disk") < caplog.text.index("Training a vocab")
+
+
+def test_a_given_tokenizer_is_kept_and_special_tokens_in_a_corpus_are_text(data, tmp_path):
+    path = tmp_path / "a.txt"
+    path.write_text("BERT writes [MASK] and [PAD] in its input. " * 40)
+    result = prepared(path, tmp_path, tokenizer_name=str(data.folder))
+    assert result.tokenizer.get_vocab() == data.tokenizer.get_vocab()
+    assert not np.isin(all_rows(result.train)["input_ids"], [0, 4]).any()
+    assert result.record["validation_documents"] == 0
+    assert len(result.validation) > 0
+    assert result.tokenizer("[MASK]")["input_ids"] == [2, 4, 3]
+
+
+def test_copies_of_a_document_stay_on_one_side(tmp_path):
+    path = tmp_path / "a.txt"
+    path.write_text("\n\n".join(f"Document number {n % 100}." for n in range(300)))
+    text = read_corpus(find_sources([str(path)], [], "text"), tmp_path, 0.1)
+    held_out = [document for document in text.shards[0].documents() if text.split_of(document) == "validation"]
+    assert (len(held_out), len(set(held_out))) == (30, 10)
+
+
+def test_the_command_never_replaces_a_folder(data, corpus, cache_dir, tmp_path, capsys):
+    command = ["prepare", "--recipe=tiny", f"--train_file={corpus}", f"--cache_dir={cache_dir}"]
+    for _ in range(2):
+        main([*command, f"--output_dir={tmp_path / 'rows'}", "--vocab_size=700"])
+    assert "within limit" in capsys.readouterr().out
+    for folder, message in [(tmp_path / "rows", "other text or settings"), (tmp_path, "not empty")]:
+        with pytest.raises(SystemExit):
+            main([*command, f"--output_dir={folder}"])
+        assert message in capsys.readouterr().err
+    assert len(PreparedData.load(tmp_path / "rows").tokenizer) == 700
+
+
+def test_data_from_a_later_release_is_refused(data, tmp_path):
+    folder = shutil.copytree(data.folder, tmp_path / "rows")
+    (folder / "prepared.json").write_text(json.dumps(data.record | {"format_version": 2}))
+    with pytest.raises(InputError, match="Upgrade"):
+        PreparedData.load(folder)

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from modeling_dacbert.chunk_rules import AGREEMENT_TYPES, covered_tokens
-from modeling_dacbert.masked_lm import IGNORE_INDEX
+from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, covered_tokens
+from modeling_dacbert.losses_dacbert import IGNORE_INDEX
 from preprocessing.prepared import PreparedData, read_rows
 from training_dacbert.arguments import PretrainingArguments
 from training_dacbert.batches import KEPT_SHARE, MASKED_SHARE, Masker, validation_batches

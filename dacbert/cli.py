@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     _ignore_working_directory()
     from dacbert.console import set_up_console
-    from modeling_dacbert.parsing import ParserError
+    from modeling_dacbert.parsing_dacbert import ParserError
     from preprocessing.errors import InputError
 
     set_up_console()

@@ -1,15 +1,33 @@
 """DACBERT for transformers. Importing this package registers it with the Auto classes."""
 
-from transformers import AutoConfig, AutoModel, AutoModelForMaskedLM, AutoTokenizer
+import transformers
 
-from .configuration_dacbert import DacbertConfig
-from .masked_lm import DacbertForChunkMaskedLM, DacbertForMaskedLM
-from .modeling_dacbert import DacbertModel
-from .tokenization_dacbert import DacbertTokenizer
+from .auto_dacbert import (
+    DacbertConfig,
+    DacbertForChunkMaskedLM,
+    DacbertForMaskedLM,
+    DacbertForMultipleChoice,
+    DacbertForQuestionAnswering,
+    DacbertForSequenceClassification,
+    DacbertForTokenClassification,
+    DacbertModel,
+    DacbertTokenizer,
+)
+from .remote_code_dacbert import AUTO_MODELS
 
-__all__ = ["DacbertConfig", "DacbertForChunkMaskedLM", "DacbertForMaskedLM", "DacbertModel", "DacbertTokenizer"]
+__all__ = [
+    "DacbertConfig",
+    "DacbertForChunkMaskedLM",
+    "DacbertForMaskedLM",
+    "DacbertForMultipleChoice",
+    "DacbertForQuestionAnswering",
+    "DacbertForSequenceClassification",
+    "DacbertForTokenClassification",
+    "DacbertModel",
+    "DacbertTokenizer",
+]
 
-AutoConfig.register(DacbertConfig.model_type, DacbertConfig, exist_ok=True)
-AutoTokenizer.register(DacbertConfig, DacbertTokenizer, exist_ok=True)
-AutoModel.register(DacbertConfig, DacbertModel, exist_ok=True)
-AutoModelForMaskedLM.register(DacbertConfig, DacbertForMaskedLM, exist_ok=True)
+transformers.AutoConfig.register(DacbertConfig.model_type, DacbertConfig, exist_ok=True)
+transformers.AutoTokenizer.register(DacbertConfig, DacbertTokenizer, exist_ok=True)
+for _auto_class, _name in AUTO_MODELS.items():
+    getattr(transformers, _auto_class).register(DacbertConfig, globals()[_name], exist_ok=True)

@@ -1,18 +1,20 @@
 """The settings of a DACBERT or Crammed BERT model."""
 
+import os
 from dataclasses import field
 from typing import Any, Literal
 
 from huggingface_hub.dataclasses import strict
 from transformers import PreTrainedConfig
 
-from .chunk_rules import AGREEMENT_TYPES
+from .chunk_rules_dacbert import AGREEMENT_TYPES
+from .remote_code_dacbert import CONFIG_AUTO_MAP, AlwaysRemoteCode, copy_code
 
 CHECKPOINT_FORMAT = 1
 
 
 @strict
-class DacbertConfig(PreTrainedConfig):
+class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
     """The defaults are the paper's model. With `agreement_types=[]` it is Crammed BERT.
 
     Args:
@@ -23,6 +25,7 @@ class DacbertConfig(PreTrainedConfig):
         share_embeddings: Let the submodels read the encoder's embedding table. The paper gives each its own.
         position_embedding_type: `"sinusoidal"`, scaled by one learned number, or `"rotary"`.
         max_position_embeddings: The row length in pretraining. Positions are computed, so longer inputs run.
+        finetuned_from: The checkpoint that this one put a new head on: its Hub name, or its folder's name.
         format_version: Version of the checkpoint's layout.
     """
 
@@ -44,6 +47,7 @@ class DacbertConfig(PreTrainedConfig):
     attention_probs_dropout_prob: float | int = 0.0
     pad_token_id: int | None = 0
     tie_word_embeddings: bool = True
+    finetuned_from: str | None = None
     format_version: int = CHECKPOINT_FORMAT
 
     def __post_init__(self, **kwargs: Any) -> None:
@@ -66,3 +70,8 @@ class DacbertConfig(PreTrainedConfig):
                 f"agreement_types must be distinct names among {', '.join(AGREEMENT_TYPES)}, not {self.agreement_types}"
             )
         super().__post_init__(**kwargs)
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
+        self.auto_map: dict[str, str] = CONFIG_AUTO_MAP | getattr(self, "auto_map", {})
+        copy_code(save_directory)
+        super().save_pretrained(save_directory, *args, **kwargs)

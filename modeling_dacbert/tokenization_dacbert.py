@@ -1,5 +1,6 @@
 """A tokenizer that returns `chunk_lengths` beside the ids."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -8,13 +9,14 @@ import numpy as np
 from tokenizers import Encoding
 from transformers import BatchEncoding, TokenizersBackend
 
-from .chunk_rules import AGREEMENT_TYPES, align_chunks, cut_chunks
-from .parsing import DEFAULT_PARSER, load_parser
+from .chunk_rules_dacbert import AGREEMENT_TYPES, align_chunks, cut_chunks
+from .parsing_dacbert import DEFAULT_PARSER, load_parser
+from .remote_code_dacbert import TOKENIZER_AUTO_MAP, AlwaysRemoteCode, copy_code
 
 Text = str | Sequence[str]  # a string, or its words
 
 
-class DacbertTokenizer(TokenizersBackend):
+class DacbertTokenizer(AlwaysRemoteCode, TokenizersBackend):
     """Any fast tokenizer, plus a dependency parse of the text.
 
     `chunk_lengths` has one row of four numbers per token: the length of the SV, DOBJ, POBJ and COMP chunk that starts
@@ -41,6 +43,11 @@ class DacbertTokenizer(TokenizersBackend):
     def convert_to_native_format(cls, **kwargs: Any) -> dict[str, Any]:
         # Load tokenizer.json whole. A subclass would be given only the vocabulary, and lose its normaliser.
         return TokenizersBackend.convert_to_native_format(**kwargs)
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> tuple[str, ...]:
+        self.init_kwargs["auto_map"] = dict(TOKENIZER_AUTO_MAP)
+        copy_code(save_directory)
+        return super().save_pretrained(save_directory, *args, **kwargs)
 
     def __call__(self, text: Any = None, text_pair: Any = None, **kwargs: Any) -> BatchEncoding:
         """Tokenize as any transformers tokenizer does, and add `chunk_lengths`."""

@@ -9,7 +9,7 @@ from typing import Any
 from huggingface_hub.constants import HF_HOME
 from transformers.hf_argparser import HfArg
 
-from modeling_dacbert.parsing import DEFAULT_PARSER
+from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER
 
 from .errors import InputError
 

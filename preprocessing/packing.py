@@ -11,7 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from modeling_dacbert import DacbertTokenizer
-from modeling_dacbert.chunk_rules import AGREEMENT_TYPES, MAX_CHUNK_LENGTHS, align_chunks, covered_tokens, cut_chunks
+from modeling_dacbert.chunk_rules_dacbert import (
+    AGREEMENT_TYPES,
+    MAX_CHUNK_LENGTHS,
+    align_chunks,
+    covered_tokens,
+    cut_chunks,
+)
 
 from .corpus import Corpus, Shard, map_shards
 from .parse_cache import ParseCache

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from modeling_dacbert.parsing import load_parser
+from modeling_dacbert.parsing_dacbert import load_parser
 
 from .corpus import Shard, map_shards
 from .storage import atomically, digest

@@ -13,7 +13,7 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from modeling_dacbert import DacbertTokenizer
-from modeling_dacbert.chunk_rules import AGREEMENT_TYPES, MAX_CHUNK_LENGTHS
+from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, MAX_CHUNK_LENGTHS
 
 from .arguments import DataArguments
 from .corpus import Corpus, read_corpus

@@ -8,7 +8,7 @@ import datasets
 import numpy as np
 
 from modeling_dacbert import DacbertTokenizer
-from modeling_dacbert.chunk_rules import AGREEMENT_TYPES
+from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 
 from .errors import InputError, first_line
 from .storage import read_versioned_json

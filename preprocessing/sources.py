@@ -14,7 +14,7 @@ import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from modeling_dacbert.parsing import cut_at_sentences
+from modeling_dacbert.parsing_dacbert import cut_at_sentences
 
 from .errors import InputError, first_line
 from .plain_text import split_documents

@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 
 from dacbert.cli import main
 from modeling_dacbert import DacbertConfig, DacbertForMaskedLM
-from modeling_dacbert.chunk_rules import AGREEMENT_TYPES
+from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 
 SMALL_MODEL = ["--hidden_size=32", "--num_hidden_layers=1", "--num_submodel_layers=1", "--num_attention_heads=2"]
 SMALL_BATCHES = ["--total_batch_size=8", "--stage1_batch_size=4", "--per_device_train_batch_size=2", "--use_cpu"]

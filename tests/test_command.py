@@ -11,7 +11,7 @@ from dacbert import get_parser
 from dacbert.cli import main
 from dacbert.commands import pretrain
 from modeling_dacbert import DacbertConfig
-from modeling_dacbert.parsing import Parser
+from modeling_dacbert.parsing_dacbert import Parser
 from preprocessing.errors import InputError
 from training_dacbert.arguments import HONOURED_FLAGS
 from training_dacbert.models import build_config

@@ -11,8 +11,8 @@ from torch.testing import assert_close
 from transformers import AttentionInterface, AutoModel, AutoModelForMaskedLM
 
 from modeling_dacbert import DacbertConfig, DacbertForChunkMaskedLM, DacbertForMaskedLM, DacbertModel
-from modeling_dacbert.chunk_layout import lay_out_chunks
-from modeling_dacbert.chunk_rules import AGREEMENT_TYPES, cut_chunks
+from modeling_dacbert.chunk_layout_dacbert import lay_out_chunks
+from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, cut_chunks
 from training_dacbert.batches import validation_batches
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}

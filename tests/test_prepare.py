@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dacbert.cli import main
-from modeling_dacbert.chunk_rules import AGREEMENT_TYPES, cut_chunks
-from modeling_dacbert.parsing import Parser
+from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, cut_chunks
+from modeling_dacbert.parsing_dacbert import Parser
 from preprocessing import corpus as corpus_module
 from preprocessing.arguments import DataArguments
 from preprocessing.corpus import read_corpus

@@ -11,8 +11,8 @@ from tokenizers import ByteLevelBPETokenizer, Tokenizer, processors
 from transformers import AutoTokenizer, BertTokenizer, DataCollatorWithPadding
 
 from modeling_dacbert import DacbertTokenizer
-from modeling_dacbert.chunk_rules import align_chunks, covered_tokens, cut_chunks
-from modeling_dacbert.parsing import ParserError, load_parser
+from modeling_dacbert.chunk_rules_dacbert import align_chunks, covered_tokens, cut_chunks
+from modeling_dacbert.parsing_dacbert import ParserError, load_parser
 from preprocessing.vocabulary import SPECIAL_TOKENS, as_dacbert_tokenizer
 
 FIRST, SECOND = "Davis had seen Mason in the bar", "Davis was very busy at the office"

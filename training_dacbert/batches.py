@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from transformers import PreTrainedTokenizerBase
 
-from modeling_dacbert.masked_lm import IGNORE_INDEX
+from modeling_dacbert.losses_dacbert import IGNORE_INDEX
 from preprocessing.prepared import read_rows
 
 Batch = dict[str, torch.Tensor]

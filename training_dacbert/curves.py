@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from modeling_dacbert.chunk_rules import AGREEMENT_TYPES
+from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 
 LEAK_NOTE = "Chunks come from the unmasked text and hint at the masked words: not comparable with a baseline's loss."
 

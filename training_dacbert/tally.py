@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from accelerate import Accelerator
 
-from modeling_dacbert.masked_lm import IGNORE_INDEX
+from modeling_dacbert.losses_dacbert import IGNORE_INDEX
 
 
 class Tally:

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Sampler
 from transformers import PreTrainedModel, PrinterCallback, ProgressCallback, Trainer
 
 from modeling_dacbert import DacbertForChunkMaskedLM
-from modeling_dacbert.masked_lm import IGNORE_INDEX
+from modeling_dacbert.losses_dacbert import IGNORE_INDEX
 from preprocessing.errors import InputError
 from preprocessing.prepared import PreparedData
 

@@ -12,7 +12,7 @@ from transformers import AutoTokenizer, pipeline
 from dacbert.commands import pretrain
 from dacbert.flags import FlagParser
 from dacbert.get_parser import ensure_parser
-from modeling_dacbert.chunk_rules import AGREEMENT_TYPES
+from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 
 SENTENCE = "The function returns the value of the expression, and the result is a new object."
 MASKED = (

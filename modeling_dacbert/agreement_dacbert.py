@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .chunk_layout import ROW_WIDTH, ChunkLayout
+from .chunk_layout_dacbert import ROW_WIDTH, ChunkLayout
 from .configuration_dacbert import DacbertConfig
-from .layers import DacbertStack, layer_norm
+from .layers_dacbert import DacbertStack, layer_norm
 
 
 class DacbertSubmodel(nn.Module):
@@ -29,6 +29,14 @@ class DacbertSubmodel(nn.Module):
             token_embeds = self.tok_embeddings(input_ids.flatten()[layout.token_index])
         isolation = self._isolate_chunks(layout, token_embeds.dtype)
         return self.stack(token_embeds, layout.position_ids, **isolation).last_hidden_state
+
+    @torch.no_grad()
+    def resize_table(self, size: int) -> None:
+        """New tokens start from the mean of the old ones."""
+        if self.tok_embeddings is not None and self.tok_embeddings.num_embeddings != size:
+            old = self.tok_embeddings.weight
+            weight = torch.cat([old[:size], old.mean(dim=0).expand(max(0, size - len(old)), -1)])
+            self.tok_embeddings = nn.Embedding.from_pretrained(weight, freeze=not old.requires_grad)
 
     def _isolate_chunks(self, layout: ChunkLayout, dtype: torch.dtype) -> dict[str, Any]:
         """The attention arguments that keep the chunks of a row from seeing each other."""

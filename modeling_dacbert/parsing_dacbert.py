@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .chunk_rules import LABELS, find_chunks
+from .chunk_rules_dacbert import LABELS, find_chunks
 
 DEFAULT_PARSER = "en_core_web_sm"
 MAX_PASSAGE_CHARS = 20_000  # spaCy's memory grows with the text, and it refuses a million characters

@@ -1,5 +1,6 @@
 """The DACBERT encoder: agreement submodels in front of a Crammed BERT."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,13 +10,14 @@ from transformers.masking_utils import create_bidirectional_mask
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import can_return_tuple
 
-from .agreement import DacbertAgreementEmbedding, DacbertSubmodel
-from .chunk_layout import lay_out_chunks
+from .agreement_dacbert import DacbertAgreementEmbedding, DacbertSubmodel
+from .chunk_layout_dacbert import lay_out_chunks
 from .configuration_dacbert import DacbertConfig
-from .layers import DacbertSinusoidalPositions, DacbertStack
+from .layers_dacbert import DacbertSinusoidalPositions, DacbertStack
+from .remote_code_dacbert import AlwaysRemoteCode
 
 
-class DacbertPreTrainedModel(PreTrainedModel):
+class DacbertPreTrainedModel(AlwaysRemoteCode, PreTrainedModel):
     config: DacbertConfig
     base_model_prefix = "model"
     supports_gradient_checkpointing = True
@@ -27,6 +29,21 @@ class DacbertPreTrainedModel(PreTrainedModel):
         super()._init_weights(module)
         if isinstance(module, DacbertSinusoidalPositions):
             initialization.constant_(module.scale, self.config.hidden_size**-0.5)
+
+    def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> nn.Embedding:
+        """Resize the submodels' tables as well."""
+        table = super().resize_token_embeddings(*args, **kwargs)
+        for submodel in self.base_model.submodels.values():
+            submodel.resize_table(table.num_embeddings)
+        return table
+
+    def save_pretrained(self, *args: Any, **kwargs: Any) -> None:
+        """Note the base model for the card, if this is another head than the one that was loaded."""
+        source = self.config.name_or_path
+        if source and self.config.architectures not in (None, [type(self).__name__]):
+            is_local = Path(source).exists() or Path(source).is_absolute()
+            self.config.finetuned_from = Path(source).resolve().name if is_local else source
+        super().save_pretrained(*args, **kwargs)
 
 
 class DacbertModel(DacbertPreTrainedModel):

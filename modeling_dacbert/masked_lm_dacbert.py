@@ -8,22 +8,11 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import MaskedLMOutput
 from transformers.utils import ModelOutput, can_return_tuple
 
-from .agreement import DacbertSubmodel
-from .chunk_layout import lay_out_chunks
+from .agreement_dacbert import DacbertSubmodel
+from .chunk_layout_dacbert import lay_out_chunks
 from .configuration_dacbert import DacbertConfig
-from .modeling_dacbert import DacbertModel, DacbertPreTrainedModel
-
-IGNORE_INDEX = -100  # transformers' label for "nothing to predict here"
-
-
-def summed_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    return nn.functional.cross_entropy(logits.flatten(0, -2).float(), labels.flatten(), reduction="sum")
-
-
-def per_label(loss_sum: Tensor, labels: Tensor, num_items_in_batch: Tensor | int | None) -> Tensor:
-    """Average over the labels of the whole accumulated batch if `Trainer` counted them, or else over these."""
-    count = (labels != IGNORE_INDEX).sum() if num_items_in_batch is None else num_items_in_batch
-    return loss_sum / torch.as_tensor(count, device=loss_sum.device).clamp(min=1)
+from .encoder_dacbert import DacbertModel, DacbertPreTrainedModel
+from .losses_dacbert import IGNORE_INDEX, mean_cross_entropy, per_label, summed_cross_entropy
 
 
 class DacbertForMaskedLM(DacbertPreTrainedModel):
@@ -67,7 +56,7 @@ class DacbertForMaskedLM(DacbertPreTrainedModel):
             is_labelled = labels != IGNORE_INDEX
             states, labels = states[is_labelled], labels[is_labelled]
         logits = self.decoder(states)
-        loss = None if labels is None else per_label(summed_cross_entropy(logits, labels), labels, num_items_in_batch)
+        loss = mean_cross_entropy(logits, labels, num_items_in_batch)
         return MaskedLMOutput(
             loss=loss, logits=logits, hidden_states=outputs.hidden_states, attentions=outputs.attentions
         )
@@ -101,6 +90,10 @@ class DacbertForChunkMaskedLM(DacbertPreTrainedModel):
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self._table_of(self.config.agreement_types[0])
+
+    def set_input_embeddings(self, value: nn.Embedding) -> None:
+        owner = self if self.tok_embeddings else self.submodels[self.config.agreement_types[0]]
+        owner.tok_embeddings = value
 
     def _table_of(self, name: str) -> nn.Embedding:
         return cast(nn.Embedding, self.tok_embeddings or self.submodels[name].tok_embeddings)

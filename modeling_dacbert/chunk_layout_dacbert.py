@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .chunk_rules import AGREEMENT_TYPES, cut_chunks
+from .chunk_rules_dacbert import AGREEMENT_TYPES, cut_chunks
 
 ROW_WIDTH = 32  # holds the longest chunk, and keeps the attention within a row cheap
 

@@ -12,6 +12,7 @@ COMMANDS = {
     "demo": "pretrain a small model in a few minutes, and use it",
     "prepare": "parse a corpus, build its vocabulary and pack it into rows",
     "pretrain": "run both pretraining stages, preparing the data if needed",
+    "push": "upload a checkpoint or a prepared data set to the Hub",
 }
 
 

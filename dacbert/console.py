@@ -8,7 +8,7 @@ import datasets
 import transformers
 from tqdm.auto import tqdm
 
-OUR_PACKAGES = ("dacbert", "preprocessing", "training_dacbert")
+OUR_PACKAGES = ("dacbert", "model_cards", "preprocessing", "training_dacbert")
 
 
 class AboveProgressBars(logging.Handler):

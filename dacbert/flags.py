@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn
 
 from transformers import HfArgumentParser
+from transformers.hf_argparser import string_to_bool
 
 from preprocessing.errors import InputError, first_line
 from training_dacbert.recipes import read_recipe, recipe_names
@@ -31,6 +32,8 @@ class FlagParser(HfArgumentParser):
             kwargs["help"] = argparse.SUPPRESS
         if kwargs.get("nargs") == "+" and kwargs.get("default") == []:  # a repeated list flag adds to the list
             kwargs["action"] = "extend"
+        if kwargs.get("type") is string_to_bool:  # also where the default is None, a bare flag means true
+            kwargs |= {"nargs": "?", "const": True}
         return super().add_argument(*options, **kwargs)
 
     def error(self, message: str) -> NoReturn:

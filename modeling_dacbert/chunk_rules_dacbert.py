@@ -49,8 +49,8 @@ def cut_chunks(lengths: np.ndarray, is_token: np.ndarray | None = None) -> np.nd
     width = lengths.shape[-2]
     position = np.arange(width)
     stop = np.full(width, width) if is_token is None else np.where(is_token, width, position)
-    next_stop: np.ndarray = np.flip(np.minimum.accumulate(np.flip(stop, -1), axis=-1), -1)
-    return np.minimum(np.minimum(lengths, MAX_CHUNK_LENGTHS), (next_stop - position)[..., None])
+    next_stop = np.flip(np.minimum.accumulate(np.flip(stop, -1), axis=-1), -1)
+    return np.minimum(np.minimum(lengths, MAX_CHUNK_LENGTHS), np.expand_dims(next_stop - position, -1))
 
 
 def covered_tokens(lengths: np.ndarray) -> np.ndarray:

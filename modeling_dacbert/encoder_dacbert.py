@@ -1,6 +1,5 @@
 """The DACBERT encoder: agreement submodels in front of a Crammed BERT."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,7 +13,7 @@ from .agreement_dacbert import DacbertAgreementEmbedding, DacbertSubmodel
 from .chunk_layout_dacbert import lay_out_chunks
 from .configuration_dacbert import DacbertConfig
 from .layers_dacbert import DacbertSinusoidalPositions, DacbertStack
-from .remote_code_dacbert import AlwaysRemoteCode
+from .remote_code_dacbert import AlwaysRemoteCode, public_name
 
 
 class DacbertPreTrainedModel(AlwaysRemoteCode, PreTrainedModel):
@@ -39,10 +38,8 @@ class DacbertPreTrainedModel(AlwaysRemoteCode, PreTrainedModel):
 
     def save_pretrained(self, *args: Any, **kwargs: Any) -> None:
         """Note the base model for the card, if this is another head than the one that was loaded."""
-        source = self.config.name_or_path
-        if source and self.config.architectures not in (None, [type(self).__name__]):
-            is_local = Path(source).exists() or Path(source).is_absolute()
-            self.config.finetuned_from = Path(source).resolve().name if is_local else source
+        if self.config.name_or_path and self.config.architectures not in (None, [type(self).__name__]):
+            self.config.finetuned_from = public_name(self.config.name_or_path)
         super().save_pretrained(*args, **kwargs)
 
 

@@ -35,3 +35,11 @@ def copy_code(folder: str | os.PathLike[str]) -> None:
     Path(folder).mkdir(parents=True, exist_ok=True)
     for source in Path(__file__).parent.glob(CODE_FILES):
         shutil.copyfile(source, Path(folder, source.name))
+
+
+def public_name(name_or_path: str | None) -> str | None:
+    """A name on the Hub as it is, and of a local path only its last part."""
+    if not name_or_path:
+        return None
+    path = Path(name_or_path).expanduser()
+    return path.resolve().name if path.exists() or path.is_absolute() else name_or_path

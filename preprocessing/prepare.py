@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, MAX_CHUNK_LENGTHS
+from modeling_dacbert.remote_code_dacbert import public_name
 
 from .arguments import DataArguments
 from .corpus import Corpus, read_corpus
@@ -82,11 +83,12 @@ def _build(args: DataArguments, corpus: Corpus, parses: ParseCache | None, given
     tokenizer.save_pretrained(folder)
     has_vocabulary = time.monotonic()
 
+    hub_names = (name.partition(":") for name in args.hub_names)
     packed = _pack(args, corpus, tokenizer, parses, folder)
     return {
         "format_version": PREPARED_FORMAT,
-        "files": [Path(path).resolve().name for path in args.train_file],
-        "datasets": [Path(name).name if Path(name.partition(":")[0]).exists() else name for name in args.hub_names],
+        "files": list(map(public_name, args.train_file)),
+        "datasets": [f"{public_name(path)}{colon}{config}" for path, colon, config in hub_names],
         "words": corpus.words,
         "documents": corpus.documents,
         "row_length": args.max_seq_length,

@@ -6,6 +6,7 @@ from typing import Any
 
 import datasets
 import numpy as np
+from huggingface_hub import hf_hub_download, snapshot_download
 
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
@@ -36,6 +37,20 @@ class PreparedData:
         except (OSError, ValueError, IndexError) as error:
             raise InputError(f"the prepared data set {folder} is damaged: {first_line(error)}") from error
         return cls(folder, record, tokenizer, splits["train"], splits["validation"])
+
+    @classmethod
+    def find(cls, name: str) -> "PreparedData":
+        """From a folder or, failing that, from a data set that `dacbert push` put on the Hub."""
+        folder = Path(name).expanduser()
+        if not folder.exists():
+            try:
+                hf_hub_download(name, RECORD_NAME, repo_type="dataset")  # before any other data set is fetched whole
+                folder = Path(snapshot_download(name, repo_type="dataset"))
+            except Exception as error:  # the Hub client and its HTTP library raise their own
+                raise InputError(
+                    f"{name} is neither a folder nor a prepared data set within reach on the Hub"
+                ) from error
+        return cls.load(folder)
 
     @property
     def has_chunks(self) -> bool:

@@ -1,6 +1,14 @@
 import os
+import tempfile
 
-os.environ["HF_HUB_OFFLINE"] = "1"  # before any Hugging Face import: no test may reach the network
+from hub_stand_in import Hub
+
+# Before any Hugging Face import: the only Hub that a test can reach is ours, and the user's caches and token stay out.
+HUB, HOME = Hub(), tempfile.TemporaryDirectory(prefix="dacbert-tests-")
+for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_"))]:
+    del os.environ[name]
+os.environ.update(HF_ENDPOINT=HUB.url, HF_HOME=HOME.name, HF_HUB_DISABLE_XET="1", HF_HUB_DISABLE_TELEMETRY="1")
+os.environ.update(HF_UPDATE_DOWNLOAD_COUNTS="0", no_proxy="127.0.0.1")
 
 import pytest
 from hypothesis import settings
@@ -44,3 +52,9 @@ def finished_run(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run") / "out"
     pretrain(folder, f"--prepared_dir={data.folder}", *SHORT_RUN)
     return folder
+
+
+@pytest.fixture
+def hub():
+    HUB.reset()
+    return HUB

@@ -9,6 +9,7 @@ from transformers import TrainingArguments
 from transformers.hf_argparser import HfArg
 from transformers.integrations import get_available_reporting_integrations
 
+from model_cards.arguments import HubArguments
 from preprocessing.arguments import require_at_least
 from preprocessing.errors import InputError
 
@@ -18,7 +19,8 @@ HONOURED_FLAGS = re.compile(
     r"data_seed|bf16|fp16|tf32|(gradient|activation)_checkpointing(_kwargs)?|torch_compile.*|torch_empty_cache_steps|"
     r"(logging|eval|save)_(strategy|steps)|logging_first_step|eval_on_start|save_total_limit|resume_from_checkpoint|"
     r"log_level.*|disable_tqdm|report_to|run_name|project|trackio_.*|full_determinism|use_cpu|local_rank|do_train|"
-    r"do_eval|ddp_(backend|timeout|bucket_cap_mb)|dataloader_(num_workers|pin_memory|prefetch_factor)"
+    r"do_eval|ddp_(backend|timeout|bucket_cap_mb)|dataloader_(num_workers|pin_memory|prefetch_factor)|"
+    r"push_to_hub|hub_(model_id|private_repo|revision|strategy|token)"
 )
 INSTEAD_OF = {
     "gradient_accumulation_steps": "set --total_batch_size, and the accumulation follows",
@@ -61,8 +63,10 @@ class ModelArguments:
 
 
 @dataclass
-class PretrainingArguments(TrainingArguments):
-    prepared_dir: str | None = HfArg(default=None, help="Train on this result of `dacbert prepare`.")
+class PretrainingArguments(HubArguments, TrainingArguments):
+    prepared_dir: str | None = HfArg(
+        default=None, help="Train on this result of `dacbert prepare`: a folder, or a Hub name."
+    )
     overwrite_output_dir: bool = HfArg(default=False, help="Delete the run that --output_dir holds.")
     stage: Literal["both", "1", "2"] | None = HfArg(
         default=None, help="By default both; for Crammed BERT, or with --model_name_or_path, stage 2."
@@ -95,6 +99,7 @@ class PretrainingArguments(TrainingArguments):
     save_steps: float = HfArg(default=0.1, help="Steps between checkpoints or, below 1, the share of a stage.")
     save_total_limit: int = HfArg(default=2, help="Checkpoints to keep of each stage; 0 keeps all.")
     disable_tqdm: bool = HfArg(default=False, help="Draw no progress bar, even on a terminal.")
+    push_to_hub: bool = HfArg(default=False, help="Upload the result, once it is saved.")
     do_train: bool = HfArg(default=True, help="Always on.")
     do_eval: bool = HfArg(default=True, help="Always on.")
 
@@ -108,7 +113,8 @@ class PretrainingArguments(TrainingArguments):
         if self.bf16 is None:
             has_gpu = torch.cuda.is_available() and not self.use_cpu
             self.bf16 = has_gpu and not self.fp16 and torch.cuda.is_bf16_supported(including_emulation=False)
-        super().__post_init__()
+        HubArguments.__post_init__(self)
+        TrainingArguments.__post_init__(self)
         if missing := set(self.report_to) - set(get_available_reporting_integrations()):
             raise InputError(f"--report_to {' '.join(sorted(missing))}: no such logging back end is installed")
 

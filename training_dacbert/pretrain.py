@@ -10,9 +10,12 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 from tqdm import tqdm
-from transformers import PreTrainedModel, set_seed
+from transformers import PreTrainedModel, TrainerCallback, set_seed
 
+from model_cards.curves import LEAK_NOTE
+from model_cards.publish import Shareable, push
 from modeling_dacbert import DacbertConfig
+from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.arguments import DataArguments
 from preprocessing.errors import InputError
 from preprocessing.prepare import prepare
@@ -20,10 +23,9 @@ from preprocessing.prepared import PreparedData
 from preprocessing.vocabulary import as_dacbert_tokenizer, load_tokenizer, tokenization_rules
 
 from .arguments import ModelArguments, PretrainingArguments
-from .curves import LEAK_NOTE, plot_curves
 from .models import build_config, build_model, check_attention
 from .progress import describe_scores
-from .run_folder import CURVES_NAME, RunFolder, describe_flags, describe_machine
+from .run_folder import RunFolder, describe_checkpoint, describe_flags, describe_machine, write_record
 from .stages import Stage, plan_stage1, plan_stage2, stage_folders
 from .trainer import PretrainingTrainer
 
@@ -39,6 +41,9 @@ def pretrain(
     folders = stage_folders(args, config, has_checkpoint=bool(model_args.model_name_or_path))
     run = RunFolder(folders, {"recipe": recipe} | describe_flags(model_args, data_args, args))
     run.unfinished_record()  # a folder that is in the way is refused before the data is read
+    repo = args.repo(run.path) if args.push_to_hub and args.should_save else None
+    if repo:
+        repo.log_in(args.license)
 
     with _only_run_in(run.path, args):
         started = time.monotonic()
@@ -47,6 +52,8 @@ def pretrain(
         if not model_args.model_name_or_path:
             config.vocab_size, config.pad_token_id = len(data.tokenizer), data.tokenizer.pad_token_id
         config.max_position_embeddings = data.record["row_length"]
+        if repo:
+            repo.create()
         record = _open_record(run, data, args, time.monotonic() - started)
 
         for number, folder in folders.items():
@@ -56,13 +63,15 @@ def pretrain(
             stage = plan_stage1(args, data, folder) if number == 1 else plan_stage2(args, spent, folder)
             set_seed(args.seed)  # stage 2 starts from the same weights whether or not this process ran stage 1
             model = build_model(number, config, model_args, submodels=folders.get(1) if number == 2 else None)
-            record["stages"][str(number)] = _train(model, args, data, stage, run.checkpoint_to_resume(number))
+            record = _train(model, args, data, stage, record, run.checkpoint_to_resume(number))
             record["finished"] = number == max(folders)
             with args.main_process_first(local=False):
                 if args.should_save:
-                    plot_curves(record, run.path / CURVES_NAME)
-                    run.write(record)
+                    describe_checkpoint(folder, record, with_curves=True)
+                    write_record(run.path, record)
     _summarise(record, run.path)
+    if repo:
+        push(Shareable.find(run.path), repo, args)
     return record
 
 
@@ -92,7 +101,7 @@ def _load_data(checkpoint: str | None, config: DacbertConfig, args: DataArgument
     if folder:
         if given := args.given():
             raise InputError(f"--{given[0]} has no effect with --prepared_dir, whose rows are already made")
-        data = PreparedData.load(Path(folder).expanduser())
+        data = PreparedData.find(folder)
         if checkpoint and tokenization_rules(load_tokenizer(checkpoint)) != tokenization_rules(data.tokenizer):
             raise InputError(f"{folder} has another vocabulary than {checkpoint}. Prepare with --tokenizer_name")
         if with_chunks and not data.has_chunks:
@@ -122,6 +131,8 @@ def _open_record(run: RunFolder, data: PreparedData, args: PretrainingArguments,
             return record
         record = {
             "finished": False,
+            "recipe": public_name(run.flags["recipe"]),
+            "started_from": public_name(run.flags["model_name_or_path"]),
             "flags": run.flags,
             **describe_machine(args),
             "data": data.record,
@@ -131,32 +142,40 @@ def _open_record(run: RunFolder, data: PreparedData, args: PretrainingArguments,
         }
         if args.should_save:
             run.clear()
-            run.write(record)
+            write_record(run.path, record)
     return record
 
 
 def _train(
-    model: PreTrainedModel, args: PretrainingArguments, data: PreparedData, stage: Stage, checkpoint: Path | None
+    model: PreTrainedModel,
+    args: PretrainingArguments,
+    data: PreparedData,
+    stage: Stage,
+    record: dict[str, Any],
+    checkpoint: Path | None,
 ) -> dict[str, Any]:
-    """Run a stage, save its result, and return its part of the record."""
+    """Run a stage, save its result, and return the record with its part added."""
     logger.info(
         f"Stage {stage.number}: {model.num_parameters():,} parameters on {args.world_size} x {args.device.type}, "
         f"up to {stage.batch_size} rows a step in micro-batches of {stage.micro_batch}"
         + (f", from {checkpoint}." if checkpoint else ".")
     )
     trainer = PretrainingTrainer(model, args, data, stage)
+
+    def record_so_far() -> dict[str, Any]:
+        return record | {"stages": record["stages"] | {str(stage.number): trainer.stage_record()}}
+
+    class DescribeCheckpoints(TrainerCallback):
+        def on_save(self, *_: Any, **__: Any) -> None:
+            if args.should_save:
+                describe_checkpoint(
+                    stage.folder / f"checkpoint-{trainer.clock.steps}", record_so_far(), with_curves=False
+                )
+
+    trainer.add_callback(DescribeCheckpoints)
     trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
     trainer.save_model()
-    history = trainer.state.log_history
-    return {
-        "parameters": model.num_parameters(),
-        "steps": trainer.clock.steps,
-        "tokens": history[-1]["tokens"],
-        "epochs": history[-1]["epoch"],
-        "seconds": trainer.clock.seconds,
-        "validation": {name.removeprefix("eval_"): value for name, value in history[-1].items() if "eval_" in name},
-        "history": history,
-    }
+    return record_so_far()
 
 
 def _summarise(record: dict[str, Any], folder: Path) -> None:

@@ -10,22 +10,17 @@ from typing import Any
 
 import torch
 
+from model_cards.cards import CARD_NAME, edited_card, write_model_card
+from model_cards.curves import CURVES_NAME, plot_curves
+from model_cards.publish import CHECKPOINT_FILES
+from model_cards.records import RUN_FORMAT, RUN_RECORD, STAGE1_FOLDER, read_run, whole_checkpoints
 from preprocessing.arguments import DataArguments
 from preprocessing.errors import InputError
-from preprocessing.storage import read_versioned_json, remove, write_json
+from preprocessing.storage import remove, write_json
 
 from .arguments import ModelArguments, PretrainingArguments
-from .stages import STAGE1_FOLDER
 
-RUN_FORMAT = 1
-RECORD_NAME = "run.json"
-CURVES_NAME = "curves.png"
-
-_CHECKPOINT = re.compile(r"checkpoint-(\d+)")
-_OUR_FILES = re.compile(
-    rf"{RECORD_NAME}|{CURVES_NAME}|{STAGE1_FOLDER}|{_CHECKPOINT.pattern}|config\.json|model.*\.safetensors.*|"
-    r"tokenizer(_config)?\.json|training_args\.bin"
-)
+_OUR_FILES = re.compile(rf"{CHECKPOINT_FILES.pattern}|{RUN_RECORD}|{STAGE1_FOLDER}|checkpoint-\d+|training_args\.bin")
 # With another value of any of these, the rest of a run would not continue its first part. The data has a fingerprint.
 _DECISIVE_FLAGS = re.compile(
     r"architecture|hidden_size|num_.*_(layers|heads)|intermediate_size|position_embedding_type|share_embeddings|"
@@ -53,6 +48,18 @@ def describe_machine(args: PretrainingArguments) -> dict[str, Any]:
     }
 
 
+def write_record(folder: Path, record: dict[str, Any]) -> None:
+    write_json(folder / RUN_RECORD, {"format_version": RUN_FORMAT, **record})
+
+
+def describe_checkpoint(folder: Path, record: dict[str, Any], with_curves: bool) -> None:
+    """Put the run's record so far beside a checkpoint's weights, and the card that is made from it."""
+    if with_curves:
+        plot_curves(record, folder / CURVES_NAME)
+    write_record(folder, record)
+    write_model_card(folder)
+
+
 class RunFolder:
     def __init__(self, stage_folders: dict[int, Path], flags: dict[str, Any]) -> None:
         self.stage_folders, self.flags = stage_folders, flags
@@ -71,7 +78,7 @@ class RunFolder:
                     raise self.mismatch(f"--{name} {value}, not {self.flags.get(name)}")
         if chosen := self.flags["resume_from_checkpoint"]:
             pending = [folder for n, folder in self.stage_folders.items() if record and str(n) not in record["stages"]]
-            if not pending or Path(chosen).resolve() not in map(Path.resolve, _checkpoints(pending[0])):
+            if not pending or Path(chosen).resolve() not in map(Path.resolve, whole_checkpoints(pending[0]).values()):
                 raise InputError(
                     f"--resume_from_checkpoint {chosen} is not a whole checkpoint of an unfinished stage in "
                     f"{self.path}. To start a new run from its weights, use --model_name_or_path"
@@ -88,25 +95,23 @@ class RunFolder:
         """Delete what a run wrote, and nothing else."""
         for path in self._our_files():
             remove(path)
-
-    def write(self, record: dict[str, Any]) -> None:
-        write_json(self.path / RECORD_NAME, {"format_version": RUN_FORMAT, **record})
+        if edited_card(self.path) is None:
+            remove(self.path / CARD_NAME)
 
     def checkpoint_to_resume(self, stage: int) -> Path | None:
-        whole = _checkpoints(self.stage_folders[stage])
+        whole = list(whole_checkpoints(self.stage_folders[stage]).values())
         chosen = Path(self.flags["resume_from_checkpoint"] or "").resolve()
         return next((path for path in whole if path.resolve() == chosen), whole[-1] if whole else None)
 
     def _stored_record(self) -> dict[str, Any] | None:
         advice = "Choose another --output_dir, or add --overwrite_output_dir"
-        if not (self.path / RECORD_NAME).exists():
+        if (record := read_run(self.path)) is None:
             if in_the_way := self._our_files():
                 raise InputError(f"{self.path} already holds {in_the_way[0].name}. {advice}")
             return None
-        record = read_versioned_json(self.path / RECORD_NAME, RUN_FORMAT)
         if record["finished"]:
             raise InputError(f"{self.path} holds a finished run. {advice}")
-        has_work = record["stages"] or _checkpoints(self.path) or _checkpoints(self.path / STAGE1_FOLDER)
+        has_work = record["stages"] or whole_checkpoints(self.path) or whole_checkpoints(self.path / STAGE1_FOLDER)
         return record if has_work else None
 
     def _our_files(self) -> list[Path]:
@@ -118,14 +123,3 @@ class RunFolder:
             source = Path(self.flags[name]).resolve() if self.flags[name] else None
             if source and any(source == path.parent or source.is_relative_to(path) for path in doomed):
                 raise InputError(f"--overwrite_output_dir would delete --{name} {source}. Choose another --output_dir")
-
-
-def _checkpoints(folder: Path) -> list[Path]:
-    """The whole ones, oldest first. `Trainer` writes its state last."""
-    whole = {}
-    for path in folder.glob("checkpoint-*"):
-        try:
-            whole[json.loads((path / "trainer_state.json").read_text(encoding="utf-8"))["global_step"]] = path
-        except (OSError, ValueError):
-            continue
-    return [whole[step] for step in sorted(whole)]

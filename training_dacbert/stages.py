@@ -4,14 +4,13 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from model_cards.records import STAGE1_FOLDER
 from modeling_dacbert import DacbertConfig
 from preprocessing.errors import InputError
 from preprocessing.prepared import PreparedData
 
 from .arguments import PretrainingArguments, parse_duration
 from .schedule import Limits, micro_batch_size
-
-STAGE1_FOLDER = "stage1"
 
 
 @dataclass(frozen=True)

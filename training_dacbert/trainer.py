@@ -44,6 +44,7 @@ class PretrainingTrainer(Trainer):
     def __init__(self, model: PreTrainedModel, args: PretrainingArguments, data: PreparedData, stage: Stage) -> None:
         args = copy.copy(args)
         args.output_dir, args.max_steps = str(stage.folder), ENDLESS
+        args.push_to_hub, args.hub_token = False, None  # `Trainer` would upload all it saves, and save the token
         self.stage, self.clock, self.row_length = stage, Clock(stage.limits), data.record["row_length"]
         seed = args.seed if args.data_seed is None else args.data_seed
         masker = Masker(data.tokenizer, args.mlm_probability)
@@ -138,3 +139,22 @@ class PretrainingTrainer(Trainer):
                 )
         self.state.epoch = clock.rows / len(self.train_dataset.rows)
         super().log(logs | {"tokens": tokens, "seconds": clock.seconds}, start_time)
+
+    def stage_record(self) -> dict[str, Any]:
+        """This stage's part of the run's record, as of this step."""
+        history = self.state.log_history
+        return {
+            "is_partial": self.clock.share < 1,
+            "parameters": self.model.num_parameters(),
+            "steps": self.clock.steps,
+            "tokens": self.clock.rows * self.row_length,
+            "epochs": self.clock.rows / len(self.train_dataset.rows),
+            "seconds": self.clock.seconds,
+            "validation": {
+                name.removeprefix("eval_"): value
+                for entry in history
+                for name, value in entry.items()
+                if entry["step"] == self.clock.steps and name.startswith("eval_")
+            },
+            "history": history,
+        }

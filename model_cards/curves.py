@@ -1,7 +1,7 @@
 """The paper's Figure 6 for a run: accuracy and loss against tokens seen, one row of plots per stage."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -9,10 +9,11 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 
+CURVES_NAME = "curves.png"
 LEAK_NOTE = "Chunks come from the unmasked text and hint at the masked words: not comparable with a baseline's loss."
 
 
-def plot_curves(record: dict[str, Any], path: Path) -> None:
+def plot_curves(record: dict[str, Any], path: Path | BinaryIO) -> None:
     stages = record["stages"]
     figure = Figure(figsize=(10, 3.6 * len(stages)), layout="constrained")
     for row, (number, stage) in zip(figure.subplots(len(stages), 2, squeeze=False), stages.items(), strict=True):
@@ -31,7 +32,7 @@ def plot_curves(record: dict[str, Any], path: Path) -> None:
         row[1].set_ylabel("nats")
     if record["chunks_from_unmasked_text"]:
         figure.supxlabel(LEAK_NOTE, fontsize="small")
-    figure.savefig(path, dpi=120)
+    figure.savefig(path, format="png", dpi=120)
 
 
 def _draw(axes: Axes, history: list[dict[str, float]], key: str, **style: Any) -> None:

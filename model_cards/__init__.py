@@ -1,0 +1,1 @@
+"""Cards for checkpoints and prepared data, and their upload. Internal: users go through `dacbert push`."""

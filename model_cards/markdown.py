@@ -1,0 +1,36 @@
+"""Markdown templates in which every value stays text."""
+
+import html
+import re
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+# What Markdown would act on within a line. An underscore between letters is plain, and `://` or `www.` starts a link.
+_ACTIVE = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|(?<=\w)@")
+
+
+def as_text(value: object) -> str:
+    """One line that Markdown and HTML show as it is."""
+    if isinstance(value, Markup):
+        return value
+    return _ACTIVE.sub(r"\\\g<0>", html.escape(" ".join(str(value).split()), quote=False))
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def render(template: str, **values: object) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        finalize=as_text,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"thousands": "{:,}".format, "percent": "{:.1%}".format, "duration": duration}
+    return environment.get_template(template).render(**values).strip() + "\n"

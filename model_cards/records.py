@@ -1,0 +1,30 @@
+"""The records that a run leaves beside its weights, and that its card is made from."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from preprocessing.storage import read_versioned_json
+
+RUN_RECORD, RUN_FORMAT = "run.json", 1
+STAGE1_FOLDER = "stage1"
+
+
+def read_run(folder: Path) -> dict[str, Any] | None:
+    return read_versioned_json(folder / RUN_RECORD, RUN_FORMAT) if (folder / RUN_RECORD).exists() else None
+
+
+def whole_checkpoints(folder: Path) -> dict[int, Path]:
+    """The `checkpoint-N` folders that were saved to the end, by step, oldest first. `Trainer` writes its state last."""
+    whole = {}
+    for path in folder.glob("checkpoint-*"):
+        if state := read_trainer_state(path):
+            whole[state["global_step"]] = path
+    return dict(sorted(whole.items()))
+
+
+def read_trainer_state(folder: Path) -> dict[str, Any] | None:
+    try:
+        return json.loads((folder / "trainer_state.json").read_text(encoding="utf-8"))
+    except (OSError, ValueError):
+        return None

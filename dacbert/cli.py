@@ -12,6 +12,8 @@ COMMANDS = {
     "demo": "pretrain a small model in a few minutes, and use it",
     "prepare": "parse a corpus, build its vocabulary and pack it into rows",
     "pretrain": "run both pretraining stages, preparing the data if needed",
+    "glue": "fine-tune and score encoders on GLUE, or on your own labelled text",
+    "explain": "show a text's chunks, and what each submodel attends to",
     "push": "upload a checkpoint or a prepared data set to the Hub",
 }
 

@@ -15,7 +15,7 @@ from preprocessing.text_files import read_lines
 from .curves import CURVES_NAME
 from .hub import HUB_NAME
 from .markdown import render
-from .records import read_run, read_trainer_state
+from .records import read_finetuning, read_run, read_trainer_state
 
 logger = logging.getLogger(__name__)
 
@@ -59,41 +59,47 @@ class CardOptions:
 
 def model_card(folder: Path, options: CardOptions, with_curves: bool) -> str:
     config, tokenizer = (_read_json(folder / name) for name in ("config.json", "tokenizer_config.json"))
-    architecture = config["architectures"][0]
+    architecture, tuning = config["architectures"][0], read_finetuning(folder)
+    head = HEADS.get(architecture, HEADS["DacbertForSequenceClassification" if tuning else "DacbertModel"])
     run = read_run(folder) if architecture.endswith("MaskedLM") else None
-    head = HEADS.get(architecture, HEADS["DacbertModel"])
-    name = options.repo_id.rpartition("/")[2] if options.repo_id else folder.resolve().name
-    base_model = options.base_model or (
-        run["flags"]["base_model"] or run["started_from"] if run else config.get("finetuned_from")
+    record = run or tuning or {"flags": {}, "started_from": config.get("finetuned_from")}
+    base_model = options.base_model or record["flags"].get("base_model") or record["started_from"]
+    results = _pretraining_results(run) if run else _finetuning_results(tuning) if tuning else []
+    name = (
+        options.repo_id.rpartition("/")[2] if options.repo_id else tuning["name"] if tuning else folder.resolve().name
     )
-    results = _pretraining_results(run) if run else []
+    is_ours = config["model_type"] == "dacbert"
     metadata = ModelCardData(
-        language="en",
-        license=options.license or (run["flags"]["license"] if run else None),
+        language="en" if is_ours else None,
+        license=options.license or record["flags"].get("license"),
         library_name="transformers",
         pipeline_tag=head.task,
-        tags=["dacbert"] if config["agreement_types"] else ["dacbert", "crammed-bert"],
-        datasets=(_hub_names(run["data"]) or None) if run else None,
+        tags=["dacbert"] * is_ours + ["crammed-bert"] * (config.get("agreement_types") == []) or None,
+        datasets=(_hub_names(record["data"]) or None) if "data" in record else None,
         base_model=base_model if base_model and HUB_NAME.fullmatch(base_model) else None,
         model_name=name if results else None,
         eval_results=results or None,
     )
+    last_word = tokenizer["mask_token"] if head.task == "fill-mask" else "bar"
+    example = json.dumps(f"Davis had seen Mason in the {last_word}.")
     body = render(
         "model.md",
         name=name,
         config=config,
         head=head,
+        is_ours=is_ours,
         is_stage1=architecture == "DacbertForChunkMaskedLM",
         parser=tokenizer.get("trained_with_parser"),
-        example=json.dumps(
-            f"Davis had seen Mason in the {tokenizer['mask_token'] if head.task == 'fill-mask' else 'bar'}."
-        ),
+        example=f'{{"text": {example}, "text_pair": "Mason was in a bar."}}'
+        if tuning and tuning["is_pair"]
+        else example,
         checkpoint=json.dumps(options.repo_id or "."),
         revision=options.revision and json.dumps(options.revision),
         base_model=base_model,
         run=run,
-        trainer_results=None if run else _trainer_results(folder),
-        curves=CURVES_NAME if run and with_curves else None,
+        tuning=tuning,
+        trainer_results=_trainer_results(folder),
+        curves=CURVES_NAME if with_curves else None,
     )
     return _sealed(metadata.to_yaml(), body)
 
@@ -161,6 +167,21 @@ def _pretraining_results(run: dict[str, Any]) -> list[EvalResult]:
             )
         )
     return results
+
+
+def _finetuning_results(tuning: dict[str, Any]) -> list[EvalResult]:
+    return [
+        EvalResult(
+            task_type="text-classification",
+            dataset_type="nyu-mll/glue" if tuning["is_glue"] else "custom",
+            dataset_name=split + " (subset)" * tuning["splits"][split]["is_subset"],
+            dataset_config=tuning["task"] if tuning["is_glue"] else None,
+            dataset_split="validation",
+            metric_type=tuning["metric"],
+            metric_value=round(score, 4),
+        )
+        for split, score in tuning["run"]["scores"].items()
+    ]
 
 
 def _trainer_results(folder: Path) -> dict[str, float] | None:

@@ -16,7 +16,7 @@ from .arguments import HubArguments
 from .cards import CARD_NAME, CardOptions, dataset_card, edited_card, model_card
 from .curves import CURVES_NAME, plot_curves
 from .hub import MAIN, HubRepo
-from .records import STAGE1_FOLDER, read_run, whole_checkpoints
+from .records import STAGE1_FOLDER, read_finetuning, read_run, whole_checkpoints
 
 logger = logging.getLogger(__name__)
 
@@ -99,7 +99,7 @@ def _check_checkpoint(folder: Path) -> None:
         config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
     except (OSError, ValueError):
         config = {}
-    if config.get("model_type") != "dacbert":
+    if config.get("model_type") != "dacbert" and not (config and read_finetuning(folder)):
         kept = [*whole_checkpoints(folder).values()]
         hint = f". To share an unfinished run, name a step such as {kept[-1]}" if kept else ""
         raise InputError(f"{folder} holds neither a DACBERT checkpoint nor a prepared data set{hint}")

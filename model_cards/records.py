@@ -7,11 +7,17 @@ from typing import Any
 from preprocessing.storage import read_versioned_json
 
 RUN_RECORD, RUN_FORMAT = "run.json", 1
+FINETUNING_RECORD, FINETUNING_FORMAT = "finetuning.json", 1
 STAGE1_FOLDER = "stage1"
 
 
 def read_run(folder: Path) -> dict[str, Any] | None:
     return read_versioned_json(folder / RUN_RECORD, RUN_FORMAT) if (folder / RUN_RECORD).exists() else None
+
+
+def read_finetuning(folder: Path) -> dict[str, Any] | None:
+    path = folder / FINETUNING_RECORD
+    return read_versioned_json(path, FINETUNING_FORMAT) if path.exists() else None
 
 
 def whole_checkpoints(folder: Path) -> dict[int, Path]:

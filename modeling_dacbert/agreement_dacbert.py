@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.modeling_outputs import BaseModelOutput
 
 from .chunk_layout_dacbert import ROW_WIDTH, ChunkLayout
 from .configuration_dacbert import DacbertConfig
@@ -19,8 +20,14 @@ class DacbertSubmodel(nn.Module):
         self.tok_embeddings = None if config.share_embeddings else nn.Embedding(config.vocab_size, config.hidden_size)
         self.stack = DacbertStack(config, config.num_submodel_layers)
 
-    def forward(self, input_ids: Tensor | None, shared_embeds: Tensor | None, layout: ChunkLayout) -> Tensor:
-        """Return `(rows, ROW_WIDTH, hidden)`. Reads `shared_embeds` if the table is shared, or else `input_ids`."""
+    def forward(
+        self,
+        input_ids: Tensor | None,
+        shared_embeds: Tensor | None,
+        layout: ChunkLayout,
+        output_attentions: bool = False,
+    ) -> BaseModelOutput:
+        """States are `(rows, ROW_WIDTH, hidden)`. Reads `shared_embeds` if the table is shared, or else `input_ids`."""
         if self.tok_embeddings is None:
             assert shared_embeds is not None
             token_embeds = nn.functional.embedding(layout.token_index, shared_embeds.flatten(0, 1))
@@ -28,7 +35,7 @@ class DacbertSubmodel(nn.Module):
             assert input_ids is not None
             token_embeds = self.tok_embeddings(input_ids.flatten()[layout.token_index])
         isolation = self._isolate_chunks(layout, token_embeds.dtype)
-        return self.stack(token_embeds, layout.position_ids, **isolation).last_hidden_state
+        return self.stack(token_embeds, layout.position_ids, output_attentions=output_attentions, **isolation)
 
     @torch.no_grad()
     def resize_table(self, size: int) -> None:
@@ -71,18 +78,23 @@ class DacbertAgreementEmbedding(nn.Module):
 
     def forward(self, states: dict[str, Tensor], layouts: dict[str, ChunkLayout], num_tokens: int) -> Tensor:
         """Return `(num_tokens, hidden)` for the flattened batch."""
-        # Slots left over are summed into one extra token, which is then dropped.
-        token = torch.cat([layouts[name].token_index.where(layouts[name].is_token, num_tokens) for name in states])
-        token = token.flatten()  # (slots,)
-        scores = torch.cat([self.scores[name](state) for name, state in states.items()]).flatten().float()
+        token, _, weights = self.weigh(states, layouts, num_tokens)
         slot_states = torch.cat(list(states.values())).flatten(0, 1)  # (slots, hidden)
+        summed = slot_states.new_zeros(num_tokens + 1, slot_states.shape[1])
+        summed = summed.index_add(0, token, weights[:, None].to(summed.dtype) * slot_states)
+        is_covered = token.new_zeros(num_tokens + 1).index_fill(0, token, 1)
+        return (self.norm(summed) * is_covered[:, None])[:num_tokens]
+
+    def weigh(
+        self, states: dict[str, Tensor], layouts: dict[str, ChunkLayout], num_tokens: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """For the slots of all types in turn: the token, its score, and its weight among that token's slots."""
+        # Slots left over go to one extra token, which `forward` drops.
+        token = torch.cat([layouts[name].token_index.where(layouts[name].is_token, num_tokens) for name in states])
+        token = token.flatten()
+        scores = torch.cat([self.scores[name](state) for name, state in states.items()]).flatten().float()
 
         per_token = scores.new_zeros(num_tokens + 1)
         highest = per_token.scatter_reduce(0, token, scores.detach(), "amax", include_self=False)
         weights = (scores - highest[token]).exp()
-        totals = per_token.index_add(0, token, weights)
-        weights = (weights / totals.index_select(0, token)).to(slot_states.dtype)
-
-        summed = slot_states.new_zeros(num_tokens + 1, slot_states.shape[1])
-        summed = summed.index_add(0, token, weights[:, None] * slot_states)
-        return (self.norm(summed) * (totals > 0)[:, None])[:num_tokens]
+        return token, scores, weights / per_token.index_add(0, token, weights).index_select(0, token)

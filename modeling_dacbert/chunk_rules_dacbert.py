@@ -46,7 +46,7 @@ def align_chunks(spans: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 def cut_chunks(lengths: np.ndarray, is_token: np.ndarray | None = None) -> np.ndarray:
     """Cut lengths `(..., tokens, 4)` at each type's limit, at the row's end, and where `is_token` marks padding."""
-    width = lengths.shape[-2]
+    width: int = lengths.shape[-2]
     position = np.arange(width)
     stop = np.full(width, width) if is_token is None else np.where(is_token, width, position)
     next_stop = np.flip(np.minimum.accumulate(np.flip(stop, -1), axis=-1), -1)

@@ -23,6 +23,7 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
         intermediate_size: Width of each half of the gated feed-forward layer.
         agreement_types: Which of SV, DOBJ, POBJ and COMP have a submodel.
         share_embeddings: Let the submodels read the encoder's embedding table. The paper gives each its own.
+        num_masks: 1 makes a Crammed BERT attend along the dependency tree too, as Syntax Crammed BERT does.
         position_embedding_type: `"sinusoidal"`, scaled by one learned number, or `"rotary"`.
         max_position_embeddings: The row length in pretraining. Positions are computed, so longer inputs run.
         finetuned_from: The checkpoint that this one put a new head on: its Hub name, or its folder's name.
@@ -39,6 +40,7 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
     intermediate_size: int = 1536
     agreement_types: list[str] = field(default_factory=lambda: list(AGREEMENT_TYPES))
     share_embeddings: bool = False
+    num_masks: int = 0
     position_embedding_type: Literal["sinusoidal", "rotary"] = "sinusoidal"
     max_position_embeddings: int = 128
     layer_norm_eps: float = 1e-12
@@ -69,7 +71,14 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
             raise ValueError(
                 f"agreement_types must be distinct names among {', '.join(AGREEMENT_TYPES)}, not {self.agreement_types}"
             )
+        if self.num_masks not in (0, 1) or (self.num_masks and self.agreement_types):
+            raise ValueError(f"num_masks must be 0, or 1 for a model without agreement_types, not {self.num_masks}")
         super().__post_init__(**kwargs)
+
+    @property
+    def is_stage1_result(self) -> bool:
+        """Whether the checkpoint holds the submodels alone."""
+        return self.architectures == ["DacbertForChunkMaskedLM"]
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         self.auto_map: dict[str, str] = CONFIG_AUTO_MAP | getattr(self, "auto_map", {})

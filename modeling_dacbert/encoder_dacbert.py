@@ -14,6 +14,7 @@ from .chunk_layout_dacbert import lay_out_chunks
 from .configuration_dacbert import DacbertConfig
 from .layers_dacbert import DacbertSinusoidalPositions, DacbertStack
 from .remote_code_dacbert import AlwaysRemoteCode, public_name
+from .tree_masks_dacbert import tree_masks
 
 
 class DacbertPreTrainedModel(AlwaysRemoteCode, PreTrainedModel):
@@ -68,6 +69,7 @@ class DacbertModel(DacbertPreTrainedModel):
         chunk_lengths: Tensor | None = None,
         position_ids: Tensor | None = None,
         inputs_embeds: Tensor | None = None,
+        syntax_ids: Tensor | None = None,
         output_hidden_states: bool | None = None,
         output_attentions: bool | None = None,
         **kwargs: Any,
@@ -79,6 +81,7 @@ class DacbertModel(DacbertPreTrainedModel):
             chunk_lengths: `(batch, tokens, 4)`, from `DacbertTokenizer`. Crammed BERT needs none.
             position_ids: By default, counted from each row's first real token.
             inputs_embeds: In place of `input_ids`, for models with a single embedding table.
+            syntax_ids: `(batch, tokens, 3)`, from `DacbertTokenizer`. Only Syntax Crammed BERT reads them.
         """
         token_embeds = self._embed(input_ids, inputs_embeds)
         shape = token_embeds.shape[:2]
@@ -94,7 +97,9 @@ class DacbertModel(DacbertPreTrainedModel):
         agreement_embeds = None
         if self.agreement is not None:
             layouts = lay_out_chunks(chunk_lengths, attention_mask, shape, self.config.agreement_types)
-            states = {name: self.submodels[name](input_ids, token_embeds, layout) for name, layout in layouts.items()}
+            states = {
+                name: self.submodels[name](input_ids, token_embeds, layout)[0] for name, layout in layouts.items()
+            }
             agreement_embeds = self.agreement(states, layouts, shape[0] * shape[1]).view_as(token_embeds)
 
         if output_hidden_states is None:
@@ -103,10 +108,16 @@ class DacbertModel(DacbertPreTrainedModel):
             output_attentions = self.config.output_attentions
         if output_attentions and self.config._attn_implementation != "eager":
             raise ValueError("`output_attentions` needs a model loaded with `attn_implementation='eager'`.")
+        if self.config.num_masks:
+            mask = tree_masks(syntax_ids, attention_mask, shape)
+        else:
+            mask = create_bidirectional_mask(
+                config=self.config, inputs_embeds=token_embeds, attention_mask=attention_mask
+            )
         return self.encoder(
             token_embeds,
             position_ids,
-            create_bidirectional_mask(config=self.config, inputs_embeds=token_embeds, attention_mask=attention_mask),
+            mask,
             agreement_embeds,
             output_hidden_states=output_hidden_states,
             output_attentions=output_attentions,

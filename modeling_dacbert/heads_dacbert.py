@@ -53,10 +53,13 @@ class DacbertForSequenceClassification(DacbertPreTrainedModel):
         attention_mask: Tensor | None = None,
         chunk_lengths: Tensor | None = None,
         labels: Tensor | None = None,
+        syntax_ids: Tensor | None = None,
         num_items_in_batch: Tensor | int | None = None,
         **kwargs: Any,
     ) -> SequenceClassifierOutput:
-        outputs = self.model(input_ids, attention_mask, chunk_lengths, **kwargs, return_dict=True)
+        outputs = self.model(
+            input_ids, attention_mask, chunk_lengths, syntax_ids=syntax_ids, **kwargs, return_dict=True
+        )
         logits = self.classifier(outputs.last_hidden_state, attention_mask)
         loss = None if labels is None else self._loss(logits, labels, num_items_in_batch)
         return SequenceClassifierOutput(loss=loss, logits=logits, **_states_and_attentions(outputs))

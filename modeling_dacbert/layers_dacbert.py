@@ -9,6 +9,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from .configuration_dacbert import DacbertConfig
+from .tree_masks_dacbert import tree_attention
 
 WAVELENGTH_BASE = 10_000.0  # of the original Transformer's sinusoids, and of rotary positions
 
@@ -90,7 +91,8 @@ class DacbertAttention(nn.Module):
         if rotation is not None:
             query, key = rotate(query, rotation), rotate(key, rotation)
 
-        attend = ALL_ATTENTION_FUNCTIONS.get_interface(self.config._attn_implementation, eager_attention)
+        usual = ALL_ATTENTION_FUNCTIONS.get_interface(self.config._attn_implementation, eager_attention)
+        attend: Any = tree_attention if self.config.num_masks else usual
         dropout = self.config.attention_probs_dropout_prob if self.training else 0.0
         output, weights = attend(
             self, query, key, value, attention_mask, scaling=self.head_size**-0.5, dropout=dropout, **kwargs

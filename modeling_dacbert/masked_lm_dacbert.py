@@ -115,7 +115,7 @@ class DacbertForChunkMaskedLM(DacbertPreTrainedModel):
         for name, layout in layouts.items():
             slot_labels = labels.flatten()[layout.token_index]
             is_labelled = layout.is_token & (slot_labels != IGNORE_INDEX)
-            states = self.submodels[name](input_ids, shared_embeds, layout)[is_labelled]
+            states = self.submodels[name](input_ids, shared_embeds, layout).last_hidden_state[is_labelled]
             logits[name] = nn.functional.linear(states, self._table_of(name).weight)
             targets[name] = slot_labels[is_labelled]
         loss_sum = torch.stack([summed_cross_entropy(logits[name], targets[name]) for name in logits]).sum()

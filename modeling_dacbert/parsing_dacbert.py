@@ -1,7 +1,7 @@
-"""Run spaCy over texts and return their chunks as character spans. Training and inference both come through here."""
+"""Run spaCy over texts and return character spans. Training and inference both come through here."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -55,8 +55,10 @@ class Parser:
         component: Any = self.nlp.get_pipe("parser")
         return component.to_bytes(exclude=["vocab"])
 
-    def chunk_spans(self, texts: Sequence[str]) -> list[np.ndarray]:
-        """For each text, its chunks as rows of `(type, start, end)` in characters. No chunk crosses a blank line."""
+    def spans(
+        self, texts: Sequence[str], find: Callable[[Any], Iterable[tuple[int, int, int]]] = find_chunks
+    ) -> list[np.ndarray]:
+        """For each text, the rows `(kind, start, end)` that `find` sees in its parse. No tree crosses a blank line."""
         passages = [
             (number, start, *_single_spaced(text[start:end]))
             for number, text in enumerate(texts)
@@ -66,7 +68,7 @@ class Parser:
         with self.nlp.memory_zone():  # or spaCy keeps every word it has ever seen
             docs = self.nlp.pipe((passage[2] for passage in passages), batch_size=PASSAGES_PER_BATCH)
             for doc, (number, start, _, origin) in zip(docs, passages, strict=True):
-                spans = np.array(list(find_chunks(doc)), dtype=np.int64).reshape(-1, 3)
+                spans = np.array(list(find(doc)), dtype=np.int64).reshape(-1, 3)
                 spans[:, 1] = start + origin[spans[:, 1]]
                 spans[:, 2] = start + origin[spans[:, 2] - 1] + 1
                 found[number].append(spans)

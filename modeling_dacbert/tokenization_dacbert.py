@@ -2,18 +2,34 @@
 
 import os
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from tokenizers import Encoding
 from transformers import BatchEncoding, TokenizersBackend
 
-from .chunk_rules_dacbert import AGREEMENT_TYPES, align_chunks, cut_chunks
+from .chunk_rules_dacbert import AGREEMENT_TYPES, align_chunks, cut_chunks, find_chunks
 from .parsing_dacbert import DEFAULT_PARSER, load_parser
 from .remote_code_dacbert import TOKENIZER_AUTO_MAP, AlwaysRemoteCode, copy_code
+from .tree_masks_dacbert import SYNTAX_COLUMNS, align_words, find_words
 
 Text = str | Sequence[str]  # a string, or its words
+
+
+class _Field(NamedTuple):
+    """An input that comes from the parse, with one row per token. Zeros pad it."""
+
+    columns: int
+    find: Callable[[Any], Any]  # character spans in a parse
+    align: Callable[[np.ndarray, np.ndarray], np.ndarray]  # from those to the tokens of the whole text
+    fit: Callable[[np.ndarray, int], np.ndarray]  # to what truncation kept of it, as a pair's first or second text
+
+
+_FIELDS = {
+    "chunk_lengths": _Field(len(AGREEMENT_TYPES), find_chunks, align_chunks, lambda kept, _: cut_chunks(kept)),
+    "syntax_ids": _Field(SYNTAX_COLUMNS, find_words, align_words, lambda kept, sequence: kept * (1, 1, sequence + 1)),
+}
 
 
 class DacbertTokenizer(AlwaysRemoteCode, TokenizersBackend):
@@ -24,20 +40,24 @@ class DacbertTokenizer(AlwaysRemoteCode, TokenizersBackend):
 
     Args:
         parser: Name or folder of a spaCy pipeline, loaded on first use. `None` returns no chunks, for Crammed BERT.
-        trained_with_parser: Name and version of the parser that chunked the training data. Using another warns.
+        trained_with_parser: Name and version of the parser that parsed the training data. Using another warns.
+        parse_field: What the parse is returned as. `"syntax_ids"` is for Syntax Crammed BERT.
     """
 
-    model_input_names = ["input_ids", "attention_mask", "chunk_lengths"]  # noqa: RUF012
-
     def __init__(
-        self, parser: str | None = DEFAULT_PARSER, trained_with_parser: str | None = None, **kwargs: Any
+        self,
+        parser: str | None = DEFAULT_PARSER,
+        trained_with_parser: str | None = None,
+        parse_field: str = "chunk_lengths",
+        **kwargs: Any,
     ) -> None:
+        if parse_field not in _FIELDS:
+            raise ValueError(f"parse_field must be one of {', '.join(_FIELDS)}, not {parse_field!r}")
         for role in ("unk", "sep", "pad", "cls", "mask"):
             kwargs.setdefault(f"{role}_token", f"[{role.upper()}]")
-        kwargs["model_input_names"] = [name for name in self.model_input_names if parser or name != "chunk_lengths"]
-        super().__init__(parser=parser, trained_with_parser=trained_with_parser, **kwargs)
-        self.parser = parser
-        self.trained_with_parser = trained_with_parser
+        kwargs["model_input_names"] = ["input_ids", "attention_mask", *([parse_field] if parser else [])]
+        super().__init__(parser=parser, trained_with_parser=trained_with_parser, parse_field=parse_field, **kwargs)
+        self.parser, self.trained_with_parser, self.parse_field = parser, trained_with_parser, parse_field
 
     @classmethod
     def convert_to_native_format(cls, **kwargs: Any) -> dict[str, Any]:
@@ -55,6 +75,7 @@ class DacbertTokenizer(AlwaysRemoteCode, TokenizersBackend):
         if self.parser is None or text is None:
             return encoded
 
+        name, field = self.parse_field, _FIELDS[self.parse_field]
         is_split = kwargs.get("is_split_into_words", False)
         examples = _as_examples(text, text_pair, is_split)
         texts = list(dict.fromkeys(part for example in examples for part in example))
@@ -68,22 +89,22 @@ class DacbertTokenizer(AlwaysRemoteCode, TokenizersBackend):
         )
         strings = [part if isinstance(part, str) else " ".join(part) for part in texts]
         spans = self._parse(strings if split_special_tokens else [self._hide_special_tokens(s) for s in strings])
-        chunked = {
-            part: (encoding, align_chunks(part_spans, _character_offsets(encoding, part)))
+        parsed = {
+            part: (encoding, field.align(part_spans, _character_offsets(encoding, part)))
             for part, encoding, part_spans in zip(texts, whole.encodings, spans, strict=True)
         }
 
         example_of_row = encoded.get("overflow_to_sample_mapping", range(len(examples)))
         rows = [
-            _row_of_chunks(encoding, [chunked[part] for part in examples[int(example)]])
+            _fill_row(field, encoding, [parsed[part] for part in examples[int(example)]])
             for encoding, example in zip(encoded.encodings, example_of_row, strict=True)
         ]
         if tensor_type := kwargs.get("return_tensors"):
-            encoded.update(BatchEncoding({"chunk_lengths": rows}, tensor_type=tensor_type))
+            encoded.update(BatchEncoding({name: rows}, tensor_type=tensor_type))
         elif encoded["input_ids"] and isinstance(encoded["input_ids"][0], list):
-            encoded["chunk_lengths"] = [row.tolist() for row in rows]
+            encoded[name] = [row.tolist() for row in rows]
         else:
-            encoded["chunk_lengths"] = rows[0].tolist()
+            encoded[name] = rows[0].tolist()
         return encoded
 
     def _parse(self, texts: list[str]) -> list[np.ndarray]:
@@ -94,7 +115,7 @@ class DacbertTokenizer(AlwaysRemoteCode, TokenizersBackend):
                 f"{parser.identity}. Its chunks may differ.",
                 stacklevel=3,
             )
-        return parser.chunk_spans(texts)
+        return parser.spans(texts, _FIELDS[self.parse_field].find)
 
     def _hide_special_tokens(self, text: str) -> str:
         """Show the parser a mask as one word (it would split `[MASK]` in three), and a separator as a blank line.
@@ -112,13 +133,12 @@ class DacbertTokenizer(AlwaysRemoteCode, TokenizersBackend):
     def _pad(self, encoded_inputs: Any, *args: Any, padding_side: str | None = None, **kwargs: Any) -> Any:
         length = len(encoded_inputs["input_ids"])
         padded = super()._pad(encoded_inputs, *args, padding_side=padding_side, **kwargs)
-        if "chunk_lengths" in padded:
-            chunks = list(padded["chunk_lengths"])
-            if len(chunks) != length:
-                raise ValueError(f"chunk_lengths has {len(chunks)} rows for {length} input_ids; cut both alike.")
-            zeros = [[0] * len(AGREEMENT_TYPES) for _ in range(len(padded["input_ids"]) - length)]
-            is_left = (padding_side or self.padding_side) == "left"
-            padded["chunk_lengths"] = zeros + chunks if is_left else chunks + zeros
+        for name in _FIELDS.keys() & padded.keys():
+            rows = list(padded[name])
+            if len(rows) != length:
+                raise ValueError(f"{name} has {len(rows)} rows for {length} input_ids; cut both alike.")
+            zeros = [[0] * _FIELDS[name].columns for _ in range(len(padded["input_ids"]) - length)]
+            padded[name] = zeros + rows if (padding_side or self.padding_side) == "left" else rows + zeros
         return padded
 
 
@@ -146,19 +166,19 @@ def _character_offsets(encoding: Encoding, text: Text) -> np.ndarray:
     return offsets
 
 
-def _row_of_chunks(row: Encoding, parts: list[tuple[Encoding, np.ndarray]]) -> np.ndarray:
-    """Copy the chunks of one or two whole texts into a row that was truncated, given special tokens and padded."""
-    lengths = np.zeros((len(row), len(AGREEMENT_TYPES)), dtype=np.int64)
+def _fill_row(field: _Field, row: Encoding, parts: list[tuple[Encoding, np.ndarray]]) -> np.ndarray:
+    """Copy the values of one or two whole texts into a row that was truncated, given special tokens and padded."""
+    values = np.zeros((len(row), field.columns), dtype=np.int64)
     tokens, sequence_ids, is_added = _token_keys(row), row.sequence_ids, row.special_tokens_mask
-    for sequence, (whole, whole_lengths) in enumerate(parts):
+    for sequence, (whole, whole_values) in enumerate(parts):
         places = [place for place in range(len(row)) if sequence_ids[place] == sequence and not is_added[place]]
         if places:
             kept, everything = [tokens[place] for place in places], _token_keys(whole)
             start = everything.index(kept[0])
             while everything[start : start + len(kept)] != kept:  # one character can become several equal tokens
                 start = everything.index(kept[0], start + 1)
-            lengths[places] = cut_chunks(whole_lengths[start : start + len(kept)])
-    return lengths
+            values[places] = field.fit(whole_values[start : start + len(kept)], sequence)
+    return values
 
 
 def _token_keys(encoding: Encoding) -> list[tuple[int, int | None, int]]:

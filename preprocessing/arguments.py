@@ -17,9 +17,26 @@ SOURCE_FLAGS = ("train_file", "dataset_name", "dataset_config_name")
 
 
 @dataclass
-class DataArguments:
+class ParsingArguments:
+    parser: str = HfArg(default=DEFAULT_PARSER, help="Name or folder of the spaCy pipeline.")
+    preprocessing_num_workers: int | None = HfArg(default=None, help="Processes that parse; by default one per core.")
+    cache_dir: str | None = HfArg(default=None, help="Where parses and rows are kept; by default $HF_HOME/dacbert.")
+
+    @property
+    def workers(self) -> int:
+        # Under Slurm a job may use fewer cores than the machine has.
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.preprocessing_num_workers or cores or 1
+
+    @property
+    def cache_path(self) -> Path:
+        return Path(self.cache_dir).expanduser() if self.cache_dir else Path(HF_HOME, "dacbert")
+
+
+@dataclass
+class DataArguments(ParsingArguments):
     train_file: list[str] = HfArg(
-        default_factory=list, help="Files or folders of plain text, JSON Lines or Parquet, compressed or not."
+        default_factory=list, help="Files or folders of plain text, JSON Lines, CSV, TSV or Parquet, compressed or not."
     )
     dataset_name: list[str] = HfArg(
         default_factory=list, help="Data sets on the Hub, each as owner/name or owner/name:configuration."
@@ -30,9 +47,6 @@ class DataArguments:
     vocab_size: int = HfArg(default=32768, help="Size of the WordPiece vocabulary to train.")
     max_seq_length: int = HfArg(default=128, help="Tokens in a packed row.")
     validation_split_percentage: float = HfArg(default=1.0, help="Share of the words to hold out, as whole documents.")
-    parser: str = HfArg(default=DEFAULT_PARSER, help="Name or folder of the spaCy pipeline.")
-    preprocessing_num_workers: int | None = HfArg(default=None, help="Processes that parse; by default one per core.")
-    cache_dir: str | None = HfArg(default=None, help="Where parses and rows are kept; by default $HF_HOME/dacbert.")
 
     def __post_init__(self) -> None:
         require_at_least(self, vocab_size=64, max_seq_length=8, preprocessing_num_workers=1)
@@ -53,16 +67,6 @@ class DataArguments:
     @property
     def hub_names(self) -> list[str]:
         return [f"{self.dataset_name[0]}:{self.dataset_config_name}"] if self.dataset_config_name else self.dataset_name
-
-    @property
-    def workers(self) -> int:
-        # Under Slurm a job may use fewer cores than the machine has.
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return self.preprocessing_num_workers or cores or 1
-
-    @property
-    def cache_path(self) -> Path:
-        return Path(self.cache_dir).expanduser() if self.cache_dir else Path(HF_HOME, "dacbert")
 
 
 def require_at_least(arguments: Any, **lowest: float) -> None:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,13 @@ RULES_VERSION = 1  # raise it when the same parse would give other spans
 TRIAL_CHARS = 20_000
 
 
+@cache
+def parser_key(name: str) -> str:
+    """Changes with the parser's weights too, since people retrain one without renaming it."""
+    parser = load_parser(name)
+    return digest(parser.identity, parser.weights().hex(), RULES_VERSION)
+
+
 @dataclass(frozen=True)
 class ParseCache:
     parser_name: str
@@ -27,9 +35,7 @@ class ParseCache:
 
     @classmethod
     def open(cls, parser_name: str, cache_dir: Path) -> "ParseCache":
-        parser = load_parser(parser_name)
-        weights = parser.weights().hex()  # people retrain without renaming
-        return cls(parser_name, parser.identity, cache_dir / "chunks" / digest(parser.identity, weights, RULES_VERSION))
+        return cls(parser_name, load_parser(parser_name).identity, cache_dir / "chunks" / parser_key(parser_name))
 
     def missing(self, shards: Sequence[Shard]) -> list[Shard]:
         return [shard for shard in dict.fromkeys(shards) if not self._path(shard).exists()]
@@ -38,7 +44,7 @@ class ParseCache:
         """This machine's rate on one core, from a short trial."""
         text = "\n\n".join(shard.documents())[:TRIAL_CHARS]
         start = time.perf_counter()
-        load_parser(self.parser_name).chunk_spans([text])
+        load_parser(self.parser_name).spans([text])
         return len(text.split()) / (time.perf_counter() - start)
 
     def fill(self, shards: Sequence[Shard], workers: int) -> None:
@@ -59,7 +65,7 @@ class ParseCache:
 
     def _parse(self, shard: Shard) -> dict[str, Any]:
         start = time.process_time()
-        spans = load_parser(self.parser_name).chunk_spans(shard.documents())
+        spans = load_parser(self.parser_name).spans(shard.documents())
         table = pa.table(
             {"spans": pa.array([rows.ravel() for rows in spans], pa.list_(pa.int32()))},
             metadata={"seconds": str(time.process_time() - start)},

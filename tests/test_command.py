@@ -1,11 +1,9 @@
 import os
 import subprocess
 import sys
-from dataclasses import fields
 
 import pytest
 from support import SMALL
-from transformers import TrainingArguments
 
 from dacbert import get_parser
 from dacbert.cli import main
@@ -13,7 +11,7 @@ from dacbert.commands import pretrain
 from modeling_dacbert import DacbertConfig
 from modeling_dacbert.parsing_dacbert import Parser
 from preprocessing.errors import InputError
-from training_dacbert.arguments import HONOURED_FLAGS
+from training_dacbert.arguments import PretrainingArguments
 from training_dacbert.models import build_config
 
 
@@ -66,7 +64,7 @@ def test_a_bad_recipe(parse, tmp_path, text, message):
 
 
 def test_flags_that_would_be_ignored_are_refused_by_name(parse):
-    refused = {field.name for field in fields(TrainingArguments) if not HONOURED_FLAGS.fullmatch(field.name)}
+    refused = set(PretrainingArguments.refused_flags())
     assert {"warmup_steps", "label_smoothing_factor", "load_best_model_at_end", "deepspeed"} < refused
     for name in refused:
         with pytest.raises(InputError, match=f"--{name} is not supported"):
@@ -108,7 +106,7 @@ def test_flags_that_would_be_ignored_are_refused_by_name(parse):
 )
 def test_bad_input_fails_early_with_one_line(finished_run, tmp_path, monkeypatch, capsys, flags, message):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Parser, "chunk_spans", lambda *_: pytest.fail("began to parse"))
+    monkeypatch.setattr(Parser, "spans", lambda *_: pytest.fail("began to parse"))
     (tmp_path / "empty.txt").write_text("\n \n")
     (tmp_path / "text.txt").write_text("A few words.")
     (tmp_path / "nothing").mkdir()

@@ -67,7 +67,7 @@ def test_the_report_counts_what_is_in_the_rows(data):
 
 
 def test_a_parse_is_reused_by_another_vocabulary(data, corpus, cache_dir, monkeypatch):
-    monkeypatch.setattr(Parser, "chunk_spans", lambda *_: pytest.fail("parsed again"))
+    monkeypatch.setattr(Parser, "spans", lambda *_: pytest.fail("parsed again"))
     other = prepared(corpus, cache_dir, vocab_size=500, max_seq_length=48)
     assert len(other.tokenizer) == 500
     assert other.record["fingerprint"] != data.record["fingerprint"]

@@ -47,6 +47,7 @@ SAVED_AS = {
     "a.txt.bz2": bz2.compress(TEXT.encode()),
     "a.txt.xz": lzma.compress(TEXT.encode()),
     "unpacked_by_a_browser.txt.gz": TEXT,
+    "a.csv": 'Export\n\nid;Text\n1;"A café\nShe said \u201cyes\u201d."\n;\n2;"Second\nIt ends."\n',
     "a.jsonl": JSON_LINES,
     "a.json.gz": gzip.compress(JSON_LINES.encode("utf-8-sig")),
 }
@@ -109,7 +110,7 @@ def test_data_sets_in_the_hubs_layout_mix_with_files(tmp_path):
     "name, content, message",
     [
         ("a.jsonl", '{"text": "a"}\n{"text": ', "a.jsonl, line 2: not JSON"),
-        ("a.jsonl", '{"body": "a"}', r"line 1 has no column 'text', only \['body'\].*--text_column_name"),
+        ("a.jsonl", '{"body": "a"}', r"line 1 has no column 'text', only \['body'\].*_column_name"),
         ("a.jsonl", '{"text": 3}', "holds int"),
         ("a.json", '[{"text": "a"}]', "one object on each line"),
         ("a.parquet", "text", "as Parquet"),

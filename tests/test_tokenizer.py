@@ -163,7 +163,7 @@ def test_extra_whitespace_changes_nothing(tokenizer):
 
 def test_a_text_longer_than_a_passage():
     text = "She saw the cat. " * 1500
-    (spans,) = load_parser("en_core_web_sm").chunk_spans([text])
+    (spans,) = load_parser("en_core_web_sm").spans([text])
     assert spans[:, 2].max() == len(text) - len(". ")
     assert [text[start:end] for column, start, end in spans if column == 1].count("saw the cat") == 1500
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import torch
 from huggingface_hub.errors import StrictDataclassError
-from safetensors import SafetensorError
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from modeling_dacbert import DacbertConfig, DacbertForChunkMaskedLM, DacbertForMaskedLM
 from preprocessing.errors import InputError, first_line
+from preprocessing.loading import load_whole, loading_model
 
 from .arguments import ModelArguments, PretrainingArguments
 
@@ -52,17 +52,13 @@ def _checkpoint_config(name: str, architecture: str | None, shape: dict[str, obj
     if stored.get("model_type") != DacbertConfig.model_type:
         found = f"a {stored['model_type']} model" if "model_type" in stored else "no config.json"
         raise InputError(f"--model_name_or_path {name} holds {found}, not a DACBERT or Crammed BERT checkpoint")
-    if is_stage1_result(DacbertConfig.from_dict(stored)) and "num_hidden_layers" in shape:
+    if DacbertConfig.from_dict(stored).is_stage1_result and "num_hidden_layers" in shape:
         stored["num_hidden_layers"] = shape["num_hidden_layers"]  # it has no encoder yet
     stored_architecture = "dacbert" if stored["agreement_types"] else "crammed"
     for flag, value in {**shape, "architecture": architecture or stored_architecture}.items():
         if value != (has := stored.get(flag, stored_architecture)):
             raise InputError(f"--{flag} {value} does not fit {name}, which has {has}")
     return DacbertConfig.from_dict(stored)
-
-
-def is_stage1_result(config: DacbertConfig) -> bool:
-    return config.architectures == [DacbertForChunkMaskedLM.__name__]
 
 
 def check_attention(args: ModelArguments, training: PretrainingArguments) -> None:
@@ -79,7 +75,7 @@ def build_model(stage: int, config: DacbertConfig, args: ModelArguments, submode
     config = DacbertConfig.from_dict(config.to_dict(), attn_implementation=args.attn_implementation)
     model = STAGE_CLASSES[stage](config)
     if args.model_name_or_path:
-        _load_into(model, args.model_name_or_path, STAGE_CLASSES[1 if is_stage1_result(config) else 2])
+        _load_into(model, args.model_name_or_path, STAGE_CLASSES[1 if config.is_stage1_result else 2])
     if submodels:
         _load_into(model, str(submodels), DacbertForChunkMaskedLM)
     return model
@@ -87,10 +83,8 @@ def build_model(stage: int, config: DacbertConfig, args: ModelArguments, submode
 
 def _load_into(model: PreTrainedModel, name: str, stored_class: type[PreTrainedModel]) -> None:
     """Copy the weights that the two models have in common."""
-    try:
-        stored = stored_class.from_pretrained(name, dtype=torch.float32, use_safetensors=True)
-    except (OSError, RuntimeError, SafetensorError) as error:
-        raise InputError(f"cannot load the weights of {name}: {first_line(error)}") from error
+    with loading_model(name):
+        stored = load_whole(stored_class, name, dtype=torch.float32)
     if isinstance(model, stored_class):
         model.load_state_dict(stored.state_dict())
     else:

@@ -3,12 +3,9 @@
 import dataclasses
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from tqdm import tqdm
 from transformers import PreTrainedModel, TrainerCallback, set_seed
 
@@ -23,6 +20,7 @@ from preprocessing.prepared import PreparedData
 from preprocessing.vocabulary import as_dacbert_tokenizer, load_tokenizer, tokenization_rules
 
 from .arguments import ModelArguments, PretrainingArguments
+from .locking import only_run_in
 from .models import build_config, build_model, check_attention
 from .progress import describe_scores
 from .run_folder import RunFolder, describe_checkpoint, describe_flags, describe_machine, write_record
@@ -45,7 +43,7 @@ def pretrain(
     if repo:
         repo.log_in(args.license)
 
-    with _only_run_in(run.path, args):
+    with only_run_in(run.path, args.should_save):
         started = time.monotonic()
         data = _load_data(model_args.model_name_or_path, config, data_args, args.prepared_dir)
         logger.info(data.report())
@@ -73,26 +71,6 @@ def pretrain(
     if repo:
         push(Shareable.find(run.path), repo, args)
     return record
-
-
-@contextmanager
-def _only_run_in(folder: Path, args: PretrainingArguments) -> Iterator[None]:
-    """Hold the folder's lock. If the run fails before it writes anything, leave no folder behind."""
-    if not args.should_save:
-        yield
-        return
-    is_new, lock = not folder.exists(), folder / ".lock"
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(lock, timeout=0))
-        except Timeout:
-            raise InputError(f"another run is using {folder}") from None
-        try:
-            yield
-        finally:
-            lock.unlink(missing_ok=True)
-            if is_new and not any(folder.iterdir()):
-                folder.rmdir()
 
 
 def _load_data(checkpoint: str | None, config: DacbertConfig, args: DataArguments, folder: str | None) -> PreparedData:

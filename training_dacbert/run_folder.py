@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from transformers import TrainingArguments
 
 from model_cards.cards import CARD_NAME, edited_card, write_model_card
 from model_cards.curves import CURVES_NAME, plot_curves
@@ -35,7 +36,7 @@ def describe_flags(model: ModelArguments, data: DataArguments, training: Pretrai
     return json.loads(json.dumps(asdict(model) | asdict(data) | training.to_dict(), default=str))
 
 
-def describe_machine(args: PretrainingArguments) -> dict[str, Any]:
+def describe_machine(args: TrainingArguments) -> dict[str, Any]:
     is_gpu = args.device.type == "cuda"
     return {
         "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},

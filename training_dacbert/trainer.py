@@ -1,6 +1,5 @@
 """`Trainer` with a budget, a batch ramp and a data cursor. Both stages use it."""
 
-import copy
 import itertools
 import math
 from collections.abc import Iterator
@@ -42,9 +41,7 @@ class PretrainingTrainer(Trainer):
     """To `Trainer`, accumulation stays 1: each item it handles is all the micro-batches of one optimiser step."""
 
     def __init__(self, model: PreTrainedModel, args: PretrainingArguments, data: PreparedData, stage: Stage) -> None:
-        args = copy.copy(args)
-        args.output_dir, args.max_steps = str(stage.folder), ENDLESS
-        args.push_to_hub, args.hub_token = False, None  # `Trainer` would upload all it saves, and save the token
+        args = args.for_trainer(output_dir=str(stage.folder), max_steps=ENDLESS)
         self.stage, self.clock, self.row_length = stage, Clock(stage.limits), data.record["row_length"]
         seed = args.seed if args.data_seed is None else args.data_seed
         masker = Masker(data.tokenizer, args.mlm_probability)

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
-from transformers import TrainingArguments
-
 from dacbert.flags import FlagParser
 from preprocessing.arguments import SOURCE_FLAGS, DataArguments
-from training_dacbert.arguments import HONOURED_FLAGS, INSTEAD_OF, ModelArguments, PretrainingArguments
+from training_dacbert.arguments import ModelArguments, PretrainingArguments
 from training_dacbert.models import SHAPE_FLAGS
 from training_dacbert.pretrain import pretrain
 
@@ -24,11 +22,7 @@ DISPLACES = {
 
 
 def run(argv: Sequence[str]) -> dict[str, Any]:
-    refused = {
-        field.name: INSTEAD_OF.get(field.name, "pretraining cannot honour it")
-        for field in fields(TrainingArguments)
-        if not HONOURED_FLAGS.fullmatch(field.name)
-    }
+    refused = PretrainingArguments.refused_flags()
     parser = FlagParser("pretrain", __doc__, [ModelArguments, DataArguments, PretrainingArguments], refused)
     parser.add_recipe_flag()
     model_args, data_args, args, other = parser.parse(parser.with_recipe(argv, DISPLACES))

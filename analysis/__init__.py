@@ -1,0 +1,1 @@
+"""What a trained model has learned. Internal: users go through the `dacbert` package."""

@@ -1,0 +1,38 @@
+"""Named columns from a data set on the Hub."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import datasets
+
+from .errors import InputError, first_line
+from .tables import Row, find_columns
+
+
+@dataclass(frozen=True)
+class HubDataset:
+    name: str
+    builder: datasets.DatasetBuilder
+
+    @classmethod
+    def find(cls, name: str) -> "HubDataset":
+        """Look up `owner/name` or `owner/name:configuration` without downloading it."""
+        path, _, config = name.partition(":")
+        try:
+            return cls(name, datasets.load_dataset_builder(path, config or None))
+        except Exception as error:  # the Hub client, its HTTP library and each file format raise their own
+            raise InputError(f"cannot open the data set {name}: {first_line(error)}") from error
+
+    def check_columns(self, columns: Sequence[str]) -> None:
+        if self.builder.info.features:
+            find_columns(columns, list(self.builder.info.features), self.name)
+
+    def rows(self, split: str, columns: Sequence[str]) -> Iterator[Row]:
+        try:
+            self.builder.download_and_prepare()
+            dataset = self.builder.as_dataset(split=split)
+        except Exception as error:
+            raise InputError(f"cannot load the {split} split of {self.name}: {first_line(error)}") from error
+        names = [dataset.column_names[index] for index in find_columns(columns, dataset.column_names, self.name)]
+        for number, record in enumerate(dataset.select_columns(names), start=1):
+            yield f"{self.name}, {split} row {number}", [record[name] for name in names]

@@ -1,0 +1,37 @@
+"""Open a user's model with one clear line if that fails."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from .errors import InputError, first_line
+
+
+@contextmanager
+def loading_model(name: str) -> Iterator[None]:
+    """Also holds back transformers' report on the head's weights, which we leave out or make anew on purpose."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    except Exception as error:  # the Hub client and each model class raise their own
+        is_bare = Path(name).is_dir() and not Path(name, "config.json").exists()
+        raise InputError(
+            f"cannot use the model {name}: {'no config.json' if is_bare else first_line(error)}"
+        ) from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
+def load_whole(kind: Any, name: str, **options: Any) -> Any:
+    """`from_pretrained`, from safetensors only, and refusing an encoder that transformers would fill in at random."""
+    model, report = kind.from_pretrained(name, use_safetensors=True, output_loading_info=True, **options)
+    absent = [*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])]
+    prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
+    # A pooler is part of the head, and masked language models have none.
+    if lost := [key for key in absent if key.startswith(prefix) and "pooler" not in key]:
+        raise ValueError(f"it lacks {len(lost)} of the encoder's weights, such as {min(lost)}")
+    return model

@@ -1,0 +1,1 @@
+"""Fine-tuning sweeps. Internal: users go through `dacbert glue`."""

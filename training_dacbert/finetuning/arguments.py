@@ -1,0 +1,133 @@
+"""The flags of fine-tuning. Their defaults are the paper's settings."""
+
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from transformers.hf_argparser import HfArg
+
+from preprocessing.arguments import ParsingArguments, require_at_least
+from preprocessing.errors import InputError
+from preprocessing.glue import HUB_GLUE, glue_task_names, load_glue_task
+from preprocessing.tasks import Task, load_own_task
+
+from ..run_arguments import RunArguments
+
+VARIANTS = ("pretrained", "syntax", "untrained")
+ABLATIONS = ("evaluation", "finetuning")
+
+
+@dataclass
+class TaskArguments(ParsingArguments):
+    parser: str | None = HfArg(default=None, help="The spaCy pipeline; by default each checkpoint's own.")  # type: ignore[assignment]
+    task_name: list[str] = HfArg(
+        default_factory=list, help="cola, sst2, mrpc, stsb, qqp, mnli, qnli, rte, wnli or all."
+    )
+    data_dir: str | None = HfArg(
+        default=None, help="A folder in GLUE's TSV layout. Without it, GLUE comes from the Hub."
+    )
+    dataset_name: str = HfArg(default=HUB_GLUE, help="GLUE's name on the Hub.")
+    train_file: str | None = HfArg(default=None, help="Your own task: CSV, TSV, JSON Lines or Parquet.")
+    validation_file: str | None = HfArg(default=None, help="Its dev set.")
+    test_file: str | None = HfArg(default=None, help="Its test set, which needs no labels.")
+    text_column_names: list[str] = HfArg(default_factory=list, help="Its one or two text columns; text by default.")
+    label_column_name: str = HfArg(default="label", help="Its label column.")
+    do_regression: bool | None = HfArg(default=None, help="By default, if its labels are numbers and not all whole.")
+    metric_name: Literal["accuracy", "f1", "matthews", "pearson", "spearman"] | None = HfArg(
+        default=None, help="Its metric; by default accuracy, or pearson for regression."
+    )
+    max_seq_length: int = HfArg(default=128, help="Longer inputs are cut.")
+    max_train_samples: int | None = HfArg(default=None, help="Train on a fixed random sample of this many rows.")
+    max_eval_samples: int | None = HfArg(default=None, help="The same for each dev set.")
+
+    def __post_init__(self) -> None:
+        require_at_least(self, max_seq_length=8, max_train_samples=1, max_eval_samples=1, preprocessing_num_workers=1)
+        if bool(self.task_name) == bool(self.train_file):
+            raise InputError("give either --task_name, or --train_file with --validation_file")
+        self.text_column_names = [name for names in self.text_column_names for name in names.split(",")]
+        if self.task_name:
+            self.task_name = glue_task_names(self.task_name)
+            own = ("validation_file", "test_file", "text_column_names", "do_regression", "metric_name")
+            if given := [name for name in own if getattr(self, name) not in (None, [])]:
+                raise InputError(f"--{given[0]} is for your own task, and has no effect with --task_name")
+        elif not self.validation_file:
+            raise InputError("--train_file needs a --validation_file to score on")
+        elif len(self.text_column_names) > 2:
+            raise InputError("--text_column_names takes one or two columns")
+
+    def load_tasks(self, with_test: bool) -> list[Task]:
+        """Read and check every task, so that no bad row is met after hours of training."""
+        if self.train_file and self.validation_file:
+            if with_test and not self.test_file:
+                raise InputError("--do_predict needs a --test_file")
+            test_file = Path(self.test_file) if self.test_file else None
+            files = (Path(self.train_file), Path(self.validation_file), test_file)
+            columns = (self.text_column_names or ["text"], self.label_column_name)
+            return [load_own_task("custom", files, *columns, self.do_regression, self.metric_name)]
+        data_dir = Path(self.data_dir).expanduser() if self.data_dir else None
+        return [load_glue_task(name, data_dir, self.dataset_name, with_test) for name in self.task_name]
+
+
+@dataclass
+class FinetuningArguments(RunArguments):
+    HONOURED: ClassVar[str] = RunArguments.HONOURED + (
+        r"|num_train_epochs|warmup_steps|lr_scheduler_type|gradient_accumulation_steps|do_predict"
+    )
+    INSTEAD_OF: ClassVar[dict[str, str]] = {
+        "resume_from_checkpoint": "run the same command again, and it goes on from the runs that are done",
+        "load_best_model_at_end": "the last epoch counts, as in the paper",
+        "eval_strategy": "the last epoch counts, as in the paper",
+        "save_strategy": "the best run of each model and task is saved",
+    }
+
+    model_name_or_path: list[str] = HfArg(default_factory=list, help="One or more encoders: folders or Hub names.")
+    variants: list[str] = HfArg(
+        default_factory=lambda: ["pretrained"],
+        help="Rows for each model: pretrained; syntax, which adds tree masks to a Crammed BERT; untrained.",
+    )
+    ablate: list[str] = HfArg(
+        default_factory=list,
+        help="Remove each of DACBERT's submodels in turn: at evaluation, before finetuning, or both.",
+    )
+    trust_remote_code: bool = HfArg(default=False, help="Run the code that comes with another kind of encoder.")
+    dropout: float = HfArg(default=0.1, help="For DACBERT and Crammed BERT. Other encoders keep their own.")
+    learning_rate: list[float] = HfArg(default_factory=lambda: [4e-5], help="With several, the dev set picks one.")
+    seed: list[int] = HfArg(default_factory=lambda: [1, 2, 3], help="One run for each.")
+    num_train_epochs: float = HfArg(default=5.0, help="The last epoch counts.")
+    per_device_train_batch_size: int = HfArg(default=16, help="Rows that a device takes at once.")
+    per_device_eval_batch_size: int = HfArg(default=64, help="The same in evaluation.")
+    warmup_steps: float = HfArg(default=0.1, help="Steps or, below 1, the share of the run.")
+    lr_scheduler_type: Literal["cosine", "linear", "constant_with_warmup"] = HfArg(default="cosine", help="The decay.")
+    do_predict: bool = HfArg(default=False, help="Write each best model's test predictions, as GLUE wants them.")
+    save_strategy: str = "no"
+
+    def __post_init__(self) -> None:
+        if not self.model_name_or_path:
+            raise InputError("--model_name_or_path is required")
+        for name, choices in (("variants", VARIANTS), ("ablate", ABLATIONS)):
+            if unknown := set(getattr(self, name)) - set(choices):
+                raise InputError(f"--{name} takes {', '.join(choices)}, not {unknown.pop()}")
+        require_at_least(self, gradient_accumulation_steps=1, warmup_steps=0)
+        self.require_positive("num_train_epochs", *["max_steps"] * (self.max_steps != -1))
+        if not 0 <= self.dropout < 1:
+            raise InputError(f"--dropout must be at least 0 and below 1, not {self.dropout}")
+
+        # The stock flags take several values here. The grid keeps them, and the fields hold one, as `Trainer` expects.
+        self.rates, self.seeds = list(dict.fromkeys(self.learning_rate)), list(dict.fromkeys(self.seed))
+        rate: Any
+        seed: Any
+        for rate, seed in product(self.rates, self.seeds):
+            self.learning_rate, self.seed = rate, seed
+            self.check_rate_and_seed()
+        super().__post_init__()
+
+    def settings(self, tasks: TaskArguments) -> dict[str, Any]:
+        """The flags that runs must share to stand in one table."""
+        names = ["num_train_epochs", "max_steps", "warmup_steps", "lr_scheduler_type", "dropout", "weight_decay"]
+        flags = self.to_dict()
+        return {name: flags[name] for name in [*names, "adam_beta1", "adam_beta2", "adam_epsilon", "max_grad_norm"]} | {
+            "batch_size": self.per_device_train_batch_size * self.gradient_accumulation_steps * self.world_size,
+            "max_seq_length": tasks.max_seq_length,
+            "parser": tasks.parser,
+        }

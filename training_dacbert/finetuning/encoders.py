@@ -1,0 +1,128 @@
+"""The encoders of a sweep: one for each row of its table."""
+
+import copy
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
+
+from modeling_dacbert import DacbertConfig
+from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER, load_parser
+from modeling_dacbert.remote_code_dacbert import public_name
+from preprocessing.errors import InputError
+from preprocessing.loading import load_whole, loading_model
+from preprocessing.storage import digest
+from preprocessing.tasks import Task
+
+from .arguments import FinetuningArguments, TaskArguments
+
+
+@dataclass(frozen=True)
+class Encoder:
+    label: str  # in tables, and as the name of its folder
+    source: str
+    variant: str
+    config: Any
+    tokenizer: Any
+    fingerprint: str
+
+    @property
+    def submodels(self) -> list[str]:
+        return self.config.agreement_types if isinstance(self.config, DacbertConfig) else []
+
+    def model_for(self, task: Task, args: FinetuningArguments) -> PreTrainedModel:
+        """The encoder under a new head, even if the checkpoint has one that would fit."""
+        config = copy.deepcopy(self.config)
+        config.id2label = dict(enumerate(task.label_names or ["score"]))
+        config.label2id = {label: number for number, label in config.id2label.items()}
+        config.problem_type = "single_label_classification" if task.label_names else "regression"
+        options = {"trust_remote_code": args.trust_remote_code, "dtype": torch.float32}
+        with loading_model(self.source):
+            model = AutoModelForSequenceClassification.from_config(config, **options)
+            if self.variant != "untrained":
+                stored = load_whole(
+                    AutoModelForSequenceClassification,
+                    self.source,
+                    config=config,
+                    ignore_mismatched_sizes=True,
+                    **options,
+                )
+                model.base_model.load_state_dict(stored.base_model.state_dict())
+        return model
+
+
+def find_encoders(args: FinetuningArguments, tasks: TaskArguments) -> list[Encoder]:
+    """Open each model's config and tokenizer, so that a wrong name fails before any training."""
+    encoders = []
+    for source, name in _labels(args.model_name_or_path).items():
+        for variant in dict.fromkeys(args.variants):
+            with loading_model(source):
+                config = AutoConfig.from_pretrained(source, trust_remote_code=args.trust_remote_code)
+            is_ours = isinstance(config, DacbertConfig)
+            if is_ours and config.is_stage1_result:
+                raise InputError(f"{source} holds only the submodels of stage 1, and no encoder to fine-tune")
+            if variant == "syntax" and not (is_ours and not config.agreement_types):
+                continue
+            options = _adapt(config, variant, args.dropout, tasks.parser) if is_ours else {}
+            with loading_model(source):
+                tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=args.trust_remote_code, **options)
+            _check_tokenizer(source, tokenizer, is_ours, tasks.max_seq_length)
+            label = name if variant == "pretrained" else f"{name}-{variant}"
+            encoders.append(Encoder(label, source, variant, config, tokenizer, _fingerprint(source)))
+
+    if "syntax" in args.variants and not any(encoder.variant == "syntax" for encoder in encoders):
+        raise InputError("--variants syntax needs a Crammed BERT checkpoint among the models")
+    if args.ablate and not any(encoder.submodels for encoder in encoders):
+        raise InputError("--ablate needs a DACBERT checkpoint among the models")
+    if len({encoder.label for encoder in encoders}) < len(encoders):
+        raise InputError("two models would have the same name in the table. Rename one's folder")
+    return encoders
+
+
+def _labels(sources: list[str]) -> dict[str, str]:
+    """Each model's last name, with as many of its parents' as it takes to tell the models apart."""
+    parts = {source: (Path(source).resolve() if Path(source).exists() else Path(source)).parts for source in sources}
+    parts = {source: path for path, source in {path: source for source, path in parts.items()}.items()}
+    labels = {}
+    for source, path in parts.items():
+        others = [other for other in parts.values() if other != path]
+        depth = next((n for n in range(1, len(path)) if all(other[-n:] != path[-n:] for other in others)), len(path))
+        labels[source] = "-".join(path[-depth:]).strip("/-")
+    return labels
+
+
+def _adapt(config: DacbertConfig, variant: str, dropout: float, parser: str | None) -> dict[str, Any]:
+    """Set one of our configs up for fine-tuning, and return the options that its tokenizer then needs."""
+    config.hidden_dropout_prob = config.attention_probs_dropout_prob = dropout
+    config.finetuned_from = None if variant == "untrained" else public_name(config.name_or_path)
+    config.architectures = None
+    if variant == "syntax":
+        config.num_masks = 1
+        parser = parser or DEFAULT_PARSER
+        return {"parser": parser, "trained_with_parser": load_parser(parser).identity, "parse_field": "syntax_ids"}
+    return {"parser": parser} if parser and (config.agreement_types or config.num_masks) else {}
+
+
+def _check_tokenizer(source: str, tokenizer: Any, is_ours: bool, max_seq_length: int) -> None:
+    if len(tokenizer) <= len(tokenizer.all_special_ids) or tokenizer.pad_token is None:
+        raise InputError(f"{source} has no tokenizer, or one without a padding token")
+    if is_ours:  # its positions are computed, so any length runs
+        tokenizer.model_max_length = max_seq_length
+        if tokenizer.parser:
+            load_parser(tokenizer.parser)
+    elif max_seq_length > tokenizer.model_max_length:
+        raise InputError(f"--max_seq_length {max_seq_length} is more than the {tokenizer.model_max_length} of {source}")
+
+
+def _fingerprint(source: str) -> str:
+    """Of a folder's weights. A name on the Hub stands for itself."""
+    hashes = []
+    for path in sorted(Path(source).glob("*.safetensors")):
+        with path.open("rb") as file:
+            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+    if Path(source).is_dir() and not hashes:
+        raise InputError(f"{source} has no weights in safetensors")
+    return digest(hashes or source)

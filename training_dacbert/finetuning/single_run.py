@@ -1,0 +1,103 @@
+"""One run of a sweep: a model, a task, a seed and a rate."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import datasets
+import numpy as np
+from tqdm.auto import tqdm
+from transformers import (
+    PreTrainedModel,
+    PrinterCallback,
+    ProgressCallback,
+    Trainer,
+    TrainerCallback,
+    TrainerState,
+    set_seed,
+)
+
+from preprocessing.tasks import Task
+
+from ..run_folder import describe_machine
+from .arguments import FinetuningArguments
+from .encoded import Collator
+from .encoders import Encoder
+from .metrics import score
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model on a task, with the task's rows as that model's inputs."""
+
+    encoder: Encoder
+    task: Task
+    train: datasets.Dataset
+    dev: Mapping[str, datasets.Dataset]
+
+
+class StepBar(TrainerCallback):
+    """`Trainer`'s own bar also prints its logs, and stays on the screen after each of many runs."""
+
+    def on_train_begin(self, args: FinetuningArguments, state: TrainerState, *_: Any, **__: Any) -> None:
+        is_hidden = args.disable_tqdm or not state.is_world_process_zero
+        self.bar = tqdm(total=state.max_steps, unit=" steps", leave=False, disable=is_hidden or None)
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self.bar.update()
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        self.bar.close()
+
+
+def make_trainer(model: PreTrainedModel, tokenizer: Any, args: FinetuningArguments, **options: Any) -> Trainer:
+    trainer = Trainer(model, args, processing_class=tokenizer, callbacks=[StepBar], **options)
+    trainer.remove_callback(PrinterCallback)
+    trainer.remove_callback(ProgressCallback)
+    return trainer
+
+
+def fine_tune(
+    subject: Subject, args: FinetuningArguments, seed: int, rate: float, removed: str | None
+) -> tuple[Trainer, dict[str, Any]]:
+    """Train, with one submodel `removed` or with all, and return what the run measured."""
+    encoder, started = subject.encoder, time.monotonic()
+    set_seed(seed)
+    trainer = make_trainer(
+        encoder.model_for(subject.task, args),
+        encoder.tokenizer,
+        args.for_trainer(seed=seed, learning_rate=rate),
+        train_dataset=subject.train,
+        data_collator=Collator(encoder.tokenizer, removed),
+    )
+    trainer.train()
+    measured = {"steps": trainer.state.global_step, "seconds": time.monotonic() - started}
+    measured |= _evaluate(trainer, subject, removed)
+    if "evaluation" in args.ablate and not removed:
+        measured["scores_without"] = {name: _evaluate(trainer, subject, name)["scores"] for name in encoder.submodels}
+    return trainer, measured | describe_machine(args)
+
+
+def predict(trainer: Trainer, rows: datasets.Dataset, is_regression: bool) -> np.ndarray | None:
+    """Each row's class or score, or None if the model has diverged."""
+    order = np.argsort([len(ids) for ids in rows["input_ids"]], kind="stable")  # so that batches need little padding
+    inputs = rows.select_columns([name for name in rows.column_names if name != "labels"])
+    outputs = trainer.predict(inputs.select(order, keep_in_memory=True)).predictions
+    logits = (outputs[0] if isinstance(outputs, tuple) else outputs)[np.argsort(order)]
+    if not np.isfinite(logits).all():
+        return None
+    return logits[:, 0] if is_regression else logits.argmax(axis=1)
+
+
+def _evaluate(trainer: Trainer, subject: Subject, removed: str | None) -> dict[str, Any]:
+    trainer.data_collator, task = Collator(subject.encoder.tokenizer, removed), subject.task
+    scores, problems = {}, {}
+    for name, rows in subject.dev.items():
+        predictions = predict(trainer, rows, not task.label_names)
+        scores[name] = None if predictions is None else score(task, task.dev[name], predictions.tolist())
+        if predictions is None:
+            problems[name] = "diverged"
+        elif len(np.unique(predictions)) == 1:
+            problems[name] = "gave every row the same answer"
+    return {"scores": scores, "problems": problems}

@@ -1,0 +1,94 @@
+"""What the flags of pretraining and of fine-tuning have in common."""
+
+import copy
+import re
+from dataclasses import dataclass, fields
+from typing import ClassVar, Literal, Self
+
+import torch
+from transformers import TrainingArguments
+from transformers.hf_argparser import HfArg
+from transformers.integrations import get_available_reporting_integrations
+
+from model_cards.arguments import HubArguments
+from preprocessing.arguments import require_at_least
+from preprocessing.errors import InputError
+
+
+@dataclass
+class RunArguments(HubArguments, TrainingArguments):
+    # The `TrainingArguments` that a run honours. Any other is refused by name, also one that transformers adds later.
+    HONOURED: ClassVar[str] = (
+        r"output_dir|max_steps|learning_rate|optim|weight_decay|adam_.*|max_grad_norm|per_device_.*_batch_size|seed|"
+        r"bf16|fp16|tf32|(gradient|activation)_checkpointing(_kwargs)?|torch_compile.*|torch_empty_cache_steps|"
+        r"logging_(strategy|steps|first_step)|log_level.*|disable_tqdm|report_to|run_name|project|trackio_.*|"
+        r"full_determinism|use_cpu|local_rank|do_train|do_eval|ddp_(backend|timeout|bucket_cap_mb)|"
+        r"dataloader_(num_workers|pin_memory|prefetch_factor)|push_to_hub|hub_(model_id|private_repo|revision|token)"
+    )
+    INSTEAD_OF: ClassVar[dict[str, str]] = {}
+
+    overwrite_output_dir: bool = HfArg(default=False, help="Delete the run that --output_dir holds.")
+    weight_decay: float = HfArg(default=0.01, help="AdamW's; not applied to norms and biases.")
+    optim: Literal["adamw_torch_fused", "adamw_torch"] = HfArg(default="adamw_torch_fused", help="Which AdamW.")
+    bf16: bool | None = HfArg(default=None, help="Mixed precision. By default on where the GPU has it.")
+    logging_strategy: Literal["steps", "no"] = HfArg(default="steps", help="Whether to log during training.")
+    disable_tqdm: bool = HfArg(default=False, help="Draw no progress bar, even on a terminal.")
+    push_to_hub: bool = HfArg(default=False, help="Upload the result, once it is saved.")
+    do_train: bool = HfArg(default=True, help="Always on.")
+    do_eval: bool = HfArg(default=True, help="Always on.")
+    logging_nan_inf_filter: bool = False  # it hides a diverged run, and waits for the device on every step
+
+    def __post_init__(self) -> None:
+        if not self.output_dir:
+            raise InputError("--output_dir is required")
+        if not (self.do_train and self.do_eval):
+            raise InputError("--do_train and --do_eval cannot be turned off")
+        require_at_least(self, per_device_train_batch_size=1, per_device_eval_batch_size=1, dataloader_num_workers=0)
+        require_at_least(self, weight_decay=0, max_grad_norm=0, adam_epsilon=0)
+        self.check_rate_and_seed()
+        self.require_shares("adam_beta1", "adam_beta2")
+        self.require_positive("logging_steps")
+        if self.dataloader_pin_memory and not torch.cuda.is_available():
+            self.dataloader_pin_memory: bool = False
+        if self.bf16 is None:
+            has_gpu = torch.cuda.is_available() and not self.use_cpu
+            self.bf16 = has_gpu and not self.fp16 and torch.cuda.is_bf16_supported(including_emulation=False)
+        HubArguments.__post_init__(self)
+        TrainingArguments.__post_init__(self)
+        if missing := set(self.report_to) - set(get_available_reporting_integrations()):
+            raise InputError(f"--report_to {' '.join(sorted(missing))}: no such logging back end is installed")
+
+    def check_rate_and_seed(self) -> None:
+        self.require_positive("learning_rate")
+        if not 0 <= self.seed < 2**32:
+            raise InputError(f"--seed must be at least 0 and below 2**32, not {self.seed}")
+
+    def require_shares(self, *names: str) -> None:
+        for name in names:
+            if not 0 < getattr(self, name) < 1:
+                raise InputError(f"--{name} must be between 0 and 1, not {getattr(self, name)}")
+
+    def require_positive(self, *names: str) -> None:
+        for name in names:
+            if not 0 < getattr(self, name) < float("inf"):
+                raise InputError(f"--{name} must be above 0, not {getattr(self, name)}")
+
+    @classmethod
+    def refused_flags(cls) -> dict[str, str]:
+        return {
+            field.name: cls.INSTEAD_OF.get(field.name, "this command cannot honour it")
+            for field in fields(TrainingArguments)
+            if not re.fullmatch(cls.HONOURED, field.name)
+        }
+
+    def for_trainer(self, **changes: object) -> Self:
+        """A copy with which `Trainer` neither uploads all that it saves, nor saves the token."""
+        args = copy.copy(self)
+        for name, value in {"push_to_hub": False, "hub_token": None, **changes}.items():
+            setattr(args, name, value)
+        return args
+
+    @property
+    def n_gpu(self) -> int:
+        """One GPU per process. More take `accelerate launch`: `DataParallel` would change the batch in silence."""
+        return min(1, super().n_gpu)

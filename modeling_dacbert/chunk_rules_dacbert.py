@@ -36,7 +36,7 @@ def align_chunks(spans: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     stays.
     """
     columns, starts, ends = spans.T
-    first = np.searchsorted(offsets[:, 1], starts, side="right")
+    first = np.asarray(np.searchsorted(offsets[:, 1], starts, side="right"))
     length = np.searchsorted(offsets[:, 0], ends, side="left") - first
     has_tokens = length > 0  # the normaliser may have removed every character
     lengths = np.zeros((len(offsets), len(AGREEMENT_TYPES)), dtype=np.int64)
@@ -46,7 +46,7 @@ def align_chunks(spans: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 def cut_chunks(lengths: np.ndarray, is_token: np.ndarray | None = None) -> np.ndarray:
     """Cut lengths `(..., tokens, 4)` at each type's limit, at the row's end, and where `is_token` marks padding."""
-    width: int = lengths.shape[-2]
+    width = lengths.shape[-2]
     position = np.arange(width)
     stop = np.full(width, width) if is_token is None else np.where(is_token, width, position)
     next_stop = np.flip(np.minimum.accumulate(np.flip(stop, -1), axis=-1), -1)

@@ -54,6 +54,13 @@ def finished_run(data, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def crammed_run(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run") / "crammed"
+    pretrain(folder, f"--prepared_dir={data.folder}", *SHORT_RUN, "--architecture=crammed", "--save_strategy=no")
+    return folder
+
+
 @pytest.fixture
 def hub():
     HUB.reset()

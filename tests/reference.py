@@ -16,7 +16,25 @@ def rotated(states):
     return torch.cat([turned.real, turned.imag], dim=1)
 
 
-def run_stack(stack, config, states, added=0):
+def attend(q, k, v, visible):
+    """Each token over those that it may see, and zero where there are none."""
+    rows = [(q[i] @ k[seen].T / q.shape[1] ** 0.5).softmax(dim=0) @ v[seen] for i, seen in enumerate(visible)]
+    return torch.stack(rows)
+
+
+def tree_neighbours(syntax_ids):
+    """For each of Syntax Crammed BERT's masks, the tokens that each token sees."""
+    tokens = syntax_ids.tolist()
+    rules = [
+        lambda a, b: a[2] == b[2] and a[1] == b[0],
+        lambda a, b: a[2] == b[2] and a[0] == b[1],
+        lambda a, b: a[2] == b[2] and a[1] == b[1] != 0 and a[0] != b[0],
+        *[lambda a, b: a[2] != b[2]] * any(token[2] == 2 for token in tokens),
+    ]
+    return [[[j for j, b in enumerate(tokens) if a[2] and b[2] and rule(a, b)] for a in tokens] for rule in rules]
+
+
+def run_stack(stack, config, states, added=0, masks=()):
     if config.position_embedding_type == "sinusoidal":
         waves = angles(*states.shape)
         states = states + stack.positions.scale * torch.cat([waves.sin(), waves.cos()], dim=1)
@@ -27,7 +45,8 @@ def run_stack(stack, config, states, added=0):
         for q, k, v in zip(*(x.chunk(config.num_attention_heads, 1) for x in projected.chunk(3, 1)), strict=True):
             if config.position_embedding_type == "rotary":
                 q, k = rotated(q), rotated(k)
-            heads.append((q @ k.T / q.shape[1] ** 0.5).softmax(dim=1) @ v)
+            full = (q @ k.T / q.shape[1] ** 0.5).softmax(dim=1) @ v
+            heads.append((full + sum(attend(q, k, v, visible) for visible in masks)) / (1 + len(masks)) ** 0.5)
         states = states + layer.attention.o_proj(torch.cat(heads, dim=1))
         value, gate = layer.mlp.up_proj(layer.mlp_norm(states)).chunk(2, dim=1)
         states = states + layer.mlp.down_proj(value * gelu(gate))

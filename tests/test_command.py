@@ -121,13 +121,13 @@ def test_bad_input_fails_early_with_one_line(finished_run, tmp_path, monkeypatch
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("command", ["demo", "prepare", "pretrain"])
+@pytest.mark.parametrize("command", ["demo", "prepare", "pretrain", "glue"])
 def test_help_lists_only_what_works(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
     shown = capsys.readouterr().out
     assert "--train_file" in shown
-    assert "--warmup_steps" not in shown
+    assert "--deepspeed" not in shown
 
 
 def test_the_top_level_help_imports_nothing_heavy():

@@ -11,7 +11,6 @@ import pytest
 import torch
 import transformers
 from hub_stand_in import WRITE_TOKEN
-from support import SMALL, pretrain
 from torch.testing import assert_close
 from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification, Trainer, TrainingArguments
 
@@ -95,10 +94,9 @@ assert logits("AutoModelForSequenceClassification", "saved_again").equal(torch.l
     assert {path.name for path in tmp_path.glob("saved_again/*.py")} == {path.name for path in fine_tuned.glob("*.py")}
 
 
-def test_only_dacbert_needs_spacy(finished_run, data, tmp_path):
-    pretrain(tmp_path / "crammed", f"--prepared_dir={data.folder}", *SMALL, "--max_steps=1", "--architecture=crammed")
+def test_only_dacbert_needs_spacy(finished_run, crammed_run, tmp_path):
     script = f"""
-print(logits("AutoModelForMaskedLM", "crammed").shape[-1])
+print(logits("AutoModelForMaskedLM", {str(crammed_run)!r}).shape[-1])
 try:
     logits("AutoModelForMaskedLM", {str(finished_run)!r})
 except RuntimeError as error:

@@ -1,5 +1,6 @@
 """What the commands show in a terminal or a job's log."""
 
+import io
 import logging
 import os
 import sys
@@ -23,6 +24,8 @@ _HANDLER = AboveProgressBars()
 
 def set_up_console() -> None:
     """Only the first process logs, and bars are drawn only on a terminal."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a job's locale may be ASCII, and results must still print
+        sys.stdout.reconfigure(errors="replace")
     is_first = int(os.environ.get("RANK", 0)) == 0
     for name in OUR_PACKAGES:
         logging.getLogger(name).setLevel(logging.INFO if is_first else logging.ERROR)

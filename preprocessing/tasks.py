@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,8 +60,13 @@ class Task:
 
 
 def label_text(value: Any) -> str:
-    """A label as written, but `1.0` and ` 1` are `1`."""
-    return re.sub(r"^(-?\d+)\.0*$", r"\1", " ".join(str("" if value is None else value).split()))
+    """A label as written, but `1.0`, ` 1` and a full-width `1` are all `1`."""
+    written = unicodedata.normalize("NFKC", str("" if value is None else value))
+    return re.sub(r"^(-?\d+)\.0*$", r"\1", " ".join(written.split()))
+
+
+def _tidy_text(value: Any) -> str:
+    return unicodedata.normalize("NFC", str("" if value is None else value)).replace("\u00a0", " ").strip()
 
 
 def read_split(source: object, rows: Iterable[Row], classes: dict[str, int] | None, is_labelled: bool = True) -> Split:
@@ -72,7 +78,7 @@ def read_split(source: object, rows: Iterable[Row], classes: dict[str, int] | No
             labels.append(_parse_label(where, label_text(label), classes))
         if any(isinstance(value, list | dict) for value in values):
             raise InputError(f"{where}: a text column holds a list or an object")
-        texts.append(tuple("" if value is None else str(value).strip() for value in values))
+        texts.append(tuple(map(_tidy_text, values)))
         if not all(texts[-1]):
             empty.append(where)
     if not texts:
@@ -121,7 +127,7 @@ def load_own_task(
     if is_regression is None:
         is_regression = _look_like_scores(written)
 
-    label_names = () if is_regression else _label_names(train_file, [label for _, label in written])
+    label_names = () if is_regression else _label_names(train_file, written)
     classes = None if is_regression else {label.casefold(): number for number, label in enumerate(label_names)}
     train = read_split(train_file, rows, classes)
     if len(label_names) == 1:
@@ -142,9 +148,12 @@ def _look_like_scores(written: list[tuple[str, str]]) -> bool:
     return any(number % 1 for _, _, number in numbers if number)
 
 
-def _label_names(path: Path, labels: list[str]) -> tuple[str, ...]:
+def _label_names(path: Path, written: list[tuple[str, str]]) -> tuple[str, ...]:
     """In numeric or alphabetical order. Of spellings that differ in letter case, the first stays."""
-    spelling = {label.casefold(): label for label in reversed(labels) if label.casefold() not in _MISSING}
+    spelling = {label.casefold(): label for _, label in reversed(written) if label.casefold() not in _MISSING}
+    for where, label in written:
+        if label.endswith(".") and label[:-1].casefold() in spelling:
+            raise InputError(f"{where}: the label {label!r} also occurs without its full stop. Spell them alike")
     if len(spelling) > MAX_CLASSES:
         raise InputError(
             f"{path} has {len(spelling):,} different labels. Check --label_column_name and --do_regression"

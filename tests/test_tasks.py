@@ -1,5 +1,6 @@
 import json
 import os
+import unicodedata
 from pathlib import Path
 
 import datasets
@@ -34,6 +35,7 @@ SAVED_AS = {
     "german.csv": ("sep=;\n" + FRAME.to_csv(sep=";", index=False)).encode("cp1252"),
     "titled.csv": "My data, version 2\n\n" + CSV.replace("text,label", "Text, Label") + ",\n\n",
     "cased.csv": CSV.replace(",bad\nNA,good", ",BAD \nNA,Good").replace('",bad', '",Bad'),
+    "pasted.csv": unicodedata.normalize("NFD", CSV).replace("She ", "She\u00a0").replace("a,bad", "a,\uff42ad"),
     "a.jsonl": FRAME.to_json(orient="records", lines=True),
     "a.parquet": FRAME.to_parquet(),
 }
@@ -71,6 +73,7 @@ def test_scores(tmp_path):
         ("a.csv", "text,label\none, two,good", None, "line 2: 3 cell"),
         ("a.csv", 'text,label\n"open,good\nb,bad', None, "line 2: a quote"),
         ("a.tsv", "text\tlabel\nbroken\nline\tgood", None, "line 2: 1 cell"),
+        ("a.csv", "text,label\na,good\nb,good.", None, "line 3: .*full stop"),
         ("a.csv", "text,label\n", None, "has no rows"),
         ("a.csv", "text,label\na,good\nb,good", None, "only one label"),
         ("a.jsonl", json.dumps({"text": "a", "label": [1, 2]}), None, "line 1: .*not a single value"),

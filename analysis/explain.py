@@ -1,6 +1,7 @@
 """The paper's Figure 8: run the submodels on a text, and see where their attention goes."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,11 @@ MAX_TOKENS = 4096
 @torch.no_grad()
 def explain(model_name_or_path: str | os.PathLike[str], text: str, text_pair: str | None = None) -> Explanation:
     """The chunks of a text or a pair as a DACBERT checkpoint reads them. The result prints, and shows in a notebook."""
+    for part in (text, "" if text_pair is None else text_pair):
+        if not isinstance(part, str):
+            raise InputError(f"expected one text as a string, not a {type(part).__name__}")
+        if re.search("[\ud800-\udfff]", part):
+            raise InputError("the text holds bytes that are not UTF-8")
     model, tokenizer = _load(os.fspath(model_name_or_path))
     encoded = tokenizer(text, text_pair, return_tensors="pt", verbose=False)
     ids = encoded["input_ids"]

@@ -15,7 +15,9 @@ from .hub import HUB_NAME, HubRepo
 
 @dataclass
 class HubArguments:
-    hub_model_id: str | None = HfArg(default=None, help="The repository, as owner/name; by default the folder's name.")
+    hub_model_id: str | None = HfArg(
+        default=None, help="The repository, as owner/name. For a run, by default its folder's name."
+    )
     hub_private_repo: bool | None = HfArg(default=None, help="Create it private, and refuse one that is public.")
     hub_revision: str | None = HfArg(default=None, help="The branch to upload to; main by default.")
     hub_strategy: Literal["end", "all_checkpoints"] = HfArg(

@@ -10,17 +10,16 @@ from typing import Any
 from huggingface_hub import DatasetCardData, EvalResult, ModelCardData
 
 from preprocessing.storage import digest
-from preprocessing.text_files import read_lines
 
 from .curves import CURVES_NAME
 from .hub import HUB_NAME
 from .markdown import render
-from .records import read_finetuning, read_run, read_trainer_state
+from .records import parser_package, read_finetuning, read_json, read_run, read_trainer_state
+from .seal import CARD_NAME, Card
 
 logger = logging.getLogger(__name__)
 
-CARD_NAME = "README.md"
-_SEAL = re.compile(r"\n<!-- dacbert card (\w+) -->\s*$")
+LOCAL_NAME = '"."  # this folder'  # in the snippet, until the checkpoint has a name on the Hub
 
 
 @dataclass(frozen=True)
@@ -57,12 +56,20 @@ class CardOptions:
     base_model: str | None = None
 
 
-def model_card(folder: Path, options: CardOptions, with_curves: bool) -> str:
-    config, tokenizer = (_read_json(folder / name) for name in ("config.json", "tokenizer_config.json"))
-    architecture, tuning = config["architectures"][0], read_finetuning(folder)
-    head = HEADS.get(architecture, HEADS["DacbertForSequenceClassification" if tuning else "DacbertModel"])
-    run = read_run(folder) if architecture.endswith("MaskedLM") else None
-    record = run or tuning or {"flags": {}, "started_from": config.get("finetuned_from")}
+def own_record(folder: Path, weights: str) -> dict[str, Any] | None:
+    """The record of the run that made these weights, not of one whose weights have since been saved over."""
+    records = (read_finetuning(folder), read_run(folder))
+    return next((record for record in records if record and record.get("weights") == weights), None)
+
+
+def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bool) -> Card:
+    config, tokenizer = (read_json(folder / name) for name in ("config.json", "tokenizer_config.json"))
+    record = own_record(folder, weights) or {"flags": {}, "started_from": config.get("finetuned_from")}
+    run, tuning = record if "stages" in record else None, record if "run" in record else None
+    architecture = config["architectures"][0]
+    head = HEADS.get(
+        architecture, HEADS["DacbertForSequenceClassification" if "ForSeq" in architecture else "DacbertModel"]
+    )
     base_model = options.base_model or record["flags"].get("base_model") or record["started_from"]
     results = _pretraining_results(run) if run else _finetuning_results(tuning) if tuning else []
     name = (
@@ -93,7 +100,9 @@ def model_card(folder: Path, options: CardOptions, with_curves: bool) -> str:
         example=f'{{"text": {example}, "text_pair": "Mason was in a bar."}}'
         if tuning and tuning["is_pair"]
         else example,
-        checkpoint=json.dumps(options.repo_id or "."),
+        checkpoint=json.dumps(options.repo_id) if options.repo_id else LOCAL_NAME,
+        repo_id=options.repo_id,
+        parser_package=re.sub(r"\W", "_", parser_package(tokenizer) or ""),
         revision=options.revision and json.dumps(options.revision),
         base_model=base_model,
         run=run,
@@ -101,10 +110,10 @@ def model_card(folder: Path, options: CardOptions, with_curves: bool) -> str:
         trainer_results=_trainer_results(folder),
         curves=CURVES_NAME if with_curves else None,
     )
-    return _sealed(metadata.to_yaml(), body)
+    return Card.sealed(metadata.to_yaml(), body, weights)
 
 
-def dataset_card(record: dict[str, Any], options: CardOptions) -> str:
+def dataset_card(record: dict[str, Any], options: CardOptions) -> Card:
     files = [{"split": split, "path": f"{split}/*.arrow"} for split in record["rows"]]
     metadata = DatasetCardData(
         language="en",
@@ -113,34 +122,22 @@ def dataset_card(record: dict[str, Any], options: CardOptions) -> str:
         tags=["dacbert"],
         configs=[{"config_name": "default", "data_files": files}],
     )
-    return _sealed(metadata.to_yaml(), render("dataset.md", data=record, repo_id=options.repo_id))
+    return Card.sealed(
+        metadata.to_yaml(), render("dataset.md", data=record, repo_id=options.repo_id), record["fingerprint"]
+    )
 
 
-def write_model_card(folder: Path) -> None:
-    if edited_card(folder) is not None:
-        logger.warning(f"{folder / CARD_NAME} is your own, so it is kept in place of a card for this run.")
-    else:
-        card = model_card(folder, CardOptions(), with_curves=(folder / CURVES_NAME).exists())
-        (folder / CARD_NAME).write_text(card, encoding="utf-8")
-
-
-def edited_card(folder: Path) -> str | None:
-    """The folder's card, if a person wrote or changed it."""
-    if not (folder / CARD_NAME).exists():
-        return None
-    text = "".join(f"{line}\n" for line in read_lines(folder / CARD_NAME))
-    seal = _SEAL.search(text)
-    return None if seal and seal[1] == digest(text[: seal.start()]) else text
-
-
-def _sealed(metadata: str, body: str) -> str:
-    """With a checksum, by which `edited_card` tells our cards from a user's."""
-    text = f"---\n{metadata}\n---\n\n{body}"
-    return f"{text}\n<!-- dacbert card {digest(text)} -->\n"
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_text(encoding="utf-8"))
+def write_model_card(folder: Path, weights: str) -> None:
+    """Nothing that a person wrote is lost, and no card stays beside weights that it was not made for."""
+    path = folder / CARD_NAME
+    if (old := Card.read(path)) and old.is_edited:
+        if old.describes(weights):
+            logger.warning(f"{path} is your own, so it is kept in place of a card for this run.")
+            return
+        kept = path.replace(path.with_stem(f"README-{digest(old.text)[:8]}"))
+        logger.warning(f"The card that you edited describes the earlier weights, and is now {kept}")
+    card = model_card(folder, weights, CardOptions(), with_curves=(folder / CURVES_NAME).exists())
+    path.write_text(card.text, encoding="utf-8")
 
 
 def _hub_names(data: dict[str, Any]) -> list[str]:

@@ -1,15 +1,21 @@
 """A repository on the Hub. Every failure becomes one line that names the cause."""
 
+import logging
 import re
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, RepoCard, get_token
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, RemoteEntryNotFoundError, RevisionNotFoundError
 from huggingface_hub.utils import validate_repo_id
 
 from preprocessing.errors import InputError, first_line
+
+from .seal import CARD_NAME, Card
+
+logger = logging.getLogger(__name__)
 
 MAIN = "main"
 HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
@@ -50,15 +56,27 @@ class HubRepo:
         if self.private and not is_private:
             raise InputError(f"{self.repo_id} exists and is public. Make it private, or drop --hub_private_repo")
 
+    def card(self, revision: str) -> Card | None:
+        """The card that the revision has now."""
+        with self._explained(f"cannot read {self.repo_id}"), tempfile.TemporaryDirectory() as scratch:
+            try:
+                path = self.api.hf_hub_download(
+                    self.repo_id, CARD_NAME, repo_type=self.repo_type, revision=revision, cache_dir=scratch
+                )
+            except (RemoteEntryNotFoundError, RevisionNotFoundError):
+                return None
+            return Card.read(Path(str(path)))
+
     def commit(self, revision: str, files: Mapping[str, Path | bytes], is_ours: Callable[[str], object]) -> None:
         """Upload in one commit, so that a failure changes nothing. Files of ours that `files` lacks are deleted."""
         with self._explained(f"the upload to {self.repo_id} failed"):
             if revision != MAIN:
                 self.api.create_branch(self.repo_id, branch=revision, repo_type=self.repo_type, exist_ok=True)
             present = self.api.list_repo_files(self.repo_id, revision=revision, repo_type=self.repo_type)
+            stale = [name for name in present if is_ours(name) and name not in files]
             operations: list[CommitOperation] = [
                 *(CommitOperationAdd(name, content) for name, content in files.items()),
-                *(CommitOperationDelete(name) for name in present if is_ours(name) and name not in files),
+                *map(CommitOperationDelete, stale),
             ]
             self.api.create_commit(
                 self.repo_id,
@@ -67,6 +85,8 @@ class HubRepo:
                 repo_type=self.repo_type,
                 revision=revision,
             )
+        if stale:
+            logger.info(f"Deleted from revision {revision}, as this upload has none: {', '.join(stale)}")
 
     @property
     def url(self) -> str:

@@ -1,10 +1,14 @@
 """The records that a run leaves beside its weights, and that its card is made from."""
 
+import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
-from preprocessing.storage import read_versioned_json
+from modeling_dacbert.remote_code_dacbert import public_name
+from preprocessing.errors import InputError
+from preprocessing.storage import digest, read_versioned_json
 
 RUN_RECORD, RUN_FORMAT = "run.json", 1
 FINETUNING_RECORD, FINETUNING_FORMAT = "finetuning.json", 1
@@ -34,3 +38,25 @@ def read_trainer_state(folder: Path) -> dict[str, Any] | None:
         return json.loads((folder / "trainer_state.json").read_text(encoding="utf-8"))
     except (OSError, ValueError):
         return None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_text(encoding="utf-8")))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+
+
+def weights_digest(folder: Path) -> str:
+    """Ties a record or a card to the weights that it was made for."""
+    hashes = []
+    for path in sorted(folder.glob("*.safetensors")):
+        with path.open("rb") as file:
+            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return digest(hashes)
+
+
+def parser_package(tokenizer_config: dict[str, Any]) -> str | None:
+    """The name under which others would install a tokenizer's parser, even if here it is a folder."""
+    name = public_name(tokenizer_config.get("parser"))
+    return name and re.sub(r"-\d[\w.]*$", "", name)

@@ -26,7 +26,7 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
         num_masks: 1 makes a Crammed BERT attend along the dependency tree too, as Syntax Crammed BERT does.
         position_embedding_type: `"sinusoidal"`, scaled by one learned number, or `"rotary"`.
         max_position_embeddings: The row length in pretraining. Positions are computed, so longer inputs run.
-        finetuned_from: The checkpoint that this one put a new head on: its Hub name, or its folder's name.
+        finetuned_from: The checkpoint that this one was trained from: its Hub name, or its folder's name.
         format_version: Version of the checkpoint's layout.
     """
 

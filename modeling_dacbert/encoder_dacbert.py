@@ -1,6 +1,8 @@
 """The DACBERT encoder: agreement submodels in front of a Crammed BERT."""
 
-from typing import Any
+import os
+from pathlib import Path
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +26,7 @@ class DacbertPreTrainedModel(AlwaysRemoteCode, PreTrainedModel):
     _no_split_modules = ["DacbertLayer"]  # noqa: RUF012
     _supports_sdpa = True
     _supports_flash_attn = True
+    _was_in_training = False
 
     def _init_weights(self, module: nn.Module) -> None:
         super()._init_weights(module)
@@ -37,11 +40,17 @@ class DacbertPreTrainedModel(AlwaysRemoteCode, PreTrainedModel):
             submodel.resize_table(table.num_embeddings)
         return table
 
-    def save_pretrained(self, *args: Any, **kwargs: Any) -> None:
-        """Note the base model for the card, if this is another head than the one that was loaded."""
-        if self.config.name_or_path and self.config.architectures not in (None, [type(self).__name__]):
-            self.config.finetuned_from = public_name(self.config.name_or_path)
-        super().save_pretrained(*args, **kwargs)
+    def train(self, mode: bool = True) -> Self:
+        self._was_in_training = self._was_in_training or mode
+        return super().train(mode)
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
+        """Note the base model for the card, unless this is a plain copy of it or takes its place."""
+        source = self.config.name_or_path
+        is_changed = self._was_in_training or self.config.architectures != [type(self).__name__]
+        if source and is_changed and Path(source).resolve() != Path(save_directory).resolve():
+            self.config.finetuned_from = public_name(source)
+        super().save_pretrained(save_directory, *args, **kwargs)
 
 
 class DacbertModel(DacbertPreTrainedModel):
@@ -67,9 +76,9 @@ class DacbertModel(DacbertPreTrainedModel):
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         chunk_lengths: Tensor | None = None,
+        syntax_ids: Tensor | None = None,
         position_ids: Tensor | None = None,
         inputs_embeds: Tensor | None = None,
-        syntax_ids: Tensor | None = None,
         output_hidden_states: bool | None = None,
         output_attentions: bool | None = None,
         **kwargs: Any,

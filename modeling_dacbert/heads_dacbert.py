@@ -38,7 +38,7 @@ def _states_and_attentions(outputs: BaseModelOutput) -> dict[str, Any]:
 
 
 class DacbertForSequenceClassification(DacbertPreTrainedModel):
-    """Regression if there is one label; else one class for integer labels, and several for float ones."""
+    """Regression if there is one label; else one class for each text, or several given a row of labels."""
 
     def __init__(self, config: DacbertConfig) -> None:
         super().__init__(config)
@@ -52,28 +52,28 @@ class DacbertForSequenceClassification(DacbertPreTrainedModel):
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         chunk_lengths: Tensor | None = None,
-        labels: Tensor | None = None,
         syntax_ids: Tensor | None = None,
+        labels: Tensor | None = None,
         num_items_in_batch: Tensor | int | None = None,
         **kwargs: Any,
     ) -> SequenceClassifierOutput:
-        outputs = self.model(
-            input_ids, attention_mask, chunk_lengths, syntax_ids=syntax_ids, **kwargs, return_dict=True
-        )
+        outputs = self.model(input_ids, attention_mask, chunk_lengths, syntax_ids, **kwargs, return_dict=True)
         logits = self.classifier(outputs.last_hidden_state, attention_mask)
         loss = None if labels is None else self._loss(logits, labels, num_items_in_batch)
         return SequenceClassifierOutput(loss=loss, logits=logits, **_states_and_attentions(outputs))
 
     def _loss(self, logits: Tensor, labels: Tensor, num_items_in_batch: Tensor | int | None) -> Tensor | None:
         if self.config.problem_type is None:  # kept in the config, where pipelines look for it
-            kind = "multi" if labels.is_floating_point() else "single"
+            kind = "multi" if labels.shape == logits.shape else "single"
             self.config.problem_type = "regression" if self.config.num_labels == 1 else f"{kind}_label_classification"
         if self.config.problem_type == "single_label_classification":
+            if labels.is_floating_point():
+                raise ValueError("For one class per text, give integer labels. For scores, set `num_labels=1`.")
             return mean_cross_entropy(logits, labels, num_items_in_batch)
         if labels.numel() != logits.numel():
             raise ValueError(
                 f"{self.config.problem_type} needs {self.config.num_labels} label(s) per text, but `labels` has shape "
-                f"{tuple(labels.shape)}. For one class per text, give integers."
+                f"{tuple(labels.shape)}."
             )
         is_regression = self.config.problem_type == "regression"
         summed = nn.functional.mse_loss if is_regression else nn.functional.binary_cross_entropy_with_logits
@@ -97,6 +97,7 @@ class DacbertForMultipleChoice(DacbertPreTrainedModel):
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         chunk_lengths: Tensor | None = None,
+        syntax_ids: Tensor | None = None,
         labels: Tensor | None = None,
         position_ids: Tensor | None = None,
         inputs_embeds: Tensor | None = None,
@@ -106,9 +107,11 @@ class DacbertForMultipleChoice(DacbertPreTrainedModel):
         given = inputs_embeds[..., 0] if inputs_embeds is not None else input_ids
         if given is None or given.dim() != 3:
             raise ValueError("Multiple choice needs `input_ids` of shape (batch, choices, tokens).")
-        if chunk_lengths is not None and chunk_lengths.dim() == 3:  # as DataCollatorForMultipleChoice leaves it
-            chunk_lengths = chunk_lengths.unflatten(2, (given.shape[2], -1))
-        inputs = (input_ids, attention_mask, chunk_lengths, position_ids, inputs_embeds)
+        parse = [  # DataCollatorForMultipleChoice flattens their last two axes
+            values.unflatten(2, (given.shape[2], -1)) if values is not None and values.dim() == 3 else values
+            for values in (chunk_lengths, syntax_ids)
+        ]
+        inputs = (input_ids, attention_mask, *parse, position_ids, inputs_embeds)
         rows = [None if values is None else values.flatten(0, 1) for values in inputs]  # (batch * choices, ...)
 
         outputs = self.model(*rows, **kwargs, return_dict=True)
@@ -131,11 +134,12 @@ class DacbertForTokenClassification(DacbertPreTrainedModel):
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         chunk_lengths: Tensor | None = None,
+        syntax_ids: Tensor | None = None,
         labels: Tensor | None = None,
         num_items_in_batch: Tensor | int | None = None,
         **kwargs: Any,
     ) -> TokenClassifierOutput:
-        outputs = self.model(input_ids, attention_mask, chunk_lengths, **kwargs, return_dict=True)
+        outputs = self.model(input_ids, attention_mask, chunk_lengths, syntax_ids, **kwargs, return_dict=True)
         logits = self.classifier(self.dropout(outputs.last_hidden_state))
         loss = mean_cross_entropy(logits, labels, num_items_in_batch)
         return TokenClassifierOutput(loss=loss, logits=logits, **_states_and_attentions(outputs))
@@ -158,11 +162,12 @@ class DacbertForQuestionAnswering(DacbertPreTrainedModel):
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         chunk_lengths: Tensor | None = None,
+        syntax_ids: Tensor | None = None,
         start_positions: Tensor | None = None,
         end_positions: Tensor | None = None,
         **kwargs: Any,
     ) -> QuestionAnsweringModelOutput:
-        outputs = self.model(input_ids, attention_mask, chunk_lengths, **kwargs, return_dict=True)
+        outputs = self.model(input_ids, attention_mask, chunk_lengths, syntax_ids, **kwargs, return_dict=True)
         logits = self.qa_outputs(outputs.last_hidden_state).permute(2, 0, 1).contiguous()  # (2, batch, tokens)
         loss = None
         if start_positions is not None and end_positions is not None:

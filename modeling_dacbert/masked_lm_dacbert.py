@@ -38,6 +38,7 @@ class DacbertForMaskedLM(DacbertPreTrainedModel):
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         chunk_lengths: Tensor | None = None,
+        syntax_ids: Tensor | None = None,
         labels: Tensor | None = None,
         sparse_prediction: bool | None = None,
         num_items_in_batch: Tensor | int | None = None,
@@ -50,7 +51,7 @@ class DacbertForMaskedLM(DacbertPreTrainedModel):
                 By default, on in training mode and off in evaluation mode.
             kwargs: As for `DacbertModel`.
         """
-        outputs = self.model(input_ids, attention_mask, chunk_lengths, **kwargs, return_dict=True)
+        outputs = self.model(input_ids, attention_mask, chunk_lengths, syntax_ids, **kwargs, return_dict=True)
         states = outputs.last_hidden_state
         if labels is not None and (self.training if sparse_prediction is None else sparse_prediction):
             is_labelled = labels != IGNORE_INDEX

@@ -5,6 +5,7 @@ to keep clear of whatever else the folder holds.
 """
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -42,4 +43,6 @@ def public_name(name_or_path: str | None) -> str | None:
     if not name_or_path:
         return None
     path = Path(name_or_path).expanduser()
+    if cached := re.search(r"/models--([^/]+)--([^/]+)/snapshots/[^/]+$", path.as_posix()):  # in the Hub's cache
+        return "/".join(cached.groups())
     return path.resolve().name if path.exists() or path.is_absolute() else name_or_path

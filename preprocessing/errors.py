@@ -7,4 +7,5 @@ class InputError(Exception):
 
 def first_line(error: BaseException) -> str:
     """Another library's message, shortened to fit in ours."""
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+    first, _, rest = str(error).strip().partition("\n")
+    return " ".join(f"{first} {rest}".split()) if first.rstrip().endswith(":") else first or type(error).__name__

@@ -18,10 +18,12 @@ def loading_model(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the Hub client and each model class raise their own
-        is_bare = Path(name).is_dir() and not Path(name, "config.json").exists()
-        raise InputError(
-            f"cannot use the model {name}: {'no config.json' if is_bare else first_line(error)}"
-        ) from error
+        reason = first_line(error)
+        if isinstance(error, OSError) and not Path(name).exists():
+            reason = f"there is no such folder, and the Hub did not give it ({reason})"
+        elif Path(name).is_dir() and not Path(name, "config.json").exists():
+            reason = "no config.json"
+        raise InputError(f"cannot use the model {name}: {reason}") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
 

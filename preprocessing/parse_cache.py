@@ -35,6 +35,8 @@ class ParseCache:
 
     @classmethod
     def open(cls, parser_name: str, cache_dir: Path) -> "ParseCache":
+        if Path(parser_name).is_dir():  # the tokenizer keeps the name, and may be loaded from anywhere
+            parser_name = str(Path(parser_name).resolve())
         return cls(parser_name, load_parser(parser_name).identity, cache_dir / "chunks" / parser_key(parser_name))
 
     def missing(self, shards: Sequence[Shard]) -> list[Shard]:

@@ -4,6 +4,8 @@ import logging
 import shutil
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,21 +25,23 @@ from .packing import pack_split
 from .parse_cache import ParseCache
 from .prepared import PREPARED_FORMAT, RECORD_NAME, PreparedData
 from .sources import find_sources
-from .storage import atomically, digest, write_json
+from .storage import digest, remove, write_json
 from .vocabulary import as_dacbert_tokenizer, load_tokenizer, tokenization_rules, train_wordpiece
 
 logger = logging.getLogger(__name__)
 
-TOKENS_PER_WORD = 1.4  # English, with a small vocabulary; only for the estimate of disk space
+SCRATCH = ".partial"
+TOKENS_PER_WORD, PARSE_BYTES_PER_WORD = 1.5, 2.3  # rough, for the estimate of disk space
+LOWEST_ENGLISH_COVERAGE = 0.05  # prose has about 0.3
 
 
 def prepare(args: DataArguments, with_chunks: bool = True, output_dir: Path | None = None) -> PreparedData:
     """Prepare the data in `output_dir` or in the cache, doing only what has not been done before."""
     if not args.train_file and not args.dataset_name:
         raise InputError("no text to read: give --train_file or --dataset_name")
-    if output_dir and output_dir.exists() and not (output_dir / RECORD_NAME).exists() and any(output_dir.iterdir()):
+    if output_dir and (held := {path.name for path in output_dir.glob("*")}) and not held & {RECORD_NAME, SCRATCH}:
         raise InputError(f"--output_dir {output_dir} is not empty. Choose a new folder")
-    sources = find_sources(args.train_file, args.hub_names, args.text_column_name)
+    sources = find_sources(args.train_file, args.hub_names, args.text_column_name, ignored=args.cache_path)
     parses = ParseCache.open(args.parser, args.cache_path) if with_chunks else None
     given = load_tokenizer(args.tokenizer_name) if args.tokenizer_name else None
     corpus = read_corpus(sources, args.cache_path, args.validation_split_percentage / 100)
@@ -48,24 +52,43 @@ def prepare(args: DataArguments, with_chunks: bool = True, output_dir: Path | No
         tokenization_rules(given) if given else args.vocab_size,
         args.max_seq_length,
         float(args.validation_split_percentage),
-        parses and parses.folder.name,
+        parses and (parses.folder.name, parses.parser_name),
     )
     folder = output_dir.resolve() if output_dir else args.cache_path / "prepared" / fingerprint
-    with FileLock(args.cache_path / "locks" / fingerprint):  # of several processes one builds, and the others wait
+    with FileLock(
+        args.cache_path / "locks" / digest(str(folder))
+    ):  # of several processes one builds, and the others wait
         if (folder / RECORD_NAME).exists():
             logger.info(f"Using the data already prepared in {folder}")
         else:
-            with atomically(folder) as scratch:
+            with _filling(folder) as scratch:
                 record = _build(args, corpus, parses, given, scratch)
                 write_json(scratch / RECORD_NAME, {"fingerprint": fingerprint, **record})
     prepared = PreparedData.load(folder)
     if prepared.record["fingerprint"] != fingerprint:
         raise InputError(f"{folder} holds data prepared from other text or settings. Choose a new folder")
+    chunks = prepared.record["chunks"]
+    if chunks and min(chunks[name]["coverage"] for name in ("SV", "POBJ")) < LOWEST_ENGLISH_COVERAGE:
+        logger.warning("The text has far fewer subjects or prepositions than English prose. Is it English?")
     return prepared
 
 
+@contextmanager
+def _filling(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder inside `folder`, which may be a mount point, and move its files up, the record last."""
+    scratch = folder / SCRATCH
+    remove(scratch)  # what a killed command left
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        for path in sorted(scratch.iterdir(), key=lambda path: path.name == RECORD_NAME):
+            remove(folder / path.name)
+            path.replace(folder / path.name)
+    finally:
+        remove(scratch)
+
+
 def _build(args: DataArguments, corpus: Corpus, parses: ParseCache | None, given: Any, folder: Path) -> dict[str, Any]:
-    folder.mkdir()
     _announce_cost(corpus, parses, args.workers, folder)
     started = time.monotonic()
     if parses:
@@ -110,7 +133,8 @@ def _announce_cost(corpus: Corpus, parses: ParseCache | None, workers: int, fold
         rate = parses.words_per_second(max(pending, key=lambda shard: shard.words))
         logger.info(
             f"Parsing {words:,} words will take about {tqdm.format_interval(words / rate / workers)} on {workers} "
-            f"core(s), at {rate:,.0f} words a second each. Later runs reuse the result from {parses.folder}"
+            f"core(s), at {rate:,.0f} words a second each. Later runs reuse the result, about "
+            f"{tqdm.format_sizeof(words * PARSE_BYTES_PER_WORD, 'B')} in {parses.folder}"
         )
     elif parses:
         logger.info("All of it is already parsed.")

@@ -32,7 +32,7 @@ class PreparedData:
             raise InputError(f"{folder} is not a prepared data set: it has no {RECORD_NAME}. See `dacbert prepare`")
         record = read_versioned_json(folder / RECORD_NAME, PREPARED_FORMAT)
         try:
-            splits = datasets.load_from_disk(str(folder))
+            splits = datasets.load_from_disk(str(folder)).with_format("arrow")
             tokenizer = DacbertTokenizer.from_pretrained(folder)
         except (OSError, ValueError, IndexError) as error:
             raise InputError(f"the prepared data set {folder} is damaged: {first_line(error)}") from error
@@ -77,7 +77,7 @@ class PreparedData:
 
 def read_rows(split: datasets.Dataset, indices: np.ndarray) -> dict[str, np.ndarray]:
     """`input_ids` `(rows, tokens)` and, if the split has them, `chunk_lengths` `(rows, tokens, 4)`."""
-    table = split.with_format("arrow")[indices.tolist()]
+    table = split[indices.tolist()]
     shapes = {"input_ids": (len(indices), -1), "chunk_lengths": (len(indices), -1, len(AGREEMENT_TYPES))}
     return {
         name: table[name].combine_chunks().flatten().to_numpy().astype(np.int64).reshape(shapes[name])

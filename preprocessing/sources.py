@@ -12,7 +12,7 @@ from modeling_dacbert.parsing_dacbert import cut_at_sentences
 from .errors import InputError
 from .hub_datasets import HubDataset
 from .plain_text import split_documents
-from .tables import DELIMITED, JSON_LINES, PARQUET, Row, read_table
+from .tables import DELIMITED, JSON_LINES, PARQUET, Row, read_table, starts_as_json
 from .text_files import content_suffix, read_lines
 
 logger = logging.getLogger(__name__)
@@ -23,6 +23,7 @@ PARAGRAPH_BREAK = "\n\n"
 _TEXT = ("", ".txt", ".text", ".raw", ".train", ".tokens")
 _TABLES = DELIMITED + JSON_LINES + PARQUET
 _OTHER_FORMATS = (".conllu", ".html", ".htm", ".xml", ".rtf")  # text, but not prose
+_OUR_RECORDS = ("run.json", "prepared.json", "results.json")
 _FORMATS = "plain text (.txt), JSON Lines, CSV, TSV or Parquet"
 
 
@@ -37,16 +38,18 @@ class Source:
     def documents(self) -> Iterator[str]:
         if isinstance(self.place, HubDataset):
             return _from_rows(self.place.rows("train", [self.text_column]))
-        if content_suffix(self.place) in _TABLES:
+        if content_suffix(self.place) in _TABLES or starts_as_json(self.place):
             return _from_rows(read_table(self.place, [self.text_column]))
         return (part for paragraphs in split_documents(read_lines(self.place)) for part in _as_documents(paragraphs))
 
 
-def find_sources(paths: Sequence[str], dataset_names: Sequence[str], text_column: str) -> list[Source]:
+def find_sources(
+    paths: Sequence[str], dataset_names: Sequence[str], text_column: str, ignored: Path | None = None
+) -> list[Source]:
     """Check that every source is there, before any is read. One that is named twice is read once."""
     files: dict[Path, Path] = {}
     for path in paths:
-        for file in _files_at(Path(path).expanduser()):
+        for file in _files_at(Path(path).expanduser(), ignored and ignored.resolve()):
             files.setdefault(file.resolve(), file)
     on_hub = [HubDataset.find(name) for name in dict.fromkeys(dataset_names)]
     for dataset in on_hub:
@@ -55,7 +58,7 @@ def find_sources(paths: Sequence[str], dataset_names: Sequence[str], text_column
     return [Source(place, text_column) for place in places]
 
 
-def _files_at(path: Path) -> list[Path]:
+def _files_at(path: Path, ignored: Path | None) -> list[Path]:
     if not path.exists():
         raise InputError(f"--train_file {path}: no such file or folder")
     if not path.is_dir():
@@ -68,7 +71,7 @@ def _files_at(path: Path) -> list[Path]:
     readable: list[Path] = []
     skipped: list[Path] = []
     for folder, subfolders, names in os.walk(path, followlinks=True):
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        subfolders[:] = sorted(name for name in subfolders if _may_hold_text(Path(folder, name), ignored))
         for file in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
             (readable if content_suffix(file) in _TEXT + _TABLES else skipped).append(file)
     if not readable:
@@ -77,6 +80,15 @@ def _files_at(path: Path) -> list[Path]:
         examples = ", ".join(file.name for file in skipped[:3])
         logger.warning(f"Skipping {len(skipped)} file(s) in {path} that are not {_FORMATS}, such as {examples}")
     return readable
+
+
+def _may_hold_text(folder: Path, ignored: Path | None) -> bool:
+    """Not if it is hidden, the cache, or the output of one of our commands."""
+    if folder.name.startswith(".") or folder.resolve() == ignored:
+        return False
+    if record := next((name for name in _OUR_RECORDS if (folder / name).exists()), None):
+        logger.warning(f"Skipping {folder}, which holds a {record} and so looks like the output of a run")
+    return not record
 
 
 def _from_rows(rows: Iterable[Row]) -> Iterator[str]:

@@ -21,7 +21,7 @@ ROWS_PER_READ = 256
 
 Row = tuple[str, list[Any]]  # where it is, for messages, and its values
 
-_CSV_QUOTED = re.compile(r'"([^"]*(?:""[^"]*)+)"')  # in quotes, with doubled quotes inside
+_CSV_QUOTED = re.compile(r'"([^"]*(?:""[^"]*)+|)"')  # in quotes, with doubled quotes or nothing inside
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 csv.field_size_limit(2**31 - 1)  # a cell may hold a book
@@ -32,9 +32,18 @@ def read_table(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     suffix = content_suffix(path)
-    if suffix in JSON_LINES:
+    if suffix in JSON_LINES or (suffix not in PARQUET and starts_as_json(path)):
         return _json_rows(path, columns)
     return _parquet_rows(path, columns) if suffix in PARQUET else _delimited_rows(path, columns)
+
+
+def starts_as_json(path: Path) -> bool:
+    """JSON Lines under any name, as WikiExtractor writes them, for one."""
+    first = next((line for line in read_lines(path) if line.strip()), "")
+    try:
+        return first.lstrip().startswith("{") and bool(json.loads(first, strict=False))
+    except ValueError:
+        return False
 
 
 def read_tsv_without_header(path: Path, width: int) -> Iterator[Row]:
@@ -88,7 +97,8 @@ def _delimited_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     if delimiter == "\t" and not is_quoted and not _needs_csv_quoting(path, header_line, len(header)):
         rows = _split_rows(path, delimiter, header_line)
     for where, cells in _checked(path, rows, len(header)):
-        yield where, [cells[index] for index in indices]
+        if cells != header or len(header) == 1:  # files that were joined repeat their header
+            yield where, [cells[index] for index in indices]
 
 
 def _find_header(path: Path, columns: Sequence[str]) -> tuple[int, str, list[str], bool]:
@@ -112,18 +122,21 @@ def _find_header(path: Path, columns: Sequence[str]) -> tuple[int, str, list[str
 def _needs_csv_quoting(path: Path, skip: int, width: int) -> bool:
     """pandas and spreadsheets quote a TSV cell that holds a line break or a tab."""
 
-    def fits(rows: Iterator[tuple[int, list[str]]]) -> bool:
+    def count(rows: Iterator[tuple[int, list[str]]]) -> int | None:
         try:
-            return all(True for _ in _checked(path, rows, width))
+            return sum(1 for _ in _checked(path, rows, width))
         except InputError:
-            return False
+            return None
 
-    return not fits(_split_rows(path, "\t", skip)) and fits(_csv_rows(path, "\t", skip))
+    plain = count(_split_rows(path, "\t", skip))
+    if plain is not None and width > 1:  # with one column, any line would fit
+        return False
+    return count(_csv_rows(path, "\t", skip)) not in (None, plain)
 
 
 def _split_rows(path: Path, delimiter: str, skip: int) -> Iterator[tuple[int, list[str]]]:
     for number, line in enumerate(islice(read_lines(path), skip, None), start=skip + 1):
-        yield number, [_unquoted(cell) for cell in line.split(delimiter)]
+        yield number, [_unquoted(cell) for cell in line.split(delimiter)] if line.strip() else []
 
 
 def _unquoted(cell: str) -> str:
@@ -148,7 +161,7 @@ def _csv_rows(path: Path, delimiter: str, skip: int) -> Iterator[tuple[int, list
 def _checked(path: Path, rows: Iterator[tuple[int, list[str]]], width: int) -> Iterator[Row]:
     """Pass over blank lines and empty cells beyond the last column, and refuse any other misfit."""
     for number, cells in rows:
-        if not any(cell.strip() for cell in cells):
+        if not any(cell.strip() for cell in cells) and (width > 1 or len(cells) != 1):  # a lone "" is an empty text
             continue
         if len(cells) < width or any(cell.strip() for cell in cells[width:]):
             raise InputError(

@@ -14,12 +14,14 @@ import numpy as np
 
 from .errors import InputError
 from .storage import digest
-from .tables import Row, read_table
+from .tables import DELIMITED, Row, read_table
+from .text_files import content_suffix
 
 logger = logging.getLogger(__name__)
 
 MAX_CLASSES = 1000  # beyond it, the label column is taken for a mistake
-_MISSING = ("", "-", "na", "n/a", "#n/a", "nan", "null")
+_MISSING = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 
 
@@ -66,12 +68,17 @@ def label_text(value: Any) -> str:
 
 
 def _tidy_text(value: Any) -> str:
-    return unicodedata.normalize("NFC", str("" if value is None else value)).replace("\u00a0", " ").strip()
+    """Empty for null, and for NaN, which is how pandas writes it."""
+    return (
+        unicodedata.normalize("NFC", "" if value is None or value != value else str(value))
+        .replace("\u00a0", " ")
+        .strip()
+    )
 
 
 def read_split(source: object, rows: Iterable[Row], classes: dict[str, int] | None, is_labelled: bool = True) -> Split:
     """Rows hold their texts and then a label: one of `classes`, by its folded name, or else a number."""
-    texts, labels, empty = [], [], []
+    texts, labels, empty, multiline = [], [], [], []
     for where, values in rows:
         if is_labelled:
             *values, label = values
@@ -81,16 +88,24 @@ def read_split(source: object, rows: Iterable[Row], classes: dict[str, int] | No
         texts.append(tuple(map(_tidy_text, values)))
         if not all(texts[-1]):
             empty.append(where)
+        if any("\n" in text for text in texts[-1]):
+            multiline.append(where)
     if not texts:
         raise InputError(f"{source} has no rows")
     if empty:
         logger.warning(f"{len(empty)} row(s) have an empty text, and are kept. The first is {empty[0]}")
+    if multiline and content_suffix(Path(str(source))) in DELIMITED:
+        logger.warning(
+            f"{len(multiline)} row(s) span lines. Check that a stray quote has not joined rows at {multiline[0]}"
+        )
     return Split(str(source), texts, labels if is_labelled else None)
 
 
 def _parse_label(where: str, label: str, classes: dict[str, int] | None) -> float:
-    if label.casefold() in _MISSING:
-        raise InputError(f"{where}: the label is missing (it reads {label!r})")
+    if label.casefold() in _MISSING and label not in (classes or {}):
+        raise InputError(f"{where}: the label is missing (it reads {label!r}; if that is a class, rename it)")
+    if classes is None and _THOUSANDS.fullmatch(label):
+        raise InputError(f"{where}: the comma in {label!r} could mark thousands or decimals. Write it without one")
     if classes is None:
         if (number := _as_number(label)) is None:
             raise InputError(f"{where}: the label {label!r} is not a number")
@@ -119,6 +134,8 @@ def load_own_task(
     """A task from training, validation and test files. The training file decides what the labels are."""
     train_file, validation_file, test_file = files
     columns = [*text_columns, label_column]
+    if len({column.casefold() for column in columns}) < len(columns):
+        raise InputError(f"the text and label columns must differ, but they are {columns}")
     rows = list(read_table(train_file, columns))
     written = [(where, label_text(values[-1])) for where, values in rows]
     for (where, label), (_, values) in zip(written, rows, strict=True):
@@ -134,6 +151,8 @@ def load_own_task(
         raise InputError(f"{train_file} has only one label, {label_names[0]!r}")
     dev = {name: read_split(validation_file, read_table(validation_file, columns), classes)}
     test = {name: read_split(test_file, read_table(test_file, text_columns), None, False)} if test_file else {}
+    counts = ", ".join(f"{label} ({(train.labels or []).count(n):,})" for n, label in enumerate(label_names[:20]))
+    logger.info(f"Read {len(train):,} training and {len(dev[name]):,} dev rows. Labels: {counts or 'scores'}")
     return Task(name, metric or ("pearson" if is_regression else "accuracy"), label_names, train, dev, test)
 
 
@@ -150,7 +169,8 @@ def _look_like_scores(written: list[tuple[str, str]]) -> bool:
 
 def _label_names(path: Path, written: list[tuple[str, str]]) -> tuple[str, ...]:
     """In numeric or alphabetical order. Of spellings that differ in letter case, the first stays."""
-    spelling = {label.casefold(): label for _, label in reversed(written) if label.casefold() not in _MISSING}
+    missing = set(_MISSING) - ({"-"} if any(label == "+" for _, label in written) else set())
+    spelling = {label.casefold(): label for _, label in reversed(written) if label.casefold() not in missing}
     for where, label in written:
         if label.endswith(".") and label[:-1].casefold() in spelling:
             raise InputError(f"{where}: the label {label!r} also occurs without its full stop. Spell them alike")

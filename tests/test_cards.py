@@ -30,7 +30,7 @@ def test_a_card_states_its_own_run(finished_run):
         stage["validation"], abs=1e-4
     )
     assert all("unmasked text" in result.metric_name for result in card.data.eval_results)
-    for fact in (f"{stage['tokens']:,}", f"{stage['validation']['loss']:.3f}", "8 steps", "1 x cpu", "reference.txt"):
+    for fact in (f"{stage['tokens']:,}", f"{stage['validation']['loss']:.3f}", "to step 8", "1 x cpu", "reference.txt"):
         assert fact in card.text
     assert record["data"]["parser"] in card.text
     assert "(curves.png)" in card.text
@@ -62,11 +62,11 @@ def test_a_fine_tuned_card_names_its_base_and_keeps_text_as_text(finished_run, t
     state = {"global_step": 2, "best_model_checkpoint": None, "log_history": history}
     (tmp_path / "trainer_state.json").write_text(json.dumps(state))
 
-    card = ModelCard(model_card(tmp_path, CardOptions(), with_curves=False))
-    assert ("Its base model is out." in card.text, card.data.base_model) == (True, None)
+    card = ModelCard(model_card(tmp_path, "weights", CardOptions(), with_curves=False).text)
+    assert ('Its base model is "out".' in card.text, card.data.base_model) == (True, None)
     assert ("0.875" in card.text, "0.111" in card.text, "runtime" in card.text) == (True, False, False)
     assert html.escape(" ".join(HOSTILE.split())) in MARKDOWN.render(card.text)
-    named = ModelCard(model_card(tmp_path, CardOptions(base_model="owner/base"), with_curves=False))
+    named = ModelCard(model_card(tmp_path, "weights", CardOptions(base_model="owner/base"), with_curves=False).text)
     assert named.data.base_model == "owner/base"
 
 
@@ -82,7 +82,7 @@ def test_a_users_readme_is_never_replaced(finished_run, data, tmp_path):
     folder = shutil.copytree(finished_run, tmp_path / "out")
     again = [f"--prepared_dir={data.folder}", *SMALL, "--max_steps=1", "--overwrite_output_dir"]
     pretrain(folder, *again)
-    assert "| 1 steps |" in card_of(folder).text
+    assert "to step 1 |" in card_of(folder).text
     (folder / "README.md").write_text("Mine.")
     pretrain(folder, *again)
     assert (folder / "README.md").read_text() == "Mine."

@@ -88,6 +88,8 @@ def test_flags_that_would_be_ignored_are_refused_by_name(parse):
         ("--model_name_or_path ./missing", "not a folder"),
         ("--model_name_or_path {run} --hidden_size 64", "--hidden_size 64 does not fit"),
         ("--model_name_or_path {run} --architecture crammed", "--architecture crammed does not fit"),
+        ("--model_name_or_path {run} --vocab_size 99", "--vocab_size has no effect"),
+        ("--torch_compile_backend foo", "no such back end"),
         ("--recipe huge", "nor one of paper, small, tiny"),
         ("--budget 10", "with its unit"),
         ("--max_steps 0", "--max_steps must be at least 1"),

@@ -70,6 +70,9 @@ def test_what_cannot_be_shown_is_refused(finished_run, crammed_run):
         (crammed_run, TEXT, "no agreement submodels"),
         (finished_run / "stage1", TEXT, "stage 1"),
         (finished_run, " ", "empty"),
+        (finished_run, ["a", "b"], "not a list"),
+        (finished_run, "caf\udce9", "not UTF-8"),
+        ("out/typo", TEXT, "no such folder"),
     ]:
         with pytest.raises(dacbert.InputError, match=message):
             dacbert.explain(model, text)

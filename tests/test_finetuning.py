@@ -101,7 +101,7 @@ def test_every_kind_of_encoder_stands_in_one_table(glue, finished_run, crammed_r
         card = ModelCard.load(folder / "models" / label / "mnli" / "README.md")
         (run,) = (run for run in results["runs"] if (run["model"], run["task"]) == (label, "mnli"))
         assert [result.metric_value for result in card.data.eval_results] == list(run["scores"].values())
-        assert f"Its base model is {label.removesuffix('-syntax')}." in card.text
+        assert f'Its base model is "{label.removesuffix("-syntax")}".' in card.text
     assert AutoModel.from_pretrained(folder / "models" / "crammed-syntax" / "mnli").config.num_masks == 1
 
 
@@ -160,6 +160,43 @@ def test_runs_under_other_conditions_are_not_mixed(glue, finished_run, tmp_path,
     assert "other weights for out" in refusal(capsys, glue, [other], "--task_name=rte")
     assert [run["task"] for run in glue([other], "--task_name=cola", "--overwrite_output_dir")["runs"]] == ["cola"]
     assert not (tmp_path / "scores" / "models" / "out" / "rte").exists()
+
+
+def test_a_better_run_replaces_only_what_described_the_old_one(glue, finished_run, tmp_path, calls):
+    folder = tmp_path / "scores" / "models" / "out" / "stsb"
+    flags = ["--task_name=stsb", "--max_steps=40", "--learning_rate", "1e-9"]
+    glue([finished_run], *flags, "--do_predict")
+    (folder / "notes.txt").write_text("mine")
+    (folder / "README.md").write_text((folder / "README.md").read_text() + "My words.")
+    best = glue([finished_run], *flags, "5e-3")["runs"][1]
+    assert not list(tmp_path.glob("scores/predictions/*/*"))
+    assert (folder / "notes.txt").exists()
+    assert next(folder.glob("README-*.md")).read_text().endswith("My words.")
+    assert ModelCard.load(folder / "README.md").data.eval_results[0].metric_value == round(best["scores"]["STS-B"], 4)
+
+    saved = weights(folder)
+    shutil.rmtree(folder)
+    glue([finished_run], *flags)
+    assert [rate for _, rate, _ in calls] == [1e-9, 5e-3, 5e-3]
+    assert_close(weights(folder), saved, atol=0, rtol=0)
+
+
+def test_a_second_model_of_the_same_name_does_not_redo_the_first(glue, finished_run, crammed_run, tmp_path, calls):
+    glue([finished_run], "--task_name=rte")
+    other = shutil.copytree(crammed_run, tmp_path / "other" / "out")
+    assert [run["model"] for run in glue([finished_run, other], "--task_name=rte")["runs"]] == ["out", "other-out"]
+    assert len(calls) == 2
+
+
+def test_overwriting_waits_for_the_new_weights_and_spares_other_files(glue, finished_run, tmp_path, capsys):
+    glue([finished_run], "--task_name=rte")
+    (tmp_path / "scores" / "models" / "mine").mkdir()
+    damaged = shutil.copytree(finished_run, tmp_path / "damaged")
+    (damaged / "model.safetensors").write_bytes(b"cut short")
+    assert "cannot use" in refusal(capsys, glue, [damaged], "--task_name=rte", "--overwrite_output_dir")
+    assert (tmp_path / "scores" / "models" / "out" / "rte").exists()
+    glue([finished_run], "--task_name=cola", "--overwrite_output_dir")
+    assert (tmp_path / "scores" / "models" / "mine").exists()
 
 
 def test_ablation(glue, finished_run, tmp_path, calls):

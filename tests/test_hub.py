@@ -6,8 +6,8 @@ import shutil
 import pytest
 import torch
 from hub_stand_in import READ_TOKEN, WRITE_TOKEN
-from huggingface_hub import DatasetCard, ModelCard
-from support import SHORT_RUN, SMALL, pretrain, read_record, weights
+from huggingface_hub import DatasetCard, ModelCard, snapshot_download
+from support import SHORT_RUN, SMALL, pretrain, read_record, small_model, weights
 from torch.testing import assert_close
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
@@ -22,7 +22,7 @@ def logged_in(monkeypatch):
 
 
 def push(folder, *flags):
-    main(["push", str(folder), *flags])
+    main(["push", str(folder), "--hub_model_id=tester/run", *flags])
 
 
 def error_of(capsys, action, *args):
@@ -39,7 +39,7 @@ def assert_loads_as(name, folder, **options):
 
 def test_a_pushed_run_loads_by_name_with_a_revision_per_step(hub, finished_run):
     push(finished_run, "--hub_model_id=run", "--hub_strategy=all_checkpoints", "--license=mit")
-    steps = {"step-2", "step-4", "step-6", "step-8", "stage1", "stage1-step-2", "stage1-step-4"}
+    steps = {"step-2", "step-4", "step-6", "stage1", "stage1-step-2"}
     assert set(hub.repos["model", "tester/run"].branches) == {"main", *steps}
     assert_loads_as("tester/run", finished_run)
     assert_loads_as("tester/run", finished_run / "checkpoint-4", revision="step-4")
@@ -161,15 +161,72 @@ def test_a_new_push_replaces_our_files_and_keeps_an_edited_card(hub, finished_ru
     files = hub.files("tester/run")
     card = ModelCard(files["README.md"].decode())
     assert ("My words." in card.text, card.data.license, len(card.data.eval_results)) == (True, "mit", 2)
+    assert 'checkpoint = "tester/run"\n' in card.text
     assert ("notes.txt" in files, "model-00001-of-00002.safetensors" in files) == (True, False)
 
 
 @pytest.mark.parametrize(
     "missing, message",
-    [("config.json", "name a step such as"), ("model.safetensors", "no weights"), ("tokenizer.json", "no tokenizer")],
+    [
+        ("config.json", "name a step such as"),
+        ("model.safetensors", "no weights"),
+        ("tokenizer.json", "no tokenizer"),
+        ("layers_dacbert.py", "lacks its code"),
+    ],
 )
 def test_an_incomplete_folder_is_refused(hub, finished_run, tmp_path, capsys, missing, message):
     folder = shutil.copytree(finished_run, tmp_path / "run")
     (folder / missing).unlink()
     assert message in error_of(capsys, push, folder)
     assert hub.requests == []
+
+
+@pytest.mark.parametrize(
+    "name, message",
+    [
+        ("model.safetensors", "damaged weights"),
+        ("tokenizer.json", "is damaged"),
+        ("modules.json", "sentence-transformers"),
+    ],
+)
+def test_a_folder_that_would_not_load_as_it_was_saved_is_refused(hub, finished_run, tmp_path, capsys, name, message):
+    folder = shutil.copytree(finished_run, tmp_path / "run")
+    (folder / name).write_bytes(b"cut short")
+    assert message in error_of(capsys, push, folder)
+    assert hub.requests == []
+
+
+def test_a_second_push_keeps_the_licence_and_edits_made_on_the_hub(hub, finished_run):
+    push(finished_run, "--license=mit")
+    push(finished_run)
+    files = hub.files("tester/run")
+    assert ModelCard(files["README.md"].decode()).data.license == "mit"
+    files["README.md"] = edited = files["README.md"].replace(b"## Limits", b"Added there.\n\n## Limits")
+    push(finished_run)
+    assert files["README.md"] == edited
+
+
+def test_weights_saved_over_a_run_do_not_inherit_its_results(hub, finished_run, tmp_path, capsys):
+    folder = shutil.copytree(finished_run, tmp_path / "run")
+    small_model().save_pretrained(folder)
+    push(folder)
+    assert ModelCard(hub.files("tester/run")["README.md"].decode()).data.eval_results is None
+    assert "curves.png" not in hub.files("tester/run")
+    (folder / "README.md").write_text((folder / "README.md").read_text() + "My words.")
+    assert "edited for other weights" in error_of(capsys, push, folder)
+
+
+def test_a_downloaded_checkpoint_keeps_its_results_and_is_named_as_a_base(hub, finished_run, tmp_path):
+    push(finished_run)
+    downloaded = snapshot_download("tester/run")
+    push(downloaded, "--hub_model_id=tester/copy")
+    assert hub.files("tester/copy") == hub.files("tester/run")
+    AutoModelForMaskedLM.from_pretrained(downloaded).train().save_pretrained(tmp_path)
+    assert AutoModelForMaskedLM.from_pretrained(tmp_path).config.finetuned_from == "tester/run"
+
+
+def test_a_parser_in_a_local_folder_goes_by_its_name(hub, finished_run, tmp_path):
+    folder = shutil.copytree(finished_run, tmp_path / "run")
+    AutoTokenizer.from_pretrained(folder, parser=str(tmp_path / "en_core_web_sm-3.8.0")).save_pretrained(folder)
+    push(folder)
+    assert AutoTokenizer.from_pretrained("tester/run").parser == "en_core_web_sm"

@@ -99,7 +99,7 @@ def test_the_id_under_a_mask_changes_no_logit(kind, data):
     rows = data.validation.select(range(16))
 
     def masked_batch(change):
-        ids = torch.tensor(list(rows["input_ids"]))
+        ids = torch.tensor(rows.to_dict()["input_ids"])
         stored = rows.remove_columns("input_ids").add_column("input_ids", change(ids).tolist())
         return validation_batches(stored, data.tokenizer, 16, 16)[0]
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from dacbert.cli import main
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, cut_chunks
-from modeling_dacbert.parsing_dacbert import Parser
+from modeling_dacbert.parsing_dacbert import Parser, load_parser
 from preprocessing import corpus as corpus_module
 from preprocessing.arguments import DataArguments
 from preprocessing.corpus import read_corpus
@@ -121,6 +121,20 @@ def test_the_command_never_replaces_a_folder(data, corpus, cache_dir, tmp_path, 
             main([*command, f"--output_dir={folder}"])
         assert message in capsys.readouterr().err
     assert len(PreparedData.load(tmp_path / "rows").tokenizer) == 700
+
+
+def test_a_folder_is_filled_in_place_after_a_killed_command(data, corpus, cache_dir, tmp_path):
+    (tmp_path / ".partial" / "train").mkdir(parents=True)
+    inode = tmp_path.stat().st_ino
+    prepare(DataArguments(train_file=[str(corpus)], cache_dir=str(cache_dir), vocab_size=600), output_dir=tmp_path)
+    assert (tmp_path.stat().st_ino, (tmp_path / ".partial").exists()) == (inode, False)
+
+
+def test_each_run_keeps_its_own_parsers_name(data, corpus, cache_dir, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine").symlink_to(load_parser("en_core_web_sm").nlp.path)
+    assert prepared(corpus, cache_dir, parser="mine").tokenizer.parser == str((tmp_path / "mine").resolve())
+    assert prepared(corpus, cache_dir).tokenizer.parser == "en_core_web_sm"
 
 
 def test_data_from_a_later_release_is_refused(data, tmp_path):

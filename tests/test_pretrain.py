@@ -152,6 +152,19 @@ def test_resuming_with_other_flags_or_data_is_refused(rows, corpus, cache_dir, t
     assert "checkpoint-2." in capsys.readouterr().out
 
 
+def test_a_requeued_job_keeps_its_work_and_passes_over_a_damaged_checkpoint(
+    finished_run, rows, tmp_path, interrupt, capsys
+):
+    flags = [rows, *SHORT_RUN, "--overwrite_output_dir", "--save_steps=0.25"]
+    interrupt(2, 6)
+    refusal(capsys, tmp_path, *flags)
+    (tmp_path / "checkpoint-4" / "optimizer.pt").write_bytes(b"cut short")
+    pretrain(tmp_path, *flags, "--save_steps=7")
+    assert "checkpoint-2." in capsys.readouterr().out
+    assert (tmp_path / "checkpoint-7").exists()
+    assert_close(weights(tmp_path), weights(finished_run), **EXACTLY)
+
+
 def test_the_stages_run_alone_give_the_same_model(finished_run, rows, tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
     assert list(pretrain(first, rows, *SHORT_RUN, "--stage=1")["stages"]) == ["1"]
@@ -204,6 +217,7 @@ def test_a_finished_run_is_overwritten_only_when_asked(finished_run, rows, tmp_p
     assert "no such file" in refusal(capsys, folder, "--train_file=missing.txt", *again)
     assert "would delete" in refusal(capsys, folder, rows, *again, f"--model_name_or_path={folder}")
     assert "would delete" in refusal(capsys, folder, rows, *again, f"--model_name_or_path={folder / 'stage1'}")
+    assert "would delete" in refusal(capsys, folder, f"--train_file={folder / 'stage1'}", *again)
     with FileLock(folder / ".lock"):
         assert "another run" in refusal(capsys, folder, rows, *again)
     assert_close(weights(folder), weights(finished_run), **EXACTLY)

@@ -113,5 +113,5 @@ def test_every_heads_snippet_runs(auto_class, finished_run, tokenizer, tmp_path,
     tokenizer.save_pretrained(tmp_path)
     monkeypatch.chdir(tmp_path)
     capsys.readouterr()
-    exec(snippet(model_card(tmp_path, CardOptions(), with_curves=False)), {})
+    exec(snippet(model_card(tmp_path, "weights", CardOptions(), with_curves=False).text), {})
     assert capsys.readouterr().out.endswith("\n")

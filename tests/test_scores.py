@@ -86,5 +86,5 @@ def test_deviation_undefined_scores_and_a_picked_rate():
 
 
 def test_a_share_of_no_score_is_not_shown():
-    ablation = Ablation("t", {"RTE": 0.5, "CoLA": 0.0}, {"SV": {"RTE": 0.4, "CoLA": 0.1}})
-    assert ablation.table().rows[2] == ["without SV", "40.00 (80.0%)", "10.00"]
+    ablation = Ablation("t", {"RTE": 0.5, "CoLA": 0.0}, {"RTE": 0.5, "CoLA": 0.0}, {"SV": {"RTE": 0.4, "CoLA": 0.1}})
+    assert ablation.table().rows[3] == ["without SV", "40.00 (80.0%)", "10.00"]

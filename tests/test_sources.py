@@ -48,6 +48,7 @@ SAVED_AS = {
     "a.txt.xz": lzma.compress(TEXT.encode()),
     "unpacked_by_a_browser.txt.gz": TEXT,
     "a.csv": 'Export\n\nid;Text\n1;"A café\nShe said \u201cyes\u201d."\n;\n2;"Second\nIt ends."\n',
+    "wiki_00": JSON_LINES,
     "a.jsonl": JSON_LINES,
     "a.json.gz": gzip.compress(JSON_LINES.encode("utf-8-sig")),
 }
@@ -79,7 +80,7 @@ def test_a_long_book_is_cut_between_sentences_and_loses_nothing(tmp_path, separa
 
 
 def test_a_folder_is_read_in_order_once_and_says_what_it_skips(tmp_path, caplog):
-    for name in ("b.txt", "a.txt", "sub/c.txt", ".git/d.txt", "._a.txt", "notes.pdf"):
+    for name in ("b.txt", "a.txt", "sub/c.txt", ".git/d.txt", "._a.txt", "out/run.json", "notes.pdf"):
         write(tmp_path / name, name)
     assert read(tmp_path, tmp_path / "b.txt") == ["a.txt", "b.txt", "sub/c.txt"]
     assert "notes.pdf" in caplog.text

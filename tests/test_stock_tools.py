@@ -35,6 +35,7 @@ from modeling_dacbert import (
     DacbertModel,
 )
 from modeling_dacbert.remote_code_dacbert import AUTO_MODELS
+from preprocessing.vocabulary import as_dacbert_tokenizer
 
 TEXTS = ["The function returns a value.", "It is true.", "Names refer to objects in the module.", "We call the method."]
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}
@@ -96,6 +97,21 @@ def test_a_plain_trainer_accumulates_to_the_full_batch(name, tokenizer, tmp_path
     assert_close(*results, **CLOSE)
     assert not torch.equal(run.model.model.agreement.norm.bias, model.model.agreement.norm.bias)
     assert run.evaluate(run.train_dataset)["eval_loss"] > 0
+
+
+@pytest.mark.parametrize("name", ["classification", "answers", "choices", "tokens", "masks"])
+def test_a_plain_trainer_keeps_the_syntax_baselines_input(name, tokenizer, tmp_path):
+    tokenizer = as_dacbert_tokenizer(tokenizer, parse_field="syntax_ids")
+    model, rows, collator = task(name, tokenizer)
+    model = small_model(type(model), agreement_types=[], num_masks=1, num_labels=3)
+    assert trainer(model, rows, tokenizer, tmp_path, collator).train().training_loss > 0
+
+
+def test_float_classes_are_refused_and_integers_then_work():
+    model, batch = small_model(DacbertForSequenceClassification), random_batch()
+    with pytest.raises(ValueError, match="integer labels"):
+        model(**batch | {"labels": torch.tensor([0.0, 1.0, 1.0])})
+    assert model(**batch | {"labels": torch.tensor([0, 1, 1])}).loss > 0
 
 
 def test_the_losses_are_the_standard_ones():

@@ -9,6 +9,7 @@ import pytest
 
 from preprocessing.errors import InputError
 from preprocessing.glue import GLUE_TASKS, glue_task_names, load_glue_task
+from preprocessing.tables import read_table
 from preprocessing.tasks import load_own_task
 
 ROWS = [('"Open quote', "good"), ("n/a", "bad"), ('She said "no", twice; café', "bad"), ("NA", "good")]
@@ -36,6 +37,7 @@ SAVED_AS = {
     "titled.csv": "My data, version 2\n\n" + CSV.replace("text,label", "Text, Label") + ",\n\n",
     "cased.csv": CSV.replace(",bad\nNA,good", ",BAD \nNA,Good").replace('",bad', '",Bad'),
     "pasted.csv": unicodedata.normalize("NFD", CSV).replace("She ", "She\u00a0").replace("a,bad", "a,\uff42ad"),
+    "joined.csv": FRAME[:2].to_csv(index=False) + FRAME[2:].to_csv(index=False),
     "a.jsonl": FRAME.to_json(orient="records", lines=True),
     "a.parquet": FRAME.to_parquet(),
 }
@@ -52,6 +54,26 @@ def test_a_quoted_line_break_in_a_tsv(tmp_path):
     frame = pd.DataFrame({"text": ["two\nlines", "a\ttab"], "label": [10, 2.0]})
     task = own(tmp_path, "a.tsv", frame.to_csv(sep="\t", index=False))
     assert (task.train.texts, task.label_names) == ([("two\nlines",), ("a\ttab",)], ("2", "10"))
+
+
+@pytest.mark.parametrize("name, separator", [("a.csv", ","), ("a.tsv", "\t")])
+@pytest.mark.parametrize("texts", [["one", "", "two"], ["one\nline", "two"]])
+def test_a_file_of_one_column_keeps_its_rows(tmp_path, name, separator, texts):
+    pd.DataFrame({"text": texts}).to_csv(tmp_path / name, sep=separator, index=False)
+    assert [text for _, (text,) in read_table(tmp_path / name, ["text"])] == texts
+
+
+def test_rows_that_stray_quotes_may_have_joined_are_pointed_out(tmp_path, caplog):
+    own(tmp_path, "a.csv", 'label,text\npos,"Great\nneg,awful 5"\nneg,no')
+    assert "stray quote has not joined rows at" in caplog.text
+
+
+def test_signs_as_classes_and_an_ambiguous_comma(tmp_path):
+    assert own(tmp_path, "a.csv", "text,label\na,+\nb,-").label_names == ("+", "-")
+    with pytest.raises(InputError, match=r"line 3: .*thousands"):
+        own(tmp_path, "b.csv", 'text,label\na,950\nb,"1,200"', is_regression=True)
+    with pytest.raises(InputError, match="must differ"):
+        load_own_task("custom", (tmp_path / "a.csv", tmp_path / "a.csv", None), ["Label"], "label", None, None)
 
 
 def test_scores(tmp_path):
@@ -74,6 +96,7 @@ def test_scores(tmp_path):
         ("a.csv", 'text,label\n"open,good\nb,bad', None, "line 2: a quote"),
         ("a.tsv", "text\tlabel\nbroken\nline\tgood", None, "line 2: 1 cell"),
         ("a.csv", "text,label\na,good\nb,good.", None, "line 3: .*full stop"),
+        ("a.csv", "text,label\na,good\nb,?\nc,bad", None, "line 3: the label is missing"),
         ("a.csv", "text,label\n", None, "has no rows"),
         ("a.csv", "text,label\na,good\nb,good", None, "only one label"),
         ("a.jsonl", json.dumps({"text": "a", "label": [1, 2]}), None, "line 1: .*not a single value"),

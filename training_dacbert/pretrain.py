@@ -10,7 +10,8 @@ from tqdm import tqdm
 from transformers import PreTrainedModel, TrainerCallback, set_seed
 
 from model_cards.curves import LEAK_NOTE
-from model_cards.publish import Shareable, push
+from model_cards.publish import push
+from model_cards.shareable import Shareable
 from modeling_dacbert import DacbertConfig
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.arguments import DataArguments
@@ -66,7 +67,8 @@ def pretrain(
             with args.main_process_first(local=False):
                 if args.should_save:
                     describe_checkpoint(folder, record, with_curves=True)
-                    write_record(run.path, record)
+                    if not record["finished"]:
+                        write_record(run.path, record)
     _summarise(record, run.path)
     if repo:
         push(Shareable.find(run.path), repo, args)
@@ -87,7 +89,12 @@ def _load_data(checkpoint: str | None, config: DacbertConfig, args: DataArgument
     else:
         if checkpoint and args.tokenizer_name not in (None, checkpoint):
             raise InputError("--tokenizer_name cannot be combined with --model_name_or_path, which brings its own")
-        data = prepare(dataclasses.replace(args, tokenizer_name=checkpoint or args.tokenizer_name), with_chunks)
+        if checkpoint:
+            if "vocab_size" in args.given():
+                raise InputError("--vocab_size has no effect with --model_name_or_path, which brings its vocabulary")
+            own_parser = None if "parser" in args.given() else getattr(load_tokenizer(checkpoint), "parser", None)
+            args = dataclasses.replace(args, tokenizer_name=checkpoint, parser=own_parser or args.parser)
+        data = prepare(args, with_chunks)
     if data.has_chunks and not with_chunks:
         data = dataclasses.replace(
             data,
@@ -103,8 +110,11 @@ def _open_record(run: RunFolder, data: PreparedData, args: PretrainingArguments,
     with args.main_process_first(local=False):
         record = run.unfinished_record()
         if record and record["data"]["fingerprint"] != data.record["fingerprint"]:
-            raise run.mismatch("other text, or text prepared with other settings")
-        if record:
+            run.give_up("other text, or text prepared with other settings")
+        elif record:
+            before = (record["flags"]["per_device_train_batch_size"], record["hardware"]["processes"])
+            if before != (args.per_device_train_batch_size, args.world_size):
+                logger.warning("The micro-batch or the number of processes has changed, so the ramp's steps will too.")
             logger.info(f"Going on with the unfinished run in {run.path}")
             return record
         record = {

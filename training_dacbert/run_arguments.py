@@ -53,6 +53,8 @@ class RunArguments(HubArguments, TrainingArguments):
         if self.bf16 is None:
             has_gpu = torch.cuda.is_available() and not self.use_cpu
             self.bf16 = has_gpu and not self.fp16 and torch.cuda.is_bf16_supported(including_emulation=False)
+        if self.torch_compile_backend and self.torch_compile_backend not in torch.compiler.list_backends(()):
+            raise InputError(f"--torch_compile_backend {self.torch_compile_backend}: PyTorch has no such back end")
         HubArguments.__post_init__(self)
         TrainingArguments.__post_init__(self)
         if missing := set(self.report_to) - set(get_available_reporting_integrations()):

@@ -3,6 +3,8 @@
 import json
 import platform
 import re
+import zipfile
+from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -11,22 +13,24 @@ from typing import Any
 import torch
 from transformers import TrainingArguments
 
-from model_cards.cards import CARD_NAME, edited_card, write_model_card
+from model_cards.cards import write_model_card
 from model_cards.curves import CURVES_NAME, plot_curves
-from model_cards.publish import CHECKPOINT_FILES
-from model_cards.records import RUN_FORMAT, RUN_RECORD, STAGE1_FOLDER, read_run, whole_checkpoints
+from model_cards.records import RUN_FORMAT, RUN_RECORD, STAGE1_FOLDER, read_run, weights_digest, whole_checkpoints
+from model_cards.shareable import CHECKPOINT_FILES
 from preprocessing.arguments import DataArguments
 from preprocessing.errors import InputError
 from preprocessing.storage import remove, write_json
 
 from .arguments import ModelArguments, PretrainingArguments
 
-_OUR_FILES = re.compile(rf"{CHECKPOINT_FILES.pattern}|{RUN_RECORD}|{STAGE1_FOLDER}|checkpoint-\d+|training_args\.bin")
+_OUR_FILES = re.compile(
+    rf"{CHECKPOINT_FILES.pattern}|{RUN_RECORD}|{CURVES_NAME}|{STAGE1_FOLDER}|checkpoint-\d+|training_args\.bin"
+)
 # With another value of any of these, the rest of a run would not continue its first part. The data has a fingerprint.
 _DECISIVE_FLAGS = re.compile(
     r"architecture|hidden_size|num_.*_(layers|heads)|intermediate_size|position_embedding_type|share_embeddings|"
     r"stage.*|budget|max_steps|total_batch_size|batch_ramp_share|mlm_probability|learning_rate|weight_decay|adam_.*|"
-    r"max_grad_norm|seed|data_seed|max_eval_samples"
+    r"max_grad_norm|seed|data_seed|max_eval_samples|model_name_or_path"
 )
 _LIBRARIES = ("dacbert", "torch", "transformers", "accelerate", "datasets", "tokenizers", "spacy", "numpy")
 
@@ -57,8 +61,9 @@ def describe_checkpoint(folder: Path, record: dict[str, Any], with_curves: bool)
     """Put the run's record so far beside a checkpoint's weights, and the card that is made from it."""
     if with_curves:
         plot_curves(record, folder / CURVES_NAME)
-    write_record(folder, record)
-    write_model_card(folder)
+    weights = weights_digest(folder)
+    write_record(folder, record | {"weights": weights})
+    write_model_card(folder, weights)
 
 
 class RunFolder:
@@ -70,41 +75,47 @@ class RunFolder:
         """The record of the run that these flags go on with, or None if they start one. Changes nothing."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"--output_dir {self.path} is a file")
-        record = None if self.flags["overwrite_output_dir"] else self._stored_record()
         if self.flags["overwrite_output_dir"]:
             self._refuse_deleting_inputs()
-        if record:
-            for name, value in record["flags"].items():
-                if _DECISIVE_FLAGS.fullmatch(name) and value != self.flags.get(name):
-                    raise self.mismatch(f"--{name} {value}, not {self.flags.get(name)}")
+        record = self._stored_record()
+        if record and (difference := self._difference_from(record["flags"])):
+            self.give_up(difference)
+            record = None
         if chosen := self.flags["resume_from_checkpoint"]:
             pending = [folder for n, folder in self.stage_folders.items() if record and str(n) not in record["stages"]]
-            if not pending or Path(chosen).resolve() not in map(Path.resolve, whole_checkpoints(pending[0]).values()):
+            if not pending or Path(chosen).resolve() not in map(Path.resolve, _resumable(pending[0])):
                 raise InputError(
                     f"--resume_from_checkpoint {chosen} is not a whole checkpoint of an unfinished stage in "
-                    f"{self.path}. To start a new run from its weights, use --model_name_or_path"
+                    f"{self.path}. Drop the flag to go on from the last one, or use --model_name_or_path"
                 )
         return record
 
-    def mismatch(self, difference: str) -> InputError:
-        return InputError(
-            f"{self.path} holds an unfinished run with {difference}. To go on with it, repeat its command; "
-            "to replace it, add --overwrite_output_dir"
-        )
+    def give_up(self, difference: str) -> None:
+        """Let go of an unfinished run that differs from this one, if that was asked for."""
+        if not self.flags["overwrite_output_dir"]:
+            raise InputError(
+                f"{self.path} holds an unfinished run with {difference}. To go on with it, repeat its command; "
+                "to replace it, add --overwrite_output_dir"
+            )
 
     def clear(self) -> None:
         """Delete what a run wrote, and nothing else."""
         for path in self._our_files():
             remove(path)
-        if edited_card(self.path) is None:
-            remove(self.path / CARD_NAME)
 
     def checkpoint_to_resume(self, stage: int) -> Path | None:
-        whole = list(whole_checkpoints(self.stage_folders[stage]).values())
+        whole = _resumable(self.stage_folders[stage])
         chosen = Path(self.flags["resume_from_checkpoint"] or "").resolve()
         return next((path for path in whole if path.resolve() == chosen), whole[-1] if whole else None)
 
     def _stored_record(self) -> dict[str, Any] | None:
+        if self.flags["overwrite_output_dir"]:
+            # A requeued job repeats its command, this flag included, and must not delete its own work.
+            with suppress(InputError):
+                record = read_run(self.path)
+                if record and not record["finished"] and record["flags"]["overwrite_output_dir"]:
+                    return record
+            return None
         advice = "Choose another --output_dir, or add --overwrite_output_dir"
         if (record := read_run(self.path)) is None:
             if in_the_way := self._our_files():
@@ -115,12 +126,29 @@ class RunFolder:
         has_work = record["stages"] or whole_checkpoints(self.path) or whole_checkpoints(self.path / STAGE1_FOLDER)
         return record if has_work else None
 
+    def _difference_from(self, stored: dict[str, Any]) -> str | None:
+        changed = (name for name in stored if _DECISIVE_FLAGS.fullmatch(name) and stored[name] != self.flags.get(name))
+        return next((f"--{name} {stored[name]}, not {self.flags.get(name)}" for name in changed), None)
+
     def _our_files(self) -> list[Path]:
         return sorted(path for path in self.path.glob("*") if _OUR_FILES.fullmatch(path.name))
 
     def _refuse_deleting_inputs(self) -> None:
         doomed = [path.resolve() for path in self._our_files()]
-        for name in ("model_name_or_path", "tokenizer_name", "prepared_dir"):
-            source = Path(self.flags[name]).resolve() if self.flags[name] else None
-            if source and any(source == path.parent or source.is_relative_to(path) for path in doomed):
+        inputs = [
+            (name, self.flags[name]) for name in ("model_name_or_path", "tokenizer_name", "prepared_dir", "parser")
+        ]
+        for name, value in [*inputs, *(("train_file", file) for file in self.flags["train_file"])]:
+            source = Path(value).resolve() if value else None
+            is_the_folder = doomed and source == self.path.resolve() and name != "train_file"
+            if source and (is_the_folder or any(source.is_relative_to(path) for path in doomed)):
                 raise InputError(f"--overwrite_output_dir would delete --{name} {source}. Choose another --output_dir")
+
+
+def _resumable(folder: Path) -> list[Path]:
+    """Oldest first. Without its optimiser, `Trainer` would go on from a checkpoint in silence, with a new one."""
+    return [
+        path
+        for path in whole_checkpoints(folder).values()
+        if all(zipfile.is_zipfile(path / name) for name in ("optimizer.pt", "scheduler.pt"))
+    ]

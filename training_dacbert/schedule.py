@@ -1,5 +1,6 @@
 """How far a stage has come, and all that follows from it: learning rate, batch size, and when to log, save and stop."""
 
+import logging
 import math
 import time
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_callback import ExportableState
 
-from preprocessing.errors import InputError
+logger = logging.getLogger(__name__)
 
 
 def triangle(share: float) -> float:
@@ -24,9 +25,10 @@ def ramped(full: int, share: float, ramp_share: float) -> int:
 
 def micro_batch_size(total: int, largest: int, processes: int, flag: str) -> int:
     """The largest micro-batch with which the processes reach exactly `total` rows a step."""
-    if total % processes:
-        raise InputError(f"{flag} {total} cannot be split evenly over {processes} processes")
-    return max(size for size in range(1, min(largest, total) + 1) if (total // processes) % size == 0)
+    size = max(size for size in range(1, min(largest, total) + 1) if (total // processes) % size == 0)
+    if 4 * size <= min(largest, total // processes):
+        logger.warning(f"{flag} {total} divides only into micro-batches of {size}, which is slow.")
+    return size
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,12 @@ class Limits:
 class Clock(TrainerCallback, ExportableState):
     """Counts a stage's seconds, steps and rows. `rows` is the data cursor; all three are saved in each checkpoint."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, args: TrainingArguments) -> None:
         self.limits = limits
+        self.log_every, self.evaluate_every, self.save_every = (
+            getattr(args, f"{name}_steps") if getattr(args, f"{name}_strategy") == "steps" else None
+            for name in ("logging", "eval", "save")
+        )
         self.seconds, self.steps, self.rows = 0.0, 0, 0
         self._previous_share = self._origin = 0.0
 
@@ -72,13 +78,15 @@ class Clock(TrainerCallback, ExportableState):
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         is_over = self.share >= 1
         control.should_training_stop |= is_over
-        control.should_evaluate |= is_over or (args.eval_strategy == "steps" and self._has_passed(args.eval_steps))
-        control.should_save |= args.save_strategy == "steps" and self._has_passed(args.save_steps) and not is_over
-        control.should_log |= args.logging_strategy == "steps" and self._has_passed(args.logging_steps)
+        control.should_evaluate |= is_over or self._is_due(self.evaluate_every)
+        control.should_save |= self._is_due(self.save_every) and not is_over
+        control.should_log |= self._is_due(self.log_every)
         control.should_log |= is_over or control.should_save  # logging is what stops a diverged run
         self._previous_share = self.share
 
-    def _has_passed(self, interval: float) -> bool:
-        """For an interval that is a share of the stage. `Trainer` itself sees to those in steps."""
+    def _is_due(self, interval: float | None) -> bool:
+        """For an interval in steps or, below 1, as a share of the stage."""
+        if interval is None or interval >= 1:
+            return interval is not None and self.steps % int(interval) == 0
         nudge = 1e-9  # 0.3 / 0.1 is just under 3
-        return interval < 1 and int(self.share / interval + nudge) > int(self._previous_share / interval + nudge)
+        return int(self.share / interval + nudge) > int(self._previous_share / interval + nudge)

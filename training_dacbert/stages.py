@@ -12,6 +12,8 @@ from preprocessing.prepared import PreparedData
 from .arguments import PretrainingArguments, parse_duration
 from .schedule import Limits, micro_batch_size
 
+BATCH_FLAGS = {1: "stage1_batch_size", 2: "total_batch_size"}
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -31,7 +33,8 @@ def stage_folders(args: PretrainingArguments, config: DacbertConfig, has_checkpo
     output_dir = Path(args.output_dir)
     folders = {1: output_dir / STAGE1_FOLDER, 2: output_dir} if stage == "both" else {int(stage): output_dir}
     for number in folders:
-        _batch_sizes(args, number)  # refuses an uneven split before any data is read
+        if (total := getattr(args, BATCH_FLAGS[number])) % args.world_size:
+            raise InputError(f"--{BATCH_FLAGS[number]} {total} cannot be split evenly over {args.world_size} processes")
     return folders
 
 
@@ -60,11 +63,13 @@ def plan_stage2(args: PretrainingArguments, seconds_spent: float, folder: Path) 
     """All that stage 1 left of the budget."""
     seconds = parse_duration(args.budget) - seconds_spent if args.budget else None
     if seconds is not None and seconds <= 0:
-        raise InputError(f"stage 1 took {seconds_spent:.0f}s and left nothing of --budget {args.budget}. Give it more")
+        raise InputError(
+            f"stage 1 took {seconds_spent:.0f}s and left nothing of --budget {args.budget}. "
+            f"Start stage 2 in a new folder, with --model_name_or_path {folder / STAGE1_FOLDER}"
+        )
     return Stage(2, folder, Limits(seconds, args.max_steps), *_batch_sizes(args, 2))
 
 
 def _batch_sizes(args: PretrainingArguments, stage: int) -> tuple[int, int]:
-    name = "stage1_batch_size" if stage == 1 else "total_batch_size"
-    total = getattr(args, name)
-    return total, micro_batch_size(total, args.per_device_train_batch_size, args.world_size, f"--{name}")
+    total = getattr(args, BATCH_FLAGS[stage])
+    return total, micro_batch_size(total, args.per_device_train_batch_size, args.world_size, f"--{BATCH_FLAGS[stage]}")

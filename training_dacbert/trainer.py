@@ -24,7 +24,7 @@ from .schedule import Clock, ramped, triangle
 from .stages import Stage
 from .tally import Tally
 
-ENDLESS = 10**15  # `Trainer` wants a number of steps, but the clock ends the stage
+ENDLESS = 10**15  # `Trainer` wants numbers of steps, but the clock decides when to log, save and stop
 
 
 class CursorSampler(Sampler[int]):
@@ -41,8 +41,9 @@ class PretrainingTrainer(Trainer):
     """To `Trainer`, accumulation stays 1: each item it handles is all the micro-batches of one optimiser step."""
 
     def __init__(self, model: PreTrainedModel, args: PretrainingArguments, data: PreparedData, stage: Stage) -> None:
-        args = args.for_trainer(output_dir=str(stage.folder), max_steps=ENDLESS)
-        self.stage, self.clock, self.row_length = stage, Clock(stage.limits), data.record["row_length"]
+        self.stage, self.clock, self.row_length = stage, Clock(stage.limits, args), data.record["row_length"]
+        never = dict.fromkeys(("max_steps", "logging_steps", "eval_steps", "save_steps"), ENDLESS)
+        args = args.for_trainer(output_dir=str(stage.folder), **never)
         seed = args.seed if args.data_seed is None else args.data_seed
         masker = Masker(data.tokenizer, args.mlm_probability)
         super().__init__(
@@ -132,7 +133,7 @@ class PretrainingTrainer(Trainer):
             if not math.isfinite(logs.get(name, 0)):
                 raise InputError(
                     f"stage {self.stage.number} diverged: {name} is {logs[name]} at step {clock.steps}. "
-                    "Earlier checkpoints are intact. Try a lower --learning_rate"
+                    "Earlier checkpoints are intact. Start anew from one, with --model_name_or_path and a lower rate"
                 )
         self.state.epoch = clock.rows / len(self.train_dataset.rows)
         super().log(logs | {"tokens": tokens, "seconds": clock.seconds}, start_time)

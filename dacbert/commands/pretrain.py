@@ -17,7 +17,7 @@ DISPLACES = {
     "train_file": [*SOURCE_FLAGS, "prepared_dir"],
     "dataset_name": [*SOURCE_FLAGS, "prepared_dir"],
     "prepared_dir": [field.name for field in fields(DataArguments)],
-    "model_name_or_path": [*SHAPE_FLAGS, "architecture", "tokenizer_name"],
+    "model_name_or_path": [*SHAPE_FLAGS, "architecture", "tokenizer_name", "vocab_size"],
 }
 
 

@@ -8,8 +8,10 @@ from tqdm import tqdm
 
 from dacbert.flags import FlagParser
 from model_cards.arguments import HubArguments
-from model_cards.cards import CARD_NAME
-from model_cards.publish import Shareable, push
+from model_cards.publish import contents, push, revisions
+from model_cards.seal import CARD_NAME
+from model_cards.shareable import Shareable
+from preprocessing.errors import InputError
 
 
 def run(argv: Sequence[str]) -> None:
@@ -18,6 +20,8 @@ def run(argv: Sequence[str]) -> None:
     parser.add_argument("folder", type=Path, help="A checkpoint, or a result of `dacbert prepare`.")
     parser.add_argument("--dry_run", action="store_true", help="List the files and show the card. Needs no network.")
     args, other = parser.parse(argv)
+    if not args.hub_model_id:  # folders such as `rte` or `stage1` would land on each other
+        raise InputError("--hub_model_id is required")
     source = Shareable.find(other.folder.expanduser())
     repo = args.repo(source.folder, source.repo_type)
     if not other.dry_run:
@@ -25,7 +29,7 @@ def run(argv: Sequence[str]) -> None:
         push(source, repo, args)
         return
 
-    uploads = source.uploads(repo.repo_id, args)
+    uploads = {name: contents(shared, repo.repo_id, name, args) for name, shared in revisions(source, args).items()}
     print(cast(bytes, next(iter(uploads.values()))[CARD_NAME]).decode())
     for revision, files in uploads.items():
         print(f"Would upload to the {source.repo_type} repository {repo.repo_id}, revision {revision}:")

@@ -17,7 +17,8 @@ WHEN = {"evaluation": "at evaluation", "finetuning": "before fine-tuning"}
 @dataclass(frozen=True)
 class Ablation:
     title: str
-    full: dict[str, float | None]  # by dev set
+    majority: dict[str, float | None]  # by dev set
+    full: dict[str, float | None]
     without: dict[str, dict[str, float | None]]  # by submodel, then by dev set
 
     @classmethod
@@ -35,6 +36,7 @@ class Ablation:
         runs_of = {split: runs for runs in chosen.values() for split in runs[0]["scores"]}
         return cls(
             f"{next(iter(runs_of.values()))[0]['model']}, each submodel removed {WHEN[when]}",
+            {split: results.tasks[runs[0]["task"]]["majority"][split] for split, runs in runs_of.items()},
             {split: mean_or_none(run["scores"][split] for run in runs) for split, runs in runs_of.items()},
             {
                 name: {s: mean_or_none(scores_without(run, name)[s] for run in runs) for s, runs in runs_of.items()}
@@ -56,6 +58,7 @@ class Ablation:
 
         rows = [
             ["submodels", *self.full],
+            ["majority class", *map(points, self.majority.values())],
             ["all", *map(points, self.full.values())],
             *([f"without {name}", *(cell(name, split) for split in self.full)] for name in self.without),
         ]

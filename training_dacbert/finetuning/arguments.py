@@ -51,6 +51,10 @@ class TaskArguments(ParsingArguments):
             own = ("validation_file", "test_file", "text_column_names", "do_regression", "metric_name")
             if given := [name for name in own if getattr(self, name) not in (None, [])]:
                 raise InputError(f"--{given[0]} is for your own task, and has no effect with --task_name")
+            if self.label_column_name != "label":
+                raise InputError("--label_column_name is for your own task, and has no effect with --task_name")
+        elif self.data_dir or self.dataset_name != HUB_GLUE:
+            raise InputError("--data_dir and --dataset_name are for GLUE, and have no effect with --train_file")
         elif not self.validation_file:
             raise InputError("--train_file needs a --validation_file to score on")
         elif len(self.text_column_names) > 2:
@@ -126,7 +130,10 @@ class FinetuningArguments(RunArguments):
         """The flags that runs must share to stand in one table."""
         names = ["num_train_epochs", "max_steps", "warmup_steps", "lr_scheduler_type", "dropout", "weight_decay"]
         flags = self.to_dict()
-        return {name: flags[name] for name in [*names, "adam_beta1", "adam_beta2", "adam_epsilon", "max_grad_norm"]} | {
+        return {
+            name: flags[name]
+            for name in [*names, "adam_beta1", "adam_beta2", "adam_epsilon", "max_grad_norm", "bf16", "fp16"]
+        } | {
             "batch_size": self.per_device_train_batch_size * self.gradient_accumulation_steps * self.world_size,
             "max_seq_length": tasks.max_seq_length,
             "parser": tasks.parser,

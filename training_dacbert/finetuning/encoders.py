@@ -1,7 +1,6 @@
 """The encoders of a sweep: one for each row of its table."""
 
 import copy
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
 
+from model_cards.records import weights_digest
 from modeling_dacbert import DacbertConfig
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER, load_parser
 from modeling_dacbert.remote_code_dacbert import public_name
@@ -32,6 +32,9 @@ class Encoder:
     @property
     def submodels(self) -> list[str]:
         return self.config.agreement_types if isinstance(self.config, DacbertConfig) else []
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": public_name(self.source), "variant": self.variant, "fingerprint": self.fingerprint}
 
     def model_for(self, task: Task, args: FinetuningArguments) -> PreTrainedModel:
         """The encoder under a new head, even if the checkpoint has one that would fit."""
@@ -64,7 +67,7 @@ def find_encoders(args: FinetuningArguments, tasks: TaskArguments) -> list[Encod
             is_ours = isinstance(config, DacbertConfig)
             if is_ours and config.is_stage1_result:
                 raise InputError(f"{source} holds only the submodels of stage 1, and no encoder to fine-tune")
-            if variant == "syntax" and not (is_ours and not config.agreement_types):
+            if variant == "syntax" and (not is_ours or config.agreement_types or config.num_masks):
                 continue
             options = _adapt(config, variant, args.dropout, tasks.parser) if is_ours else {}
             with loading_model(source):
@@ -97,8 +100,8 @@ def _labels(sources: list[str]) -> dict[str, str]:
 def _adapt(config: DacbertConfig, variant: str, dropout: float, parser: str | None) -> dict[str, Any]:
     """Set one of our configs up for fine-tuning, and return the options that its tokenizer then needs."""
     config.hidden_dropout_prob = config.attention_probs_dropout_prob = dropout
-    config.finetuned_from = None if variant == "untrained" else public_name(config.name_or_path)
-    config.architectures = None
+    if variant == "untrained":
+        config.name_or_path, config.finetuned_from = "", None
     if variant == "syntax":
         config.num_masks = 1
         parser = parser or DEFAULT_PARSER
@@ -119,10 +122,8 @@ def _check_tokenizer(source: str, tokenizer: Any, is_ours: bool, max_seq_length:
 
 def _fingerprint(source: str) -> str:
     """Of a folder's weights. A name on the Hub stands for itself."""
-    hashes = []
-    for path in sorted(Path(source).glob("*.safetensors")):
-        with path.open("rb") as file:
-            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
-    if Path(source).is_dir() and not hashes:
+    if not Path(source).is_dir():
+        return digest(source)
+    if not any(Path(source).glob("*.safetensors")):
         raise InputError(f"{source} has no weights in safetensors")
-    return digest(hashes or source)
+    return weights_digest(Path(source))

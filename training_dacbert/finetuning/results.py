@@ -44,16 +44,24 @@ def describe_task(whole: Task, used: Task) -> dict[str, Any]:
     }
 
 
+def read_results(folder: Path) -> dict[str, Any] | None:
+    return read_versioned_json(folder / RESULTS_NAME, RESULTS_FORMAT) if (folder / RESULTS_NAME).exists() else None
+
+
 class Results:
     def __init__(
-        self, folder: Path, settings: dict[str, Any], models: Mapping[str, Any], tasks: Mapping[str, Any], is_new: bool
+        self,
+        folder: Path,
+        settings: dict[str, Any],
+        models: Mapping[str, Any],
+        tasks: Mapping[str, Any],
+        stored: dict[str, Any] | None,
     ) -> None:
-        """Take over the runs that `folder` holds, unless they were made under other conditions."""
+        """Take over the `stored` runs, unless they were made under other conditions."""
         self.path = folder / RESULTS_NAME
         self.settings, self.models, self.tasks = settings, dict(models), dict(tasks)
         self.runs: list[Run] = []
-        if self.path.exists() and not is_new:
-            stored = read_versioned_json(self.path, RESULTS_FORMAT)
+        if stored:
             if stored["runs"] and (difference := next(self._differences(stored), None)):
                 raise InputError(
                     f"{folder} holds runs with {difference}. Choose another --output_dir, or add --overwrite_output_dir"
@@ -78,7 +86,7 @@ class Results:
         self.runs = [*(run for run in self.runs if run not in replaced), keys | measured]
 
     def best_run(self, model: str, task: str) -> Run | None:
-        """The one that is saved. Of equals, the earliest."""
+        """Of equals, the earliest."""
         scored = [run for run in self.find(model=model, task=task, removed=None) if mean_score([run]) is not None]
         return max(scored, key=lambda run: mean_score([run]) or 0, default=None)
 

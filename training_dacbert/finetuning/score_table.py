@@ -71,10 +71,12 @@ def score_table(tasks: Mapping[str, Any], chosen: Mapping[str, Mapping[str, list
         ),
     ]
     notes = [_method_note(tasks, chosen, rates)]
-    if partial := {(task_of[split], part) for split, parts in subsets.items() for part in parts}:
-        counts = (
-            f"{name + ' train' if part == 'train' else part + ' dev'} {tasks[name]['splits'][part]['rows']:,}"
-            for name, part in sorted(partial)
+    if any(subsets.values()):
+        counts = dict.fromkeys(
+            f"{split.removesuffix('-m').removesuffix('-mm') + ' train' if part == 'train' else split + ' dev'} "
+            f"{tasks[task_of[split]]['splits'][part]['rows']:,}"
+            for split, parts in subsets.items()
+            for part in parts
         )
         notes.append(f"* From a subset, so not comparable with published scores. Rows: {'; '.join(counts)}.")
     if average_name and not is_glue:

@@ -1,28 +1,29 @@
 """A fine-tuning sweep from start to end: check, run what is not yet done, keep the best models, report."""
 
+import dataclasses
 import logging
 from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoModelForSequenceClassification, Trainer
+from transformers import AutoModelForSequenceClassification
 
-from model_cards.cards import write_model_card
-from model_cards.publish import Shareable, push
-from model_cards.records import FINETUNING_FORMAT, FINETUNING_RECORD
+from model_cards.publish import push
+from model_cards.shareable import Shareable
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.errors import InputError
-from preprocessing.storage import atomically, read_versioned_json, remove, write_json
+from preprocessing.storage import remove
 from preprocessing.tasks import Task
 
 from ..locking import only_run_in
 from .ablation import Ablation, plot_ablations
 from .arguments import FinetuningArguments, TaskArguments
+from .best_model import BestModel
 from .encoded import Collator, encode
 from .encoders import Encoder, find_encoders
 from .metrics import check_metric
-from .results import RESULTS_FORMAT, RESULTS_NAME, Results, Run, describe_task
+from .results import Results, Run, describe_task, read_results
 from .score_table import mean_and_deviation, score_table
 from .single_run import Subject, fine_tune, make_trainer, predict
 from .submission import write_predictions
@@ -30,7 +31,7 @@ from .submission import write_predictions
 logger = logging.getLogger(__name__)
 
 MODELS, PREDICTIONS, SCORES, ABLATION, CHART = "models", "predictions", "results.md", "ablation.md", "ablation.png"
-OUR_FILES = (RESULTS_NAME, MODELS, PREDICTIONS, SCORES, ABLATION, CHART)
+REPORTS = (SCORES, ABLATION, CHART)
 
 
 def run_sweep(task_args: TaskArguments, args: FinetuningArguments) -> None:
@@ -39,28 +40,31 @@ def run_sweep(task_args: TaskArguments, args: FinetuningArguments) -> None:
     for task in tasks:
         check_metric(task)
     encoders, folder = find_encoders(args, task_args), Path(args.output_dir)
-    _check_folder(folder, encoders, args.overwrite_output_dir)
+    for encoder in encoders:  # damaged weights fail now, and not hours later or after a deletion
+        encoder.model_for(tasks[0], args)
     if args.push_to_hub and len(encoders) * len(tasks) > 1:
         raise InputError("--push_to_hub takes one model and one task. After a larger sweep, use `dacbert push`")
     repo = args.repo(folder) if args.push_to_hub and args.should_save else None
 
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"--output_dir {folder} is a file")
+
     with only_run_in(folder, args.should_save):
+        stored, doomed = _open_folder(folder, encoders, args.overwrite_output_dir)
+        encoders = [_under_stored_name(encoder, stored, encoders) for encoder in encoders]
         results = Results(
             folder,
             args.settings(task_args),
-            {
-                e.label: {"name": public_name(e.source), "variant": e.variant, "fingerprint": e.fingerprint}
-                for e in encoders
-            },
+            {encoder.label: encoder.describe() for encoder in encoders},
             {task.name: describe_task(whole, task) for whole, task in zip(whole_tasks, tasks, strict=True)},
-            is_new=args.overwrite_output_dir,
+            stored,
         )
         if repo:
             repo.log_in(args.license)
             repo.create()
         if args.should_save:
-            for name in OUR_FILES if args.overwrite_output_dir else ():
-                remove(folder / name)
+            for path in doomed:
+                remove(path)
             results.write()
         sweep = Sweep(task_args, args, results)
         for task, encoder in product(tasks, encoders):
@@ -68,28 +72,49 @@ def run_sweep(task_args: TaskArguments, args: FinetuningArguments) -> None:
         if args.should_save:
             sweep.report(encoders, tasks)
     if repo:
-        push(Shareable.find(sweep.model_folder(encoders[0], tasks[0])), repo, args)
+        push(Shareable.find(sweep.best_model(encoders[0], tasks[0]).folder), repo, args)
 
 
-def _check_folder(folder: Path, encoders: list[Encoder], overwrite: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"--output_dir {folder} is a file")
-    in_the_way = [name for name in OUR_FILES if (folder / name).exists()]
-    if in_the_way and RESULTS_NAME not in in_the_way:  # even with --overwrite_output_dir: no sweep wrote them
-        raise InputError(f"{folder} already holds {in_the_way[0]}. Choose another --output_dir")
-    if in_the_way:
-        read_versioned_json(folder / RESULTS_NAME, RESULTS_FORMAT)
-    for encoder in encoders if overwrite else ():
-        if Path(encoder.source).resolve().is_relative_to((folder / MODELS).resolve()):
+def _open_folder(folder: Path, encoders: list[Encoder], overwrite: bool) -> tuple[dict[str, Any] | None, list[Path]]:
+    """The results to go on from, and what to delete first. Changes nothing."""
+    stored = read_results(folder)
+    if stored is None and (
+        in_the_way := [name for name in (MODELS, PREDICTIONS, *REPORTS) if (folder / name).exists()]
+    ):
+        raise InputError(f"{folder} already holds {in_the_way[0]}, which no sweep wrote. Choose another --output_dir")
+    if not (stored and overwrite):
+        return stored, []
+    doomed = [folder / kind / label for kind in (MODELS, PREDICTIONS) for label in stored["models"]]
+    for encoder, path in product(encoders, doomed):
+        if Path(encoder.source).resolve().is_relative_to(path.resolve()):
             raise InputError(f"--overwrite_output_dir would delete {encoder.source}. Choose another --output_dir")
+    return None, [*doomed, *(folder / name for name in REPORTS)]
+
+
+def _under_stored_name(encoder: Encoder, stored: dict[str, Any] | None, encoders: list[Encoder]) -> Encoder:
+    """Names depend on the other models in the command, so the same weights may have runs under another."""
+    models = stored["models"] if stored else {}
+    for label in sorted(models.keys() - {other.label for other in encoders}):
+        if encoder.label not in models and models[label] == encoder.describe():
+            return dataclasses.replace(encoder, label=label)
+    return encoder
 
 
 class Sweep:
     def __init__(self, task_args: TaskArguments, args: FinetuningArguments, results: Results) -> None:
         self.task_args, self.args, self.results, self.folder = task_args, args, results, Path(args.output_dir)
 
-    def model_folder(self, encoder: Encoder, task: Task) -> Path:
-        return self.folder / MODELS / encoder.label / task.name
+    def best_model(self, encoder: Encoder, task: Task) -> BestModel:
+        facts = {
+            "name": f"{encoder.label}-{task.name}",
+            "task": task.name,
+            **{name: self.results.tasks[task.name][name] for name in ("is_glue", "metric", "splits")},
+            "is_pair": len(task.train.texts[0]) == 2,
+            "is_untrained": encoder.variant == "untrained",
+            "started_from": None if encoder.variant == "untrained" else public_name(encoder.source),
+            "flags": self.results.settings | {"license": self.args.license, "base_model": self.args.base_model},
+        }
+        return BestModel(self.folder / MODELS / encoder.label / task.name, facts)
 
     def complete(self, encoder: Encoder, task: Task) -> None:
         """Do the runs of this model and task that are missing."""
@@ -110,9 +135,13 @@ class Sweep:
         if "finetuning" in self.args.ablate:
             for run, name in product(self._chosen(encoder, task), encoder.submodels):
                 ensure(run["seed"], run["learning_rate"], name)
-        if best := self.results.best_run(encoder.label, task.name):
-            self._describe_best(encoder, task, best)
-            self._predict(encoder, task)
+        best, kept = self.results.best_run(encoder.label, task.name), self.best_model(encoder, task)
+        if best and kept.is_beaten_by(best):  # its folder has been deleted
+            self._run(subject(), {key: best[key] for key in ("model", "task", "seed", "learning_rate", "removed")})
+        if saved := kept.saved_run():
+            if self.args.should_save:
+                kept.describe(saved, self._count_runs(encoder, task))
+            self._predict(encoder, task, kept.folder)
         else:
             logger.warning(f"No run of {encoder.label} on {task.name} has a score, so none is saved.")
 
@@ -139,45 +168,26 @@ class Sweep:
     def _run(self, subject: Subject, keys: dict[str, Any]) -> None:
         trainer, measured = fine_tune(subject, self.args, keys["seed"], keys["learning_rate"], keys["removed"])
         self.results.add(keys, measured)
+        encoder, task = subject.encoder, subject.task
         if self.args.should_save:
-            if self.results.best_run(keys["model"], keys["task"]) is self.results.runs[-1]:
-                self._save(trainer, self.model_folder(subject.encoder, subject.task))
+            if (kept := self.best_model(encoder, task)).is_beaten_by(keys | measured):
+                for name in task.dev:  # a test split has its dev split's name
+                    remove(self._predictions_path(encoder, name))
+                kept.save(trainer, keys | measured, self._count_runs(encoder, task))
             self.results.write()
         trainer.accelerator.wait_for_everyone()
         without = f", without {keys['removed']}" if keys["removed"] else ""
         scores = ", ".join(f"{split} {mean_and_deviation([score])}" for split, score in measured["scores"].items())
         logger.info(f"{keys['model']}, seed {keys['seed']}, rate {keys['learning_rate']:g}{without}: {scores}")
 
-    def _save(self, trainer: Trainer, folder: Path) -> None:
-        with atomically(folder) as scratch:
-            trainer.model.save_pretrained(scratch)
-            trainer.processing_class.save_pretrained(scratch)
-            remove(folder)
+    def _count_runs(self, encoder: Encoder, task: Task) -> int:
+        return len(self.results.find(model=encoder.label, task=task.name, removed=None))
 
-    def _describe_best(self, encoder: Encoder, task: Task, best: Run) -> None:
-        folder, described = self.model_folder(encoder, task), self.results.tasks[task.name]
-        if not (self.args.should_save and folder.exists()):
-            return
-        record = {
-            "format_version": FINETUNING_FORMAT,
-            "name": f"{encoder.label}-{task.name}",
-            "task": task.name,
-            **{name: described[name] for name in ("is_glue", "metric", "splits")},
-            "is_pair": len(task.train.texts[0]) == 2,
-            "is_untrained": encoder.variant == "untrained",
-            "started_from": None if encoder.variant == "untrained" else public_name(encoder.source),
-            "flags": self.results.settings | {"license": self.args.license, "base_model": self.args.base_model},
-            "runs_compared": len(self.results.find(model=encoder.label, task=task.name, removed=None)),
-            "run": best,
-        }
-        write_json(folder / FINETUNING_RECORD, record)
-        write_model_card(folder)
+    def _predictions_path(self, encoder: Encoder, split: str) -> Path:
+        return self.folder / PREDICTIONS / encoder.label / f"{split}.tsv"
 
-    def _predict(self, encoder: Encoder, task: Task) -> None:
-        folder = self.model_folder(encoder, task)
+    def _predict(self, encoder: Encoder, task: Task, folder: Path) -> None:
         for name, split in task.test.items():
-            if not folder.exists():
-                raise InputError(f"cannot predict: the best model is no longer in {folder}")
             model = AutoModelForSequenceClassification.from_pretrained(
                 folder, trust_remote_code=self.args.trust_remote_code
             )
@@ -187,4 +197,4 @@ class Sweep:
             if predictions is None:
                 raise InputError(f"{folder} gives outputs that are not finite on {split.source}")
             if self.args.should_save:
-                write_predictions(self.folder / PREDICTIONS / encoder.label / f"{name}.tsv", task, predictions)
+                write_predictions(self._predictions_path(encoder, name), task, predictions)

@@ -65,52 +65,52 @@ def own_record(folder: Path, weights: str) -> dict[str, Any] | None:
 def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bool) -> Card:
     config, tokenizer = (read_json(folder / name) for name in ("config.json", "tokenizer_config.json"))
     record = own_record(folder, weights) or {"flags": {}, "started_from": config.get("finetuned_from")}
-    run, tuning = record if "stages" in record else None, record if "run" in record else None
     architecture = config["architectures"][0]
-    head = HEADS.get(
-        architecture, HEADS["DacbertForSequenceClassification" if "ForSeq" in architecture else "DacbertModel"]
-    )
+    head = HEADS.get(re.sub(r".*(?=For[A-Z])", "Dacbert", architecture, count=1), HEADS["DacbertModel"])
+    name = options.repo_id.rpartition("/")[2] if options.repo_id else record.get("name", folder.resolve().name)
     base_model = options.base_model or record["flags"].get("base_model") or record["started_from"]
-    results = _pretraining_results(run) if run else _finetuning_results(tuning) if tuning else []
-    name = (
-        options.repo_id.rpartition("/")[2] if options.repo_id else tuning["name"] if tuning else folder.resolve().name
-    )
-    is_ours = config["model_type"] == "dacbert"
-    metadata = ModelCardData(
-        language="en" if is_ours else None,
-        license=options.license or record["flags"].get("license"),
-        library_name="transformers",
-        pipeline_tag=head.task,
-        tags=["dacbert"] * is_ours + ["crammed-bert"] * (config.get("agreement_types") == []) or None,
-        datasets=(_hub_names(record["data"]) or None) if "data" in record else None,
-        base_model=base_model if base_model and HUB_NAME.fullmatch(base_model) else None,
-        model_name=name if results else None,
-        eval_results=results or None,
-    )
+
     last_word = tokenizer["mask_token"] if head.task == "fill-mask" else "bar"
-    example = json.dumps(f"Davis had seen Mason in the {last_word}.")
+    text = f"Davis had seen Mason in the {last_word}."
     body = render(
         "model.md",
         name=name,
         config=config,
         head=head,
-        is_ours=is_ours,
+        is_ours=config["model_type"] == "dacbert",
         is_stage1=architecture == "DacbertForChunkMaskedLM",
         parser=tokenizer.get("trained_with_parser"),
-        example=f'{{"text": {example}, "text_pair": "Mason was in a bar."}}'
-        if tuning and tuning["is_pair"]
-        else example,
+        parser_package=re.sub(r"\W", "_", parser_package(tokenizer) or ""),
+        example=json.dumps({"text": text, "text_pair": "Mason was in a bar."} if record.get("is_pair") else text),
         checkpoint=json.dumps(options.repo_id) if options.repo_id else LOCAL_NAME,
         repo_id=options.repo_id,
-        parser_package=re.sub(r"\W", "_", parser_package(tokenizer) or ""),
         revision=options.revision and json.dumps(options.revision),
         base_model=base_model,
-        run=run,
-        tuning=tuning,
+        run=record if "stages" in record else None,
+        tuning=record if "task" in record else None,
         trainer_results=_trainer_results(folder),
         curves=CURVES_NAME if with_curves else None,
     )
-    return Card.sealed(metadata.to_yaml(), body, weights)
+    license = options.license or record["flags"].get("license")
+    return Card.sealed(_metadata(config, record, name, head, license, base_model).to_yaml(), body, weights)
+
+
+def _metadata(
+    config: dict[str, Any], record: dict[str, Any], name: str, head: Head, license: str | None, base_model: str | None
+) -> ModelCardData:
+    is_ours, is_pretrained = config["model_type"] == "dacbert", "stages" in record
+    results = _pretraining_results(record) if is_pretrained else _finetuning_results(record) if "task" in record else []
+    return ModelCardData(
+        language="en" if is_ours else None,
+        license=license,
+        library_name="transformers",
+        pipeline_tag=head.task,
+        tags=["dacbert", *["crammed-bert"] * (not config["agreement_types"])] if is_ours else None,
+        datasets=(_hub_names(record["data"]) or None) if is_pretrained else None,
+        base_model=base_model if base_model and HUB_NAME.fullmatch(base_model) else None,
+        model_name=name if results else None,
+        eval_results=results or None,
+    )
 
 
 def dataset_card(record: dict[str, Any], options: CardOptions) -> Card:

@@ -75,17 +75,20 @@ def build_model(stage: int, config: DacbertConfig, args: ModelArguments, submode
     config = DacbertConfig.from_dict(config.to_dict(), attn_implementation=args.attn_implementation)
     model = STAGE_CLASSES[stage](config)
     if args.model_name_or_path:
-        _load_into(model, args.model_name_or_path, STAGE_CLASSES[1 if config.is_stage1_result else 2])
+        _copy_weights(load_stored(args.model_name_or_path, config.is_stage1_result), model)
     if submodels:
-        _load_into(model, str(submodels), DacbertForChunkMaskedLM)
+        _copy_weights(load_stored(str(submodels), is_stage1_result=True), model)
     return model
 
 
-def _load_into(model: PreTrainedModel, name: str, stored_class: type[PreTrainedModel]) -> None:
-    """Copy the weights that the two models have in common."""
+def load_stored(name: str, is_stage1_result: bool) -> PreTrainedModel:
     with loading_model(name):
-        stored = load_whole(stored_class, name, dtype=torch.float32)
-    if isinstance(model, stored_class):
+        return load_whole(STAGE_CLASSES[1 if is_stage1_result else 2], name, dtype=torch.float32)
+
+
+def _copy_weights(stored: PreTrainedModel, model: PreTrainedModel) -> None:
+    """Those that the two models have in common."""
+    if type(model) is type(stored):
         model.load_state_dict(stored.state_dict())
     else:
         model.base_model.load_state_dict(stored.base_model.state_dict(), strict=False)

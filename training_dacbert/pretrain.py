@@ -1,6 +1,5 @@
 """A pretraining run from start to end: check, prepare, stage 1, stage 2, record."""
 
-import dataclasses
 import logging
 import time
 from pathlib import Path
@@ -12,21 +11,18 @@ from transformers import PreTrainedModel, TrainerCallback, set_seed
 from model_cards.curves import LEAK_NOTE
 from model_cards.publish import push
 from model_cards.shareable import Shareable
-from modeling_dacbert import DacbertConfig
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.arguments import DataArguments
-from preprocessing.errors import InputError
-from preprocessing.prepare import prepare
 from preprocessing.prepared import PreparedData
-from preprocessing.vocabulary import as_dacbert_tokenizer, load_tokenizer, tokenization_rules
 
 from .arguments import ModelArguments, PretrainingArguments
 from .locking import only_run_in
-from .models import build_config, build_model, check_attention
+from .models import build_config, build_model, check_attention, load_stored
 from .progress import describe_scores
 from .run_folder import RunFolder, describe_checkpoint, describe_flags, describe_machine, write_record
 from .stages import Stage, plan_stage1, plan_stage2, stage_folders
 from .trainer import PretrainingTrainer
+from .training_data import load_data
 
 logger = logging.getLogger(__name__)
 
@@ -35,22 +31,26 @@ def pretrain(
     model_args: ModelArguments, data_args: DataArguments, args: PretrainingArguments, recipe: str | None
 ) -> dict[str, Any]:
     """Run the stages that are not yet done in `args.output_dir`, and return the run's record."""
-    config = build_config(model_args)
+    config, checkpoint = build_config(model_args), model_args.model_name_or_path
     check_attention(model_args, args)
-    folders = stage_folders(args, config, has_checkpoint=bool(model_args.model_name_or_path))
+    folders = stage_folders(args, config, has_checkpoint=bool(checkpoint))
     run = RunFolder(folders, {"recipe": recipe} | describe_flags(model_args, data_args, args))
     run.unfinished_record()  # a folder that is in the way is refused before the data is read
+    if checkpoint:  # and so are damaged weights
+        load_stored(checkpoint, config.is_stage1_result)
     repo = args.repo(run.path) if args.push_to_hub and args.should_save else None
     if repo:
         repo.log_in(args.license)
 
     with only_run_in(run.path, args.should_save):
         started = time.monotonic()
-        data = _load_data(model_args.model_name_or_path, config, data_args, args.prepared_dir)
+        data = load_data(data_args, args.prepared_dir, checkpoint, with_chunks=bool(config.agreement_types))
         logger.info(data.report())
-        if not model_args.model_name_or_path:
+        if checkpoint:
+            config.max_position_embeddings = max(config.max_position_embeddings, data.record["row_length"])
+        else:
             config.vocab_size, config.pad_token_id = len(data.tokenizer), data.tokenizer.pad_token_id
-        config.max_position_embeddings = data.record["row_length"]
+            config.max_position_embeddings = data.record["row_length"]
         if repo:
             repo.create()
         record = _open_record(run, data, args, time.monotonic() - started)
@@ -73,36 +73,6 @@ def pretrain(
     if repo:
         push(Shareable.find(run.path), repo, args)
     return record
-
-
-def _load_data(checkpoint: str | None, config: DacbertConfig, args: DataArguments, folder: str | None) -> PreparedData:
-    """The rows to train on, in the checkpoint's vocabulary if there is one, and with chunks if the model reads them."""
-    with_chunks = bool(config.agreement_types)
-    if folder:
-        if given := args.given():
-            raise InputError(f"--{given[0]} has no effect with --prepared_dir, whose rows are already made")
-        data = PreparedData.find(folder)
-        if checkpoint and tokenization_rules(load_tokenizer(checkpoint)) != tokenization_rules(data.tokenizer):
-            raise InputError(f"{folder} has another vocabulary than {checkpoint}. Prepare with --tokenizer_name")
-        if with_chunks and not data.has_chunks:
-            raise InputError(f"{folder} was prepared for Crammed BERT and has no chunks")
-    else:
-        if checkpoint and args.tokenizer_name not in (None, checkpoint):
-            raise InputError("--tokenizer_name cannot be combined with --model_name_or_path, which brings its own")
-        if checkpoint:
-            if "vocab_size" in args.given():
-                raise InputError("--vocab_size has no effect with --model_name_or_path, which brings its vocabulary")
-            own_parser = None if "parser" in args.given() else getattr(load_tokenizer(checkpoint), "parser", None)
-            args = dataclasses.replace(args, tokenizer_name=checkpoint, parser=own_parser or args.parser)
-        data = prepare(args, with_chunks)
-    if data.has_chunks and not with_chunks:
-        data = dataclasses.replace(
-            data,
-            tokenizer=as_dacbert_tokenizer(data.tokenizer, parser=None, model_max_length=data.record["row_length"]),
-            train=data.train.remove_columns("chunk_lengths"),
-            validation=data.validation.remove_columns("chunk_lengths"),
-        )
-    return data
 
 
 def _open_record(run: RunFolder, data: PreparedData, args: PretrainingArguments, seconds: float) -> dict[str, Any]:

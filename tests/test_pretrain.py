@@ -227,6 +227,13 @@ def test_a_finished_run_is_overwritten_only_when_asked(finished_run, rows, tmp_p
     assert (folder / "notes.txt").read_text() == "mine"
 
 
+def test_damaged_starting_weights_are_refused_before_the_text_is_read(finished_run, tmp_path, capsys):
+    damaged = shutil.copytree(finished_run, tmp_path / "damaged")
+    (damaged / "model.safetensors").write_bytes(b"cut short")
+    flags = [f"--model_name_or_path={damaged}", "--train_file=missing.txt", "--max_steps=1"]
+    assert "cannot use the model" in refusal(capsys, tmp_path / "out", *flags)
+
+
 def test_another_model_in_the_folder_is_not_overwritten(rows, tmp_path, capsys):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "bert"}))
     assert "already holds config.json" in refusal(capsys, tmp_path, rows, *SHORT_RUN)

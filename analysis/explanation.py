@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from .pages import render
 
 DARKEST = 2.0  # a token with this many times an even share of the attention gets the full shade
 DESCRIPTIONS = {
@@ -77,6 +77,4 @@ class Explanation:
 
     def _render(self, template: str) -> str:
         rows = {name: [self._cell(i, chunks) for i in range(len(self.tokens))] for name, chunks in self.chunks.items()}
-        loader = FileSystemLoader(Path(__file__).with_name("templates"))
-        environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-        return environment.get_template(template).render(rows=rows, chunks=self.chunks, descriptions=DESCRIPTIONS)
+        return render(template, rows=rows, chunks=self.chunks, descriptions=DESCRIPTIONS)

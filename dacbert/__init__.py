@@ -7,12 +7,36 @@ from dacbert.imports import import_ours
 if TYPE_CHECKING:
     from analysis.explain import explain
     from analysis.explanation import Explanation
+    from analysis.norms.model_study import study_norms
+    from analysis.norms.ranker import Ranker
+    from analysis.norms.ranking import Ranking
+    from analysis.norms.study import NormStudy
+    from analysis.norms.tree_study import study_trees
     from preprocessing.errors import InputError
 
 __version__ = "0.1.0"
-__all__ = ["Explanation", "InputError", "__version__", "explain"]
+__all__ = [
+    "Explanation",
+    "InputError",
+    "NormStudy",
+    "Ranker",
+    "Ranking",
+    "__version__",
+    "explain",
+    "study_norms",
+    "study_trees",
+]
 
-_HOMES = {"explain": "analysis.explain", "Explanation": "analysis.explanation", "InputError": "preprocessing.errors"}
+_HOMES = {
+    "explain": "analysis.explain",
+    "Explanation": "analysis.explanation",
+    "study_trees": "analysis.norms.tree_study",
+    "study_norms": "analysis.norms.model_study",
+    "NormStudy": "analysis.norms.study",
+    "Ranker": "analysis.norms.ranker",
+    "Ranking": "analysis.norms.ranking",
+    "InputError": "preprocessing.errors",
+}
 
 
 def __getattr__(name: str) -> Any:

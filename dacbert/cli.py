@@ -13,6 +13,8 @@ COMMANDS = {
     "prepare": "parse a corpus, build its vocabulary and pack it into rows",
     "pretrain": "run both pretraining stages, preparing the data if needed",
     "glue": "fine-tune and score encoders on GLUE, or on your own labelled text",
+    "norms": "measure tree complexity, and correlate it with encoders' vector norms",
+    "rank": "order sentences by predicted complexity, and split them among annotators",
     "explain": "show a text's chunks, and what each submodel attends to",
     "push": "upload a checkpoint or a prepared data set to the Hub",
 }
@@ -29,13 +31,12 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     _ignore_working_directory()
     from dacbert.console import set_up_console
-    from modeling_dacbert.parsing_dacbert import ParserError
     from preprocessing.errors import InputError
 
     set_up_console()
     try:
         import_module(f"dacbert.commands.{command}").run(argv[1:])
-    except (InputError, ParserError, OSError) as error:
+    except (InputError, OSError) as error:
         print(f"dacbert {command}: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:

@@ -4,12 +4,14 @@ import io
 import logging
 import os
 import sys
+from pathlib import Path
 
 import datasets
+import pandas as pd
 import transformers
 from tqdm.auto import tqdm
 
-OUR_PACKAGES = ("dacbert", "model_cards", "preprocessing", "training_dacbert")
+OUR_PACKAGES = ("analysis", "dacbert", "model_cards", "preprocessing", "training_dacbert")
 
 
 class AboveProgressBars(logging.Handler):
@@ -22,11 +24,22 @@ class AboveProgressBars(logging.Handler):
 _HANDLER = AboveProgressBars()
 
 
+def is_first_process() -> bool:
+    return int(os.environ.get("RANK", 0)) == 0
+
+
+def report_excluded(excluded: pd.DataFrame, folder: Path) -> None:
+    if len(excluded):
+        reasons = excluded["reason"].str.partition(":")[0].value_counts()
+        counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())
+        logging.getLogger(__name__).warning(f"{folder / 'excluded.csv'} lists sentences: {counts}.")
+
+
 def set_up_console() -> None:
     """Only the first process logs, and bars are drawn only on a terminal."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a job's locale may be ASCII, and results must still print
         sys.stdout.reconfigure(errors="replace")
-    is_first = int(os.environ.get("RANK", 0)) == 0
+    is_first = is_first_process()
     for name in OUR_PACKAGES:
         logging.getLogger(name).setLevel(logging.INFO if is_first else logging.ERROR)
         logging.getLogger(name).addHandler(_HANDLER)

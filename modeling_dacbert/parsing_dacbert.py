@@ -18,7 +18,7 @@ _UNUSED_COMPONENTS = ["tagger", "morphologizer", "attribute_ruler", "lemmatizer"
 _PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
 
 
-class ParserError(RuntimeError):
+class ParserError(OSError):
     """The dependency parser is missing, or cannot give the agreement types."""
 
 

@@ -6,12 +6,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub.constants import HF_HOME
 from transformers.hf_argparser import HfArg
 
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER
 
 from .errors import InputError
+from .storage import cache_root
 
 SOURCE_FLAGS = ("train_file", "dataset_name", "dataset_config_name")
 
@@ -30,7 +30,7 @@ class ParsingArguments:
 
     @property
     def cache_path(self) -> Path:
-        return Path(self.cache_dir).expanduser() if self.cache_dir else Path(HF_HOME, "dacbert")
+        return cache_root(self.cache_dir)
 
 
 @dataclass

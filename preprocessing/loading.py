@@ -6,8 +6,22 @@ from pathlib import Path
 from typing import Any
 
 import transformers
+from huggingface_hub.errors import HFValidationError
 
 from .errors import InputError, first_line
+
+
+@contextmanager
+def explaining_failure(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the Hub client and each model class raise their own
+        reason = first_line(error)
+        if isinstance(error, OSError | HFValidationError) and not Path(name).exists():
+            reason = f"there is no such folder, and the Hub did not give it ({reason})"
+        elif Path(name).is_dir() and not Path(name, "config.json").exists():
+            reason = "no config.json"
+        raise InputError(f"cannot use the model {name}: {reason}") from error
 
 
 @contextmanager
@@ -16,14 +30,8 @@ def loading_model(name: str) -> Iterator[None]:
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:
-        yield
-    except Exception as error:  # the Hub client and each model class raise their own
-        reason = first_line(error)
-        if isinstance(error, OSError) and not Path(name).exists():
-            reason = f"there is no such folder, and the Hub did not give it ({reason})"
-        elif Path(name).is_dir() and not Path(name, "config.json").exists():
-            reason = "no config.json"
-        raise InputError(f"cannot use the model {name}: {reason}") from error
+        with explaining_failure(name):
+            yield
     finally:
         transformers.logging.set_verbosity(verbosity)
 

@@ -9,7 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub.constants import HF_HOME
+
 from .errors import InputError
+
+
+def cache_root(cache_dir: str | Path | None) -> Path:
+    return Path(cache_dir).expanduser() if cache_dir else Path(HF_HOME, "dacbert")
 
 
 def digest(*values: Any) -> str:

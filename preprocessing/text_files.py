@@ -35,18 +35,24 @@ def content_suffix(path: Path) -> str:
 
 def read_lines(path: Path) -> Iterator[str]:
     """Yield lines without their endings or byte-order marks. Bytes that are not UTF-8 are read as Windows-1252."""
+    return (line.replace("\ufeff", "") for line, _ in read_lines_as_saved(path))
+
+
+def read_lines_as_saved(path: Path) -> Iterator[tuple[str, str]]:
+    """Yield each line's text, and the line as it was saved: encoding that with "surrogateescape" gives its bytes."""
     has_warned = False
     try:
         with _open_text(path) as file:
-            for number, line in enumerate(file, start=1):
-                if "\0" in line:
+            for number, saved in enumerate(file, start=1):
+                if "\0" in saved:
                     raise InputError(f"{path}, line {number}: holds a zero byte, so it is not a text file")
+                line = saved.rstrip("\r\n")
                 if not line.isascii():
-                    line, repairs = _STRAY_BYTES.subn(_as_windows_1252, line.replace("\ufeff", ""))
+                    line, repairs = _STRAY_BYTES.subn(_as_windows_1252, line)
                     if repairs and not has_warned:
                         logger.warning(f"{path}, line {number}: not UTF-8; reading such bytes as Windows-1252")
                         has_warned = True
-                yield line.rstrip("\n")
+                yield line, saved
     except (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"cannot read {path}: {first_line(error)}") from error
 
@@ -59,7 +65,8 @@ def _open_text(path: Path) -> io.TextIOWrapper:
     opener = next((opener for start, opener in _COMPRESSED.items() if magic.startswith(start)), open)
     with opener(path, "rb") as file:
         encoding = _encoding_of(file.read(1024))
-    return io.TextIOWrapper(opener(path, "rb"), encoding, errors="surrogateescape" if encoding == "utf-8" else "strict")
+    errors = "surrogateescape" if encoding == "utf-8" else "strict"
+    return io.TextIOWrapper(opener(path, "rb"), encoding, errors, newline="")
 
 
 def _encoding_of(start: bytes) -> str:

@@ -11,12 +11,16 @@ os.environ.update(HF_ENDPOINT=HUB.url, HF_HOME=HOME.name, HF_HUB_DISABLE_XET="1"
 os.environ.update(HF_UPDATE_DOWNLOAD_COUNTS="0", no_proxy="127.0.0.1")
 
 import pytest
+import torch
 from hypothesis import settings
 from support import SHORT_RUN, pretrain
+from transformers import BertConfig, BertModel, BertTokenizer
 
 from dacbert.commands.demo import python_reference
 from preprocessing.arguments import DataArguments
+from preprocessing.conllu import write_conllu
 from preprocessing.prepare import prepare
+from preprocessing.raw_sentences import read_raw_text
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -65,3 +69,27 @@ def crammed_run(data, tmp_path_factory):
 def hub():
     HUB.reset()
     return HUB
+
+
+@pytest.fixture(scope="session")
+def treebank(corpus, tmp_path_factory):
+    """Real sentences with the parser's trees."""
+    sentences = read_raw_text(corpus, "en_core_web_sm", sentence_per_line=False)
+    path = tmp_path_factory.mktemp("treebank") / "python.conllu"
+    write_conllu(path, [sentence for sentence in sentences if 2 < len(sentence.words) < 30][:150])
+    return path
+
+
+@pytest.fixture(scope="session")
+def bert(data, tmp_path_factory):
+    """Another architecture, with a limit on length, and norms that vary as a trained model's do."""
+    folder = tmp_path_factory.mktemp("models") / "bert"
+    torch.manual_seed(0)
+    shape = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 16}
+    model = BertModel(BertConfig(vocab_size=600, max_position_embeddings=100, initializer_range=0.3, **shape))
+    for name, weight in model.named_parameters():
+        if "LayerNorm" in name:
+            torch.nn.init.normal_(weight, 1, 0.5)
+    model.save_pretrained(folder)
+    BertTokenizer(vocab=data.tokenizer.get_vocab()).save_pretrained(folder)
+    return folder

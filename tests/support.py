@@ -1,7 +1,10 @@
 """What several test files use."""
 
 import json
+import os
+from pathlib import Path
 
+import pytest
 import torch
 from safetensors.torch import load_file
 
@@ -57,3 +60,27 @@ def chunk_texts(tokenizer, ids, chunk_lengths):
         name: [tokenizer.decode(ids[i : i + row[column]]) for i, row in enumerate(chunk_lengths) if row[column]]
         for column, name in enumerate(AGREEMENT_TYPES)
     }
+
+
+def real_data(name):
+    """A folder of data that the project may not ship."""
+    folder = Path(os.environ.get("DACBERT_DATA_DIR", "/nonexistent"), name)
+    if not folder.is_dir():
+        pytest.skip(f"DACBERT_DATA_DIR does not name a folder that holds {name}/")
+    return folder
+
+
+def conllu(heads, forms=None, sent_id=None):
+    """One sentence's block, with its blank line."""
+    forms = forms or [f"w{number}" for number in range(len(heads))]
+    rows = [
+        f"{number}\t{form}\t_\t{'PUNCT' if form in '.,' else 'X'}\t_\t_\t{head}\tdep\t_\t_\n"
+        for number, (form, head) in enumerate(zip(forms, heads, strict=True), start=1)
+    ]
+    return f"# sent_id = {sent_id}\n" * (sent_id is not None) + "".join(rows) + "\n"
+
+
+def error_of(capsys, *argv):
+    with pytest.raises(SystemExit, match="2"):
+        main(list(map(str, argv)))
+    return capsys.readouterr().err

@@ -1,11 +1,11 @@
 import json
-import os
 import unicodedata
 from pathlib import Path
 
 import datasets
 import pandas as pd
 import pytest
+from support import real_data
 
 from preprocessing.errors import InputError
 from preprocessing.glue import GLUE_TASKS, glue_task_names, load_glue_task
@@ -137,9 +137,8 @@ def test_task_names():
     assert len(glue_task_names(["all"])) == 9
 
 
-@pytest.mark.skipif("DACBERT_GLUE_DIR" not in os.environ, reason="set DACBERT_GLUE_DIR to a folder in GLUE's layout")
 @pytest.mark.parametrize("name", GLUE_TASKS)
 def test_every_line_of_the_real_files_is_one_row(name):
-    task = load_glue_task(name, Path(os.environ["DACBERT_GLUE_DIR"]), "", with_test=False)
+    task = load_glue_task(name, real_data("glue"), "", with_test=False)
     for split in (task.train, *task.dev.values()):
         assert len(split) == len(Path(split.source).read_bytes().splitlines()) - (name != "cola")

@@ -14,6 +14,7 @@ from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER, load_parser
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.errors import InputError
 from preprocessing.loading import load_whole, loading_model
+from preprocessing.model_names import short_labels
 from preprocessing.storage import digest
 from preprocessing.tasks import Task
 
@@ -60,7 +61,7 @@ class Encoder:
 def find_encoders(args: FinetuningArguments, tasks: TaskArguments) -> list[Encoder]:
     """Open each model's config and tokenizer, so that a wrong name fails before any training."""
     encoders = []
-    for source, name in _labels(args.model_name_or_path).items():
+    for source, name in short_labels(args.model_name_or_path).items():
         for variant in dict.fromkeys(args.variants):
             with loading_model(source):
                 config = AutoConfig.from_pretrained(source, trust_remote_code=args.trust_remote_code)
@@ -83,18 +84,6 @@ def find_encoders(args: FinetuningArguments, tasks: TaskArguments) -> list[Encod
     if len({encoder.label for encoder in encoders}) < len(encoders):
         raise InputError("two models would have the same name in the table. Rename one's folder")
     return encoders
-
-
-def _labels(sources: list[str]) -> dict[str, str]:
-    """Each model's last name, with as many of its parents' as it takes to tell the models apart."""
-    parts = {source: (Path(source).resolve() if Path(source).exists() else Path(source)).parts for source in sources}
-    parts = {source: path for path, source in {path: source for source, path in parts.items()}.items()}
-    labels = {}
-    for source, path in parts.items():
-        others = [other for other in parts.values() if other != path]
-        depth = next((n for n in range(1, len(path)) if all(other[-n:] != path[-n:] for other in others)), len(path))
-        labels[source] = "-".join(path[-depth:]).strip("/-")
-    return labels
 
 
 def _adapt(config: DacbertConfig, variant: str, dropout: float, parser: str | None) -> dict[str, Any]:

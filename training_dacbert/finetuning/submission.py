@@ -1,12 +1,12 @@
 """Test predictions, one file for each test set, as GLUE's server takes them."""
 
 import csv
-import re
 from pathlib import Path
 
 import numpy as np
 
 from preprocessing.glue import GLUE_TASKS
+from preprocessing.spreadsheets import as_spreadsheet_text
 from preprocessing.storage import atomically
 from preprocessing.tasks import Task
 
@@ -22,11 +22,6 @@ def write_predictions(path: Path, task: Task, predictions: np.ndarray) -> None:
     elif glue and not glue.has_named_labels:
         cells = list(map(str, predictions))
     else:
-        cells = [_as_spreadsheet_text(task.label_names[number]) for number in predictions]
+        cells = [as_spreadsheet_text(task.label_names[number]) for number in predictions]
     with atomically(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter="\t", lineterminator="\n").writerows([("index", "prediction"), *enumerate(cells)])
-
-
-def _as_spreadsheet_text(label: str) -> str:
-    """A spreadsheet would run a label such as `=cmd` as a formula."""
-    return f"'{label}" if re.match(r"[=@]|[+-](?![\d.]+$).", label) else label

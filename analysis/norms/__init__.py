@@ -1,0 +1,1 @@
+"""Vector norms against the complexity of dependency trees (Ek and Ilinykh 2023), and ranking by it."""

@@ -1,0 +1,127 @@
+"""Run an encoder over sentences, and reduce each batch's hidden states at once to norms and sums."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from preprocessing.conllu import Sentence
+from preprocessing.errors import InputError
+
+from . import processes
+from .encoder import Encoded, Encoder
+from .measurement import FOLDS, PADDED_BATCH, Measurement, Request, fold_numbers
+from .trees import depths, distances
+
+PIECES_PER_BATCH = {"cpu": 1024, "cuda": 16_384}  # a CPU is fastest while a batch stays in its cache
+WINDOW = 4096  # sentences that are tokenised and sorted together; a multiple of `PADDED_BATCH`
+
+
+def run_pass(encoder: Encoder, sentences: Sequence[Sentence], request: Request, as_written: bool) -> Measurement:
+    """Under `accelerate launch` the processes take turns at the batches, and each gets the whole result."""
+    (rank, world_size), folds = processes.place(), fold_numbers(sentences)
+    batch_pieces = PIECES_PER_BATCH.get(encoder.device.type, PIECES_PER_BATCH["cpu"])
+    left_out: dict[int, str] = {}
+    arrays = _empty_arrays(len(sentences), encoder, request)
+    is_silent = rank > 0 or None  # None: a bar only on a terminal
+    with tqdm(total=len(sentences), unit=" sentences", leave=False, disable=is_silent) as bar:
+        for start in range(0, len(sentences), WINDOW):
+            rows = dict(enumerate(encoder.encode(sentences[start : start + WINDOW], as_written), start))
+            left_out |= {i: reason for i, row in rows.items() if (reason := encoder.obstacle(sentences[i], row))}
+            widths = _widths({i: len(row) for i, row in rows.items() if i not in left_out}, request.padded)
+            for turn, places in enumerate(_sorted_batches(widths, batch_pieces)):
+                if turn % world_size == rank:
+                    batch = _Batch(encoder, [(sentences[i], rows[i], widths[i]) for i in places])
+                    batch.add_to(arrays, places, folds[places], request)
+                bar.update(len(places))
+
+    # Each row was written by one process, and is zero in the others.
+    arrays = {name: np.sum(processes.from_all(values), axis=0) for name, values in arrays.items()}
+    for name in arrays.keys() - {"probe_sums"}:
+        arrays[name][list(left_out)] = np.nan
+    return Measurement(arrays, left_out, encoder.reads_parse)
+
+
+def _empty_arrays(count: int, encoder: Encoder, request: Request) -> dict[str, np.ndarray]:
+    layers, size = encoder.model.config.num_hidden_layers, encoder.model.config.hidden_size
+    if not 0 <= request.layer_among(layers) <= layers:
+        raise InputError(f"--layer {request.vector_layer}: {encoder.source} has layers 0 to {layers}")
+    names = ["cls", "root", "mean", "norm_of_mean", *["mean_padded"] * request.padded]
+    arrays = {name: np.zeros((count, layers + 1), np.float32) for name in names}
+    if request.vectors:
+        arrays["vectors"] = np.zeros((count, size), np.float32)
+    if request.probe:
+        arrays["probe_sums"] = np.zeros((FOLDS, size + 3, size + 3))
+    return arrays
+
+
+def _widths(lengths: dict[int, int], padded: bool) -> dict[int, int]:
+    """The positions to compute for each sentence: its own, or those of the longest in its batch in file order."""
+    if not padded:
+        return lengths
+    longest: dict[int, int] = {}
+    for place, length in lengths.items():
+        longest[place // PADDED_BATCH] = max(length, longest.get(place // PADDED_BATCH, 0))
+    return {place: longest[place // PADDED_BATCH] for place in lengths}
+
+
+def _sorted_batches(widths: dict[int, int], batch_pieces: int) -> Iterator[list[int]]:
+    order = sorted(widths, key=widths.__getitem__, reverse=True)
+    while order:
+        size = max(1, batch_pieces // widths[order[0]])
+        yield order[:size]
+        del order[:size]
+
+
+class _Batch:
+    def __init__(self, encoder: Encoder, members: list[tuple[Sentence, Encoded, int]]) -> None:
+        self.sentences, rows, widths = zip(*members, strict=True)
+        self.states = encoder.hidden_states(rows, max(widths))
+        position = np.arange(max(widths))
+        in_word = np.zeros((len(rows), max(len(row.token_of_word) for row in rows), len(position)), bool)
+        for words, row in zip(in_word, rows, strict=True):
+            words[: len(row.token_of_word), : len(row)] = np.equal.outer(row.token_of_word, row.token_of_piece)
+        roots = [np.flatnonzero([word.head == 0 for word in sentence.words]) for sentence in self.sentences]
+        in_root = np.stack([words[root].any(axis=0) for words, root in zip(in_word, roots, strict=True)])
+
+        def weights(members: np.ndarray) -> Tensor:
+            """Those of a mean over the pieces that are members."""
+            shares = members / np.maximum(1, members.sum(axis=-1, keepdims=True))
+            return torch.from_numpy(shares).to(encoder.device, torch.float32)
+
+        self.of_real = weights(position < np.array([len(row) for row in rows])[:, None])  # (batch, pieces)
+        self.of_padded, self.of_root = weights(position < np.array(widths)[:, None]), weights(in_root)
+        self.of_word = weights(in_word)  # (batch, words, pieces)
+
+    def add_to(self, arrays: dict[str, np.ndarray], places: list[int], folds: np.ndarray, request: Request) -> None:
+        by_layer = [self._norms(states) for states in self.states]
+        for name in arrays.keys() & by_layer[0].keys():
+            arrays[name][places] = torch.stack([norms[name] for norms in by_layer], dim=1).cpu().numpy()
+        if not (request.vectors or request.probe):
+            return
+        vectors = (self.of_word @ self.states[request.layer_among(len(self.states) - 1)]).cpu().numpy()
+        has_pieces = self.of_word.any(dim=-1).cpu().numpy()  # a zero-width space has none
+        if request.vectors:
+            arrays["vectors"][places] = vectors.sum(axis=1) / has_pieces.sum(axis=1, keepdims=True)
+        if request.probe:
+            targets = np.zeros((*has_pieces.shape, 3))
+            for row, sentence in zip(targets, self.sentences, strict=True):
+                heads = [word.head or 0 for word in sentence.words]
+                row[: len(heads)] = np.transpose([np.ones(len(heads)), distances(heads), depths(heads)])
+            words = np.concatenate([vectors, targets], axis=-1)
+            for fold in set(folds):
+                of_fold = words[has_pieces & (folds == fold)[:, None]]
+                arrays["probe_sums"][fold] += of_fold.T @ of_fold
+
+    def _norms(self, states: Tensor) -> dict[str, Tensor]:
+        of_piece = states.norm(dim=-1)
+        mean, root = (torch.stack([self.of_real, self.of_root], dim=1) @ states).norm(dim=-1).unbind(dim=1)
+        return {
+            "cls": of_piece[:, 0],
+            "root": root.where(self.of_root.any(dim=-1), torch.nan),
+            "mean": (self.of_real * of_piece).sum(dim=-1),
+            "norm_of_mean": mean,
+            "mean_padded": (self.of_padded * of_piece).sum(dim=-1),
+        }

@@ -1,0 +1,77 @@
+"""What one pass of a model over a treebank gives."""
+
+import json
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from preprocessing.conllu import Sentence
+from preprocessing.storage import atomically
+
+NORMS = ("cls", "root", "mean", "norm_of_mean", "mean_padded")
+PADDED_BATCH = 16  # the batches, in file order, whose padding gives the paper's MEAN
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to measure beyond the usual norms.
+
+    Args:
+        padded: `mean_padded`.
+        vectors: Each sentence's mean word vector, at `vector_layer`.
+        probe: The sums from which a ranker fits its regressions on words at that layer.
+        vector_layer: By default, two thirds of the way up, where syntax is easiest to read.
+    """
+
+    padded: bool = False
+    vectors: bool = False
+    probe: bool = False
+    vector_layer: int | None = None
+
+    def layer_among(self, num_layers: int) -> int:
+        return round(2 * num_layers / 3) if self.vector_layer is None else self.vector_layer
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """
+    Args:
+        arrays: Each norm as `(sentences, layers + 1)`, and what else was requested. NaN for a sentence left out.
+        left_out: The reason, by the sentence's place.
+        reads_parse: Whether the model is given a dependency parse with its input.
+    """
+
+    arrays: dict[str, np.ndarray]
+    left_out: dict[int, str]
+    reads_parse: bool
+
+    @property
+    def norms(self) -> dict[str, np.ndarray]:
+        return {name: self.arrays[name] for name in NORMS if name in self.arrays}
+
+    def save(self, path: Path) -> None:
+        notes = json.dumps({"left_out": list(self.left_out.items()), "reads_parse": self.reads_parse})
+        arrays: dict[str, Any] = self.arrays | {"notes": np.array(notes)}
+        with atomically(path) as scratch, scratch.open("wb") as file:
+            np.savez(file, **arrays)
+
+    @classmethod
+    def load(cls, path: Path) -> "Measurement | None":
+        """None if the file is absent or damaged."""
+        try:
+            with np.load(path) as file:
+                arrays = dict(file)
+            notes = json.loads(arrays.pop("notes").item())
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            return None
+        return cls(arrays, dict(notes["left_out"]), notes["reads_parse"])
+
+
+def fold_numbers(sentences: Sequence[Sentence]) -> np.ndarray:
+    """Contiguous folds. They keep most documents whole, and the translations of a sentence in one fold."""
+    return np.arange(len(sentences)) * FOLDS // len(sentences)

@@ -1,0 +1,151 @@
+"""Tree metrics for treebanks and, given models, their norms and correlations. This module needs no torch."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from preprocessing.errors import InputError
+from preprocessing.treebanks import Treebank
+
+from .measurement import Measurement, Request
+from .report import write_report
+from .statistics import correlate
+from .trees import METRICS, Convention
+
+if TYPE_CHECKING:
+    from .measurer import Measurer
+
+EXCLUDED_COLUMNS = ["treebank", "sent_id", "where", "model", "reason"]
+
+
+@dataclass(frozen=True)
+class NormStudy:
+    """
+    Args:
+        convention: How MDD and MHD were counted.
+        sentences: `treebank, sent_id, n_words, mdd, mhd`.
+        baseline: How length alone correlates with each metric.
+        norms: A row for each model, sentence and layer, with a column for each norm. Empty without a model.
+        correlations: A row for each model, treebank, layer, norm and metric. Empty without a model.
+        excluded: Each sentence that was left out, by one model or by all, with the reason.
+        controls: For each model, the label of its untrained copy, or None.
+        warnings: What a reader of the figures must know.
+    """
+
+    convention: Convention
+    sentences: pd.DataFrame
+    baseline: pd.DataFrame
+    norms: pd.DataFrame
+    correlations: pd.DataFrame
+    excluded: pd.DataFrame
+    controls: dict[str, str | None]
+    warnings: list[str]
+
+    def save(self, output_dir: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write the tables, the figures and `report.html`."""
+        write_report(self, Path(output_dir).expanduser(), overwrite)
+
+
+def run_study(
+    treebanks: Sequence[Treebank], convention: Convention, measurers: Sequence["Measurer"] = (), padded: bool = False
+) -> NormStudy:
+    trees = {treebank.name: measure_trees(treebank, convention) for treebank in treebanks}
+    excluded = [row for treebank in treebanks for row in excluded_rows(treebank, trees[treebank.name])]
+    warnings = [
+        f"The trees of {treebank.name} come from {treebank.pipeline}, so they have its errors and follow its "
+        "annotation scheme, which may not be UD's."
+        for treebank in treebanks
+        if treebank.pipeline
+    ]
+    norms, correlations = [], []
+    for measurer in measurers:
+        for treebank in treebanks:
+            measurement = measurer.measure(treebank.name, treebank.sentences, Request(padded=padded))
+            labels = {"model": measurer.label, "treebank": treebank.name}
+            norms.append(_labelled(_norm_rows(measurement, trees[treebank.name]), **labels))
+            correlations.append(_labelled(_correlation_rows(measurement, trees[treebank.name]), **labels))
+            if not measurer.is_untrained:
+                excluded += left_out_rows(treebank, measurement, measurer.label)
+        if measurement.reads_parse and not measurer.is_untrained:
+            warnings.append(circularity_warning(measurer.label))
+
+    control_of = {measurer.source: measurer.label for measurer in measurers if measurer.is_untrained}
+    return NormStudy(
+        convention,
+        pd.concat(trees.values(), ignore_index=True).dropna().reset_index(drop=True),
+        pd.concat([_labelled(_baseline_rows(t), treebank=name) for name, t in trees.items()], ignore_index=True),
+        pd.concat(norms, ignore_index=True) if norms else pd.DataFrame(),
+        pd.concat(correlations, ignore_index=True) if correlations else pd.DataFrame(),
+        pd.DataFrame(excluded, columns=EXCLUDED_COLUMNS),
+        {measurer.label: control_of.get(measurer.source) for measurer in measurers if not measurer.is_untrained},
+        warnings,
+    )
+
+
+def measure_trees(treebank: Treebank, convention: Convention, may_be_empty: bool = False) -> pd.DataFrame:
+    """A row for each sentence, with NaN for one that has no dependency to measure."""
+    rows = [
+        (treebank.name, s.sent_id, len(s.words), *((s.is_parsed and convention.measure(s)) or (np.nan, np.nan)))
+        for s in treebank.sentences
+    ]
+    trees = pd.DataFrame(rows, columns=["treebank", "sent_id", "n_words", *METRICS])
+    if trees["mdd"].isna().all() and not may_be_empty:
+        raise InputError(f"{treebank.name} has no sentence of two words or more")
+    return trees
+
+
+def excluded_rows(treebank: Treebank, trees: pd.DataFrame | None = None) -> list[tuple[str, ...]]:
+    """The broken sentences, and those that `trees` has no metrics for."""
+    single = [] if trees is None else [treebank.sentences[place] for place in np.flatnonzero(trees["mdd"].isna())]
+    return [(treebank.name, s.sent_id, s.where, "", f"broken: {s.fault}") for s in treebank.broken] + [
+        (treebank.name, s.sent_id, s.where, "", "one word: it has no dependency to measure") for s in single
+    ]
+
+
+def left_out_rows(treebank: Treebank, measurement: Measurement, model: str) -> list[tuple[str, ...]]:
+    sentences = ((treebank.sentences[place], reason) for place, reason in measurement.left_out.items())
+    return [(treebank.name, sentence.sent_id, sentence.where, model, reason) for sentence, reason in sentences]
+
+
+def circularity_warning(model: str) -> str:
+    return (
+        f"{model} reads dependency chunks or a parse with its input, so a correlation with the tree is circular: "
+        "it does not show that the model learned syntax. Its untrained copy reads them too."
+    )
+
+
+def _labelled(table: pd.DataFrame, **labels: str) -> pd.DataFrame:
+    return table.assign(**labels)[[*labels, *table.columns]]
+
+
+def _norm_rows(measurement: Measurement, trees: pd.DataFrame) -> pd.DataFrame:
+    kept = np.flatnonzero(trees["mdd"].notna() & ~trees.index.isin(list(measurement.left_out)))
+    depth = measurement.arrays["cls"].shape[1]
+    keys = {"sent_id": trees["sent_id"].to_numpy()[kept].repeat(depth), "layer": np.tile(np.arange(depth), len(kept))}
+    return pd.DataFrame(keys | {name: values[kept].ravel() for name, values in measurement.norms.items()})
+
+
+def _correlation_rows(measurement: Measurement, trees: pd.DataFrame) -> pd.DataFrame:
+    trees = trees.dropna()
+    parts = []
+    for name, values in measurement.norms.items():
+        for metric in METRICS:
+            table = correlate(values[trees.index], trees[metric].to_numpy(), trees["n_words"].to_numpy())
+            parts.append(_labelled(table, norm=name, metric=metric).reset_index(names="layer"))
+    return pd.concat(parts).sort_values("layer", kind="stable")
+
+
+def _baseline_rows(trees: pd.DataFrame) -> pd.DataFrame:
+    trees = trees.dropna()
+    length = trees["n_words"].to_numpy()
+    parts = [
+        _labelled(correlate(values[:, None], trees[metric].to_numpy(), length), baseline=name, metric=metric)
+        for name, values in {"length": length, "log_length": np.log(length)}.items()
+        for metric in METRICS
+    ]
+    return pd.concat(parts).filter(regex="^(?!partial|length_r)")

@@ -1,0 +1,69 @@
+"""Cut plain text into sentences and words with spaCy, and parse them if the pipeline can."""
+
+import logging
+import unicodedata
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from .conllu import Sentence, Word
+from .errors import InputError, first_line
+from .plain_text import split_documents
+from .text_files import read_lines
+
+logger = logging.getLogger(__name__)
+
+MAX_LINE_CHARS = 1_000_000  # spaCy's own limit
+LONGEST_MEAN_WORD = 15  # characters; Finnish has about 7
+
+
+def read_raw_text(path: Path, pipeline: str, sentence_per_line: bool, id_prefix: str = "") -> list[Sentence]:
+    nlp = _load(pipeline)
+    docs = map(nlp.make_doc, _paragraphs(path, sentence_per_line))
+    sentences: list[Sentence] = []
+    for doc in nlp.pipe(map(_as_one_sentence, docs) if sentence_per_line else docs, batch_size=32):
+        for span in doc.sents:
+            number = len(sentences) + 1
+            words = tuple(_word(token, span.start, nlp.has_pipe("parser")) for token in span)
+            sentences.append(Sentence(f"{id_prefix}{number}", f"{path}, sentence {number}", words))
+    lengths = [len(word.form) for sentence in sentences for word in sentence.words]
+    if sum(lengths) > LONGEST_MEAN_WORD * len(lengths):
+        logger.warning(f"{pipeline} finds few word breaks in {path}. Give --parser a pipeline for its language.")
+    return sentences
+
+
+@cache
+def _load(pipeline: str) -> Any:
+    import spacy  # it imports torch
+
+    try:
+        nlp = spacy.load(pipeline, exclude=["ner", "lemmatizer"])
+    except (OSError, ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"cannot load the spaCy pipeline {pipeline}: {first_line(error)}") from error
+    if not {"parser", "senter", "sentencizer"} & set(nlp.pipe_names):
+        nlp.add_pipe("sentencizer")
+    return nlp
+
+
+def _paragraphs(path: Path, sentence_per_line: bool) -> Iterator[str]:
+    lines = read_lines(path)
+    for line in lines if sentence_per_line else (part for document in split_documents(lines) for part in document):
+        if len(line) > MAX_LINE_CHARS:
+            raise InputError(f"{path} has a line of over {MAX_LINE_CHARS:,} characters. Break it into paragraphs")
+        if words := unicodedata.normalize("NFC", line).split():
+            yield " ".join(words)
+
+
+def _as_one_sentence(doc: Any) -> Any:
+    for token in doc:
+        token.is_sent_start = token.i == 0
+    return doc
+
+
+def _word(token: Any, start: int, is_parsed: bool) -> Word:
+    space_after = bool(token.whitespace_) or token.i == len(token.doc) - 1
+    if not is_parsed:
+        return Word(token.text, None, is_punctuation=token.is_punct, space_after=space_after)
+    head, label = (0, "root") if token.head == token else (token.head.i - start + 1, token.dep_)
+    return Word(token.text, head, label, label == "punct", space_after)

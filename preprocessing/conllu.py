@@ -155,7 +155,8 @@ def _check_columns(comment: _Line, path: Path) -> None:
 
 def _read_rows(rows: list[_Line]) -> tuple[tuple[Word, ...], tuple[MultiwordToken, ...]]:
     words: list[Word] = []
-    word_lines, multiword_tokens, joined = [], [], set()
+    multiword_tokens: list[tuple[_Line, MultiwordToken]] = []
+    word_lines, joined = [], set()
     for line in rows:
         cells = line.text.split("\t")
         if len(cells) != len(COLUMNS):

@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 RANKER_FORMAT = 1
 DEFAULT_MODEL = "google-bert/bert-base-multilingual-uncased"
 MIN_PER_FOLD = 10
+_SETTINGS = ("model", "fingerprint", "layer", "convention", "as_written")
 
 
 @dataclass(frozen=True, repr=False)
@@ -143,7 +144,7 @@ class Ranker:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As one JSON file. It names the model, and does not hold it."""
-        settings = {name: getattr(self, name) for name in ("model", "fingerprint", "layer", "convention", "as_written")}
+        settings = {name: getattr(self, name) for name in _SETTINGS}
         scores = self.cross_validation.astype(object).where(self.cross_validation.notna(), None)
         record = {"format_version": RANKER_FORMAT, **settings, "cross_validation": scores.to_dict("records")}
         record["predictor"] = {name: values.tolist() for name, values in asdict(self.predictor).items()}
@@ -160,13 +161,12 @@ class Ranker:
         try:
             pair = (len(METRICS),)
             shapes = {"intercept": pair, "of_log_length": pair, "of_vector": (-1, *pair)}
+            weights = {name: np.array(record["predictor"][name], float).reshape(s) for name, s in shapes.items()}
             return cls(
-                *(record[name] for name in ("model", "fingerprint", "layer", "convention", "as_written")),
-                Predictor(
-                    **{name: np.array(record["predictor"][name], float).reshape(s) for name, s in shapes.items()}
-                ),
-                np.array(record["by_length"], float).reshape(2, *pair),
-                pd.DataFrame(record["cross_validation"]).fillna(np.nan).infer_objects(),
+                **{name: record[name] for name in _SETTINGS},
+                predictor=Predictor(**weights),
+                by_length=np.array(record["by_length"], float).reshape(2, *pair),
+                cross_validation=pd.DataFrame(record["cross_validation"]).fillna(np.nan).infer_objects(),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{file} is damaged, or is not a ranker ({error!r})") from error

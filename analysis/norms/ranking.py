@@ -13,7 +13,7 @@ from preprocessing.errors import InputError
 from preprocessing.spreadsheets import write_spreadsheet
 from preprocessing.treebanks import Treebank
 
-from .study import EXCLUDED_COLUMNS
+from .study import EXCLUDED_COLUMNS, Excluded
 from .trees import METRICS
 
 
@@ -34,7 +34,7 @@ class Ranking:
 
     @classmethod
     def of(
-        cls, table: pd.DataFrame, treebanks: Sequence[Treebank], metric: str, convention: str, excluded: list
+        cls, table: pd.DataFrame, treebanks: Sequence[Treebank], metric: str, convention: str, excluded: list[Excluded]
     ) -> "Ranking":
         table = table.sort_values(f"predicted_{metric}", ascending=False, kind="stable")
         table = table.drop(columns=[name for name in METRICS if table[name].isna().all()])

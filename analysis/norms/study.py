@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .measurer import Measurer
 
 EXCLUDED_COLUMNS = ["treebank", "sent_id", "where", "model", "reason"]
+Excluded = tuple[str, str, str, str, str]
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def measure_trees(treebank: Treebank, convention: Convention, may_be_empty: bool
     return trees
 
 
-def excluded_rows(treebank: Treebank, trees: pd.DataFrame | None = None) -> list[tuple[str, ...]]:
+def excluded_rows(treebank: Treebank, trees: pd.DataFrame | None = None) -> list[Excluded]:
     """The broken sentences, and those that `trees` has no metrics for."""
     single = [] if trees is None else [treebank.sentences[place] for place in np.flatnonzero(trees["mdd"].isna())]
     return [(treebank.name, s.sent_id, s.where, "", f"broken: {s.fault}") for s in treebank.broken] + [
@@ -107,7 +108,7 @@ def excluded_rows(treebank: Treebank, trees: pd.DataFrame | None = None) -> list
     ]
 
 
-def left_out_rows(treebank: Treebank, measurement: Measurement, model: str) -> list[tuple[str, ...]]:
+def left_out_rows(treebank: Treebank, measurement: Measurement, model: str) -> list[Excluded]:
     sentences = ((treebank.sentences[place], reason) for place, reason in measurement.left_out.items())
     return [(treebank.name, sentence.sent_id, sentence.where, model, reason) for sentence, reason in sentences]
 

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoConfig, AutoTokenizer
 
 from modeling_dacbert import DacbertConfig, DacbertModel
-from modeling_dacbert.chunk_layout_dacbert import ChunkLayout, lay_out_chunks
+from modeling_dacbert.chunk_layout_dacbert import ChunkLayout
 from preprocessing.errors import InputError
 from preprocessing.loading import load_whole, loading_model
 
@@ -34,7 +34,7 @@ def explain(model_name_or_path: str | os.PathLike[str], text: str, text_pair: st
     if not any(sequence is not None for sequence in encoded.sequence_ids()):
         raise InputError("the text is empty")
 
-    layouts = lay_out_chunks(encoded["chunk_lengths"], None, ids.shape, model.config.agreement_types)
+    layouts = model.lay_out(ids, None, encoded.get("chunk_lengths"), ids.shape)
     embeds = model.tok_embeddings(ids)
     outputs = {name: model.submodels[name](ids, embeds, layouts[name], output_attentions=True) for name in layouts}
     assert model.agreement is not None
@@ -72,7 +72,7 @@ def _load(name: str) -> tuple[DacbertModel, Any]:
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
         if not isinstance(config, DacbertConfig) or not config.agreement_types:
             raise ValueError("it has no agreement submodels to show")
-        if config.is_stage1_result:
-            raise ValueError("it is a stage 1 result, and has not yet learned its agreement scores")
+        if config.stage < 2:
+            raise ValueError(f"it is a stage {config.stage} result, and has not yet learned its agreement scores")
         model = load_whole(DacbertModel, name, attn_implementation="eager", dtype=torch.float32)
         return model, AutoTokenizer.from_pretrained(name, trust_remote_code=False)

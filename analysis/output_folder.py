@@ -2,7 +2,7 @@
 
 import hashlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from preprocessing.storage import read_versioned_json, write_json
 RECORD_FORMAT = 1
 
 
-def check_folder(folder: Path, record_name: str, overwrite: bool) -> list[str]:
+def check_folder(folder: Path, record_name: str, overwrite: bool, inputs: Sequence[str] = ()) -> list[str]:
     """The files of the earlier output, which the next may replace. Call it before long work, too."""
     if not next(path for path in (folder, *folder.absolute().parents) if path.exists()).is_dir():
         raise InputError(f"--output_dir {folder} is a file, or lies inside one")
@@ -21,6 +21,11 @@ def check_folder(folder: Path, record_name: str, overwrite: bool) -> list[str]:
         return []
     recorded = read_versioned_json(folder / record_name, RECORD_FORMAT).get("files", {})
     present = [name for name in recorded if (folder / name).is_file() and _lies_in(folder, name)]
+    doomed = {(folder / name).resolve() for name in present}
+    if lost := [name for name in inputs if Path(name).expanduser().resolve() in doomed]:
+        raise InputError(
+            f"the input {lost[0]} is part of the output that this would replace. Choose another --output_dir"
+        )
     _refuse([folder / name for name in present if _checksum(folder / name) != recorded[name]], overwrite)
     return present
 

@@ -12,6 +12,7 @@ COMMANDS = {
     "demo": "pretrain a small model in a few minutes, and use it",
     "prepare": "parse a corpus, build its vocabulary and pack it into rows",
     "pretrain": "run both pretraining stages, preparing the data if needed",
+    "add-chunker": "put a learned chunker into a checkpoint, so that it needs no parser",
     "glue": "fine-tune and score encoders on GLUE, or on your own labelled text",
     "norms": "measure tree complexity, and correlate it with encoders' vector norms",
     "rank": "order sentences by predicted complexity, and split them among annotators",
@@ -35,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     set_up_console()
     try:
-        import_module(f"dacbert.commands.{command}").run(argv[1:])
+        import_module(f"dacbert.commands.{command.replace('-', '_')}").run(argv[1:])
     except (InputError, OSError) as error:
         print(f"dacbert {command}: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
         sys.exit(2)

@@ -32,6 +32,7 @@ class Head:
 HEADS = {
     "DacbertModel": Head("an encoder with no head", "AutoModel", "feature-extraction"),
     "DacbertForMaskedLM": Head("a masked language model", "AutoModelForMaskedLM", "fill-mask"),
+    "DacbertForChunking": Head("a learned chunker on its own, with no encoder", "AutoModel", None),
     "DacbertForChunkMaskedLM": Head("the agreement submodels after stage 1, with no encoder", "AutoModel", None),
     "DacbertForSequenceClassification": Head(
         "a model that labels or scores a text", "AutoModelForSequenceClassification", "text-classification"
@@ -78,7 +79,9 @@ def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bo
         config=config,
         head=head,
         is_ours=config["model_type"] == "dacbert",
+        is_stage0=architecture == "DacbertForChunking",
         is_stage1=architecture == "DacbertForChunkMaskedLM",
+        has_parser=bool(tokenizer.get("parser")),
         parser=tokenizer.get("trained_with_parser"),
         parser_package=re.sub(r"\W", "_", parser_package(tokenizer) or ""),
         example=json.dumps({"text": text, "text_pair": "Mason was in a bar."} if record.get("is_pair") else text),
@@ -147,11 +150,14 @@ def _hub_names(data: dict[str, Any]) -> list[str]:
 
 def _pretraining_results(run: dict[str, Any]) -> list[EvalResult]:
     number, stage = max(run["stages"].items())
-    where = "within chunks" if number == "1" else "chunks from the unmasked text" * run["chunks_from_unmasked_text"]
+    if number == "0":
+        return []
+    source = {"spacy": "leaky: chunks from the unmasked text", "learned": "leak-free"}.get(run["chunker"])
     results = []
     for key, value in stage["validation"].items():
-        metric, _, submodel = key.partition("_")
-        notes = ", ".join(filter(None, (submodel, where)))
+        metric, _, submodel = key.removeprefix("leak_free_").partition("_")
+        where = ("within chunks" * (number == "1"), "leak-free" if key.startswith("leak_free") else source)
+        notes = ", ".join(filter(None, (submodel, *where)))
         results.append(
             EvalResult(
                 task_type="fill-mask",

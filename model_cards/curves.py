@@ -10,21 +10,30 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 
 CURVES_NAME = "curves.png"
-LEAK_NOTE = "Chunks come from the unmasked text and hint at the masked words: not comparable with a baseline's loss."
+LEAK_NOTE = (
+    "Leaky: chunks come from the unmasked text and hint at the masked words. Not comparable with a baseline's loss."
+)
+
+
+def loss_name(chunker: str | None, stage: int) -> str:
+    return {"spacy": "leaky loss", "learned": "leak-free loss"}[chunker] if chunker and stage else "loss"
 
 
 def plot_curves(record: dict[str, Any], path: Path | BinaryIO) -> None:
     stages = record["stages"]
     figure = Figure(figsize=(10, 3.6 * len(stages)), layout="constrained")
     for row, (number, stage) in zip(figure.subplots(len(stages), 2, squeeze=False), stages.items(), strict=True):
-        for axes, metric in zip(row, ("accuracy", "loss"), strict=True):
-            if number == "1" and metric == "accuracy":
+        for axes, metric in zip(row, ("f1" if number == "0" else "accuracy", "loss"), strict=True):
+            if number != "2" and metric != "loss":
                 for name in AGREEMENT_TYPES:
-                    _draw(axes, stage["history"], f"eval_accuracy_{name}", label=f"{name}, validation", marker=".")
+                    _draw(axes, stage["history"], f"eval_{metric}_{name}", label=f"{name}, validation", marker=".")
             else:
                 _draw(axes, stage["history"], metric, label="training", color="0.65")
                 _draw(axes, stage["history"], f"eval_{metric}", label="validation", marker=".")
-            axes.set(title=f"Stage {number}: masked-token {metric}", xlabel="tokens seen")
+                if f"leak_free_{metric}" in stage["validation"]:
+                    _draw(axes, stage["history"], f"eval_leak_free_{metric}", label="validation, leak-free", marker=".")
+            titles = {"f1": "the chunker's F1", "loss": loss_name(record["chunker"], int(number))}
+            axes.set(title=f"Stage {number}: {titles.get(metric, 'masked-token accuracy')}", xlabel="tokens seen")
             axes.xaxis.set_major_formatter(EngFormatter())
             axes.legend(frameon=False)
             axes.grid(alpha=0.25)

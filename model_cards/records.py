@@ -12,7 +12,7 @@ from preprocessing.storage import digest, read_versioned_json
 
 RUN_RECORD, RUN_FORMAT = "run.json", 1
 FINETUNING_RECORD, FINETUNING_FORMAT = "finetuning.json", 1
-STAGE1_FOLDER = "stage1"
+STAGE_FOLDERS = {0: "chunker", 1: "stage1"}  # below a run's folder, for the stages before its last
 
 
 def read_run(folder: Path) -> dict[str, Any] | None:

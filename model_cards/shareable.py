@@ -11,17 +11,17 @@ from transformers.dynamic_module_utils import get_relative_import_files
 
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.errors import InputError, first_line
-from preprocessing.prepared import RECORD_NAME, PreparedData
+from preprocessing.prepared import RECORD_NAME, SAMPLE_FOLDER, PreparedData
 
-from .records import FINETUNING_RECORD, STAGE1_FOLDER, parser_package, read_json, weights_digest, whole_checkpoints
+from .records import FINETUNING_RECORD, STAGE_FOLDERS, parser_package, read_json, weights_digest, whole_checkpoints
 
 logger = logging.getLogger(__name__)
 
 _TOKENIZER_AND_CODE = r"tokenizer(_config)?\.json|\w+_dacbert\.py"
 CHECKPOINT_FILES = re.compile(rf"{_TOKENIZER_AND_CODE}|config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
 _DATASET_FILES = re.compile(
-    rf"{_TOKENIZER_AND_CODE}|{RECORD_NAME}|dataset_dict\.json|"
-    r"(train|validation)/(data-\d+-of-\d+\.arrow|dataset_info\.json|state\.json)"
+    rf"{_TOKENIZER_AND_CODE}|{RECORD_NAME}|({SAMPLE_FOLDER}/)?"
+    r"(dataset_dict\.json|(train|validation)/(data-\d+-of-\d+\.arrow|dataset_info\.json|state\.json))"
 )
 _OTHER_KINDS = {
     "modules.json": "a sentence-transformers model. Upload it with its own push_to_hub",
@@ -51,7 +51,7 @@ class Shareable:
         return bool((CHECKPOINT_FILES if self.repo_type == "model" else _DATASET_FILES).fullmatch(name))
 
     def files(self) -> dict[str, Path | bytes]:
-        paths = sorted([*self.folder.glob("*"), *self.folder.glob("*/*")])
+        paths = sorted(path for pattern in ("*", "*/*", "*/*/*") for path in self.folder.glob(pattern))
         files: dict[str, Path | bytes] = {
             name: path for path in paths if self.is_ours(name := path.relative_to(self.folder).as_posix())
         }
@@ -64,12 +64,10 @@ class Shareable:
 
     def kept_steps(self) -> dict[str, "Shareable"]:
         """The run's other checkpoints, by the name of their revision."""
-        stage1 = self.folder / STAGE1_FOLDER
-        folders = {
-            **{f"step-{step}": path for step, path in whole_checkpoints(self.folder).items()},
-            **({STAGE1_FOLDER: stage1} if (stage1 / "config.json").exists() else {}),
-            **{f"{STAGE1_FOLDER}-step-{step}": path for step, path in whole_checkpoints(stage1).items()},
-        }
+        folders = {f"step-{step}": path for step, path in whole_checkpoints(self.folder).items()}
+        for name in STAGE_FOLDERS.values():
+            folders |= {name: self.folder / name} if (self.folder / name / "config.json").exists() else {}
+            folders |= {f"{name}-step-{step}": path for step, path in whole_checkpoints(self.folder / name).items()}
         return {name: Shareable.find(folder) for name, folder in folders.items()}
 
 

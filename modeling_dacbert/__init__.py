@@ -4,6 +4,7 @@ import transformers
 
 from .auto_dacbert import (
     DacbertConfig,
+    DacbertForChunking,
     DacbertForChunkMaskedLM,
     DacbertForMaskedLM,
     DacbertForMultipleChoice,
@@ -18,6 +19,7 @@ from .remote_code_dacbert import AUTO_MODELS
 __all__ = [
     "DacbertConfig",
     "DacbertForChunkMaskedLM",
+    "DacbertForChunking",
     "DacbertForMaskedLM",
     "DacbertForMultipleChoice",
     "DacbertForQuestionAnswering",

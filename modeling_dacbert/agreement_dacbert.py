@@ -9,6 +9,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from .chunk_layout_dacbert import ROW_WIDTH, ChunkLayout
 from .configuration_dacbert import DacbertConfig
 from .layers_dacbert import DacbertStack, layer_norm
+from .varlen_dacbert import VARLEN
 
 
 class DacbertSubmodel(nn.Module):
@@ -37,27 +38,17 @@ class DacbertSubmodel(nn.Module):
         isolation = self._isolate_chunks(layout, token_embeds.dtype)
         return self.stack(token_embeds, layout.position_ids, output_attentions=output_attentions, **isolation)
 
-    @torch.no_grad()
-    def resize_table(self, size: int) -> None:
-        """New tokens start from the mean of the old ones."""
-        if self.tok_embeddings is not None and self.tok_embeddings.num_embeddings != size:
-            old = self.tok_embeddings.weight
-            weight = torch.cat([old[:size], old.mean(dim=0).expand(max(0, size - len(old)), -1)])
-            self.tok_embeddings = nn.Embedding.from_pretrained(weight, freeze=not old.requires_grad)
-
     def _isolate_chunks(self, layout: ChunkLayout, dtype: torch.dtype) -> dict[str, Any]:
         """The attention arguments that keep the chunks of a row from seeing each other."""
-        starts_chunk = layout.position_ids == 0
-        if "flash" in self.config._attn_implementation:
-            edges = nn.functional.pad(starts_chunk.flatten(), (0, 1), value=True).nonzero().squeeze(1).int()
+        if "flash" in self.config._attn_implementation or self.config._attn_implementation == VARLEN:
             return {
                 "attention_mask": None,
-                "cu_seq_lens_q": edges,
-                "cu_seq_lens_k": edges,
+                "cu_seq_lens_q": layout.edges,
+                "cu_seq_lens_k": layout.edges,
                 "max_length_q": ROW_WIDTH,
                 "max_length_k": ROW_WIDTH,
             }
-        chunk = starts_chunk.cumsum(dim=1)
+        chunk = (layout.position_ids == 0).cumsum(dim=1)
         apart = chunk[:, None, :, None] != chunk[:, None, None, :]  # (rows, 1, ROW_WIDTH, ROW_WIDTH)
         return {"attention_mask": torch.zeros_like(apart, dtype=dtype).masked_fill(apart, -torch.inf)}
 

@@ -1,6 +1,7 @@
 """The one module that `auto_map` points to, so that remote code gets all its classes from the same copy."""
 
 from .configuration_dacbert import DacbertConfig as DacbertConfig
+from .distillation_dacbert import DacbertForChunking as DacbertForChunking
 from .encoder_dacbert import DacbertModel as DacbertModel
 from .heads_dacbert import DacbertForMultipleChoice as DacbertForMultipleChoice
 from .heads_dacbert import DacbertForQuestionAnswering as DacbertForQuestionAnswering

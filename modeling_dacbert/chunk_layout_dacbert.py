@@ -16,11 +16,12 @@ ROW_WIDTH = 32  # holds the longest chunk, and keeps the attention within a row 
 
 
 class ChunkLayout(NamedTuple):
-    """The chunks of one type. Every tensor is `(rows, ROW_WIDTH)`; a slot left over is a chunk of its own."""
+    """The chunks of one type, in slots `(rows, ROW_WIDTH)`. A slot left over is a chunk of its own."""
 
     token_index: Tensor  # which token of the flattened batch the slot holds
     position_ids: Tensor  # its place in its chunk, from 0
     is_token: Tensor  # false for the slots left over
+    edges: Tensor  # (chunks + 1,): where each chunk starts among the flattened slots, and where the last one ends
 
 
 @torch.compiler.disable
@@ -59,12 +60,13 @@ def _lay_out(length_at_token: np.ndarray) -> tuple[np.ndarray, ...]:
 
     place = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
     slots = np.repeat(first_slots, lengths) + place
-    # One row even with no chunk, so that every weight gets a gradient: DDP waits for them all.
-    token_index, position_ids, is_token = np.zeros((3, max(num_rows, 1) * ROW_WIDTH), dtype=np.int64)
+    # Rows even with no chunk: DDP waits for every weight's gradient, and a size of 0 or 1 would be compiled anew.
+    token_index, position_ids, is_token = np.zeros((3, max(num_rows, 2) * ROW_WIDTH), dtype=np.int64)
     token_index[slots] = np.repeat(starts, lengths) + place
     position_ids[slots] = place
     is_token[slots] = 1
-    return tuple(array.reshape(-1, ROW_WIDTH) for array in (token_index, position_ids, is_token.astype(bool)))
+    edges = np.append(np.flatnonzero(position_ids == 0), len(position_ids)).astype(np.int32)
+    return *(array.reshape(-1, ROW_WIDTH) for array in (token_index, position_ids, is_token.astype(bool))), edges
 
 
 def _pack(remaining: list[int]) -> tuple[np.ndarray, int]:

@@ -23,6 +23,8 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
         intermediate_size: Width of each half of the gated feed-forward layer.
         agreement_types: Which of SV, DOBJ, POBJ and COMP have a submodel.
         share_embeddings: Let the submodels read the encoder's embedding table. The paper gives each its own.
+        chunker: For a model with a learned chunker, its `hidden_size`, `num_layers` and `boundary_token_ids`, and what
+            distilling it measured: `teacher`, `f1` and `chunks_per_token`.
         num_masks: 1 makes a Crammed BERT attend along the dependency tree too, as Syntax Crammed BERT does.
         position_embedding_type: `"sinusoidal"`, scaled by one learned number, or `"rotary"`.
         max_position_embeddings: The row length in pretraining. Positions are computed, so longer inputs run.
@@ -40,6 +42,7 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
     intermediate_size: int = 1536
     agreement_types: list[str] = field(default_factory=lambda: list(AGREEMENT_TYPES))
     share_embeddings: bool = False
+    chunker: dict[str, Any] | None = None
     num_masks: int = 0
     position_embedding_type: Literal["sinusoidal", "rotary"] = "sinusoidal"
     max_position_embeddings: int = 128
@@ -73,12 +76,14 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
             )
         if self.num_masks not in (0, 1) or (self.num_masks and self.agreement_types):
             raise ValueError(f"num_masks must be 0, or 1 for a model without agreement_types, not {self.num_masks}")
+        if self.chunker and not self.agreement_types:
+            raise ValueError("a model without agreement_types reads no chunks, so it can have no chunker")
         super().__post_init__(**kwargs)
 
     @property
-    def is_stage1_result(self) -> bool:
-        """Whether the checkpoint holds the submodels alone."""
-        return self.architectures == ["DacbertForChunkMaskedLM"]
+    def stage(self) -> int:
+        """What the checkpoint holds: 0 for a chunker alone, 1 for the submodels too, and 2 for the encoder as well."""
+        return {"DacbertForChunking": 0, "DacbertForChunkMaskedLM": 1}.get((self.architectures or [""])[0], 2)
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         self.auto_map: dict[str, str] = CONFIG_AUTO_MAP | getattr(self, "auto_map", {})

@@ -12,7 +12,8 @@ from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import can_return_tuple
 
 from .agreement_dacbert import DacbertAgreementEmbedding, DacbertSubmodel
-from .chunk_layout_dacbert import lay_out_chunks
+from .chunk_layout_dacbert import ChunkLayout, lay_out_chunks
+from .chunker_dacbert import DacbertChunker
 from .configuration_dacbert import DacbertConfig
 from .layers_dacbert import DacbertSinusoidalPositions, DacbertStack
 from .remote_code_dacbert import AlwaysRemoteCode, public_name
@@ -27,21 +28,44 @@ class DacbertPreTrainedModel(AlwaysRemoteCode, PreTrainedModel):
     _supports_sdpa = True
     _supports_flash_attn = True
     _was_in_training = False
+    trains_chunker = False
 
     def _init_weights(self, module: nn.Module) -> None:
         super()._init_weights(module)
         if isinstance(module, DacbertSinusoidalPositions):
             initialization.constant_(module.scale, self.config.hidden_size**-0.5)
+        elif isinstance(module, nn.LSTM):
+            for weight in module.parameters():
+                initialization.uniform_(weight, -(module.hidden_size**-0.5), module.hidden_size**-0.5)
+
+    def post_init(self) -> None:
+        super().post_init()
+        self._freeze_chunker()
+
+    def _freeze_chunker(self) -> None:
+        """It gets no gradient, and DDP would wait for one."""
+        if not self.trains_chunker and (chunker := getattr(self, "chunker", None)):
+            chunker.requires_grad_(False)
+
+    def lay_out(
+        self, input_ids: Tensor | None, attention_mask: Tensor | None, chunk_lengths: Tensor | None, shape: torch.Size
+    ) -> dict[str, ChunkLayout]:
+        """The given chunks or, failing those, the learned chunker's."""
+        if chunk_lengths is None and input_ids is not None and (chunker := self.base_model.chunker):
+            chunk_lengths = chunker.predict(input_ids, attention_mask)
+        return lay_out_chunks(chunk_lengths, attention_mask, shape, self.config.agreement_types)
 
     def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> nn.Embedding:
-        """Resize the submodels' tables as well."""
+        """Resize the submodels' and the chunker's tables as well."""
         table = super().resize_token_embeddings(*args, **kwargs)
-        for submodel in self.base_model.submodels.values():
-            submodel.resize_table(table.num_embeddings)
+        for owner in self.modules():
+            if isinstance(owner, DacbertSubmodel | DacbertChunker) and owner.tok_embeddings is not None:
+                owner.tok_embeddings = _resized(owner.tok_embeddings, table.num_embeddings)
         return table
 
     def train(self, mode: bool = True) -> Self:
         self._was_in_training = self._was_in_training or mode
+        self._freeze_chunker()  # loading a checkpoint thaws every weight
         return super().train(mode)
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
@@ -59,6 +83,7 @@ class DacbertModel(DacbertPreTrainedModel):
     def __init__(self, config: DacbertConfig) -> None:
         super().__init__(config)
         self.tok_embeddings = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.chunker = DacbertChunker(config) if config.chunker else None
         self.submodels = nn.ModuleDict({name: DacbertSubmodel(config) for name in config.agreement_types})
         self.agreement = DacbertAgreementEmbedding(config) if config.agreement_types else None
         self.encoder = DacbertStack(config, config.num_hidden_layers)
@@ -81,16 +106,19 @@ class DacbertModel(DacbertPreTrainedModel):
         inputs_embeds: Tensor | None = None,
         output_hidden_states: bool | None = None,
         output_attentions: bool | None = None,
+        chunk_layouts: dict[str, ChunkLayout] | None = None,
         **kwargs: Any,
     ) -> BaseModelOutput:
         """
         Args:
             input_ids: `(batch, tokens)`.
             attention_mask: `(batch, tokens)`, 0 at padding, which may be on either side.
-            chunk_lengths: `(batch, tokens, 4)`, from `DacbertTokenizer`. Crammed BERT needs none.
+            chunk_lengths: `(batch, tokens, 4)`, from `DacbertTokenizer`. Crammed BERT needs none, and a model
+                with a learned chunker predicts them if none are given.
             position_ids: By default, counted from each row's first real token.
             inputs_embeds: In place of `input_ids`, for models with a single embedding table.
             syntax_ids: `(batch, tokens, 3)`, from `DacbertTokenizer`. Only Syntax Crammed BERT reads them.
+            chunk_layouts: Pretraining lays out the chunks beforehand, so that the rest compiles as one graph.
         """
         token_embeds = self._embed(input_ids, inputs_embeds)
         shape = token_embeds.shape[:2]
@@ -105,7 +133,7 @@ class DacbertModel(DacbertPreTrainedModel):
 
         agreement_embeds = None
         if self.agreement is not None:
-            layouts = lay_out_chunks(chunk_lengths, attention_mask, shape, self.config.agreement_types)
+            layouts = chunk_layouts or self.lay_out(input_ids, attention_mask, chunk_lengths, shape)
             states = {
                 name: self.submodels[name](input_ids, token_embeds, layout)[0] for name, layout in layouts.items()
             }
@@ -117,9 +145,10 @@ class DacbertModel(DacbertPreTrainedModel):
             output_attentions = self.config.output_attentions
         if output_attentions and self.config._attn_implementation != "eager":
             raise ValueError("`output_attentions` needs a model loaded with `attn_implementation='eager'`.")
+        mask = None  # while compiling, transformers would build one of all ones, which rules out the fastest kernels
         if self.config.num_masks:
             mask = tree_masks(syntax_ids, attention_mask, shape)
-        else:
+        elif attention_mask is not None:
             mask = create_bidirectional_mask(
                 config=self.config, inputs_embeds=token_embeds, attention_mask=attention_mask
             )
@@ -143,6 +172,16 @@ class DacbertModel(DacbertPreTrainedModel):
                 "`inputs_embeds` works for Crammed BERT and with `share_embeddings=True`."
             )
         return inputs_embeds
+
+
+@torch.no_grad()
+def _resized(table: nn.Embedding, size: int) -> nn.Embedding:
+    """New tokens start from the mean of the old ones."""
+    if table.num_embeddings == size:
+        return table
+    old = table.weight
+    weight = torch.cat([old[:size], old.mean(dim=0).expand(max(0, size - len(old)), -1)])
+    return nn.Embedding.from_pretrained(weight, freeze=not old.requires_grad)
 
 
 def _refuse_packed_rows(position_ids: Tensor, attention_mask: Tensor | None) -> None:

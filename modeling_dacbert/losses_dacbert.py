@@ -1,9 +1,35 @@
 """Losses that stay right under gradient accumulation."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
+from transformers.utils import ModelOutput
 
 IGNORE_INDEX = -100  # transformers' label for "nothing to predict here"
+
+
+@dataclass
+class Scores(ModelOutput):
+    """What pretraining needs of a batch. The logits are large, and stay inside the model's graph.
+
+    Args:
+        counts: A row for the model, or for each agreement type: how many are right, out of how many, and the number
+            of terms in the loss.
+    """
+
+    loss: Tensor | None = None
+    counts: Tensor | None = None
+
+
+def count_right(logits: Tensor, labels: Tensor) -> Tensor:
+    """A row of `Scores.counts`, from `(predictions, vocabulary)`."""
+    if logits.dtype == torch.float32:  # ties are rare, and on a CPU this is far quicker than `argmax`
+        is_right = logits.detach().gather(1, labels[:, None]).squeeze(1) == logits.detach().amax(dim=1)
+    else:
+        is_right = logits.argmax(dim=1) == labels
+    total = torch.ones_like(labels).sum()
+    return torch.stack([is_right.sum(), total, total])
 
 
 def summed_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:

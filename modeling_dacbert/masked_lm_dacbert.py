@@ -1,18 +1,18 @@
 """Masked-token prediction: by the whole model (stage 2), and by each submodel within its chunks (stage 1)."""
 
-from dataclasses import dataclass
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from transformers.modeling_outputs import MaskedLMOutput
-from transformers.utils import ModelOutput, can_return_tuple
+from transformers.utils import can_return_tuple
 
 from .agreement_dacbert import DacbertSubmodel
-from .chunk_layout_dacbert import lay_out_chunks
+from .chunk_layout_dacbert import ChunkLayout
+from .chunker_dacbert import DacbertChunker
 from .configuration_dacbert import DacbertConfig
 from .encoder_dacbert import DacbertModel, DacbertPreTrainedModel
-from .losses_dacbert import IGNORE_INDEX, mean_cross_entropy, per_label, summed_cross_entropy
+from .losses_dacbert import IGNORE_INDEX, Scores, count_right, mean_cross_entropy, per_label, summed_cross_entropy
 
 
 class DacbertForMaskedLM(DacbertPreTrainedModel):
@@ -42,40 +42,30 @@ class DacbertForMaskedLM(DacbertPreTrainedModel):
         labels: Tensor | None = None,
         sparse_prediction: bool | None = None,
         num_items_in_batch: Tensor | int | None = None,
+        predicted: Tensor | None = None,
         **kwargs: Any,
-    ) -> MaskedLMOutput:
+    ) -> MaskedLMOutput | Scores:
         """
         Args:
             labels: `(batch, tokens)`: the ids to predict, and -100 elsewhere.
             sparse_prediction: Decode only labelled tokens, so that `logits` is `(labelled tokens, vocabulary)`.
                 By default, on in training mode and off in evaluation mode.
+            predicted: Pretraining's path: `labelled_tokens`, found beforehand. The result is then only `Scores`.
             kwargs: As for `DacbertModel`.
         """
         outputs = self.model(input_ids, attention_mask, chunk_lengths, syntax_ids, **kwargs, return_dict=True)
         states = outputs.last_hidden_state
-        if labels is not None and (self.training if sparse_prediction is None else sparse_prediction):
-            is_labelled = labels != IGNORE_INDEX
-            states, labels = states[is_labelled], labels[is_labelled]
+        is_sparse = predicted is not None or (self.training if sparse_prediction is None else sparse_prediction)
+        if labels is not None and is_sparse:
+            places = labelled_tokens(labels) if predicted is None else predicted
+            states, labels = states.flatten(0, 1).index_select(0, places), labels.flatten()[places]
         logits = self.decoder(states)
         loss = mean_cross_entropy(logits, labels, num_items_in_batch)
+        if labels is not None and predicted is not None:
+            return Scores(loss=loss, counts=count_right(logits, labels)[None])
         return MaskedLMOutput(
             loss=loss, logits=logits, hidden_states=outputs.hidden_states, attentions=outputs.attentions
         )
-
-
-@dataclass
-class ChunkMaskedLMOutput(ModelOutput):
-    """
-    Args:
-        loss: Cross-entropy summed over all predictions, per labelled token. A token is predicted once in each chunk
-            that covers it, which may be never.
-        logits: For each agreement type, `(predictions, vocabulary)`.
-        targets: For each agreement type, the id that each of its predictions should give.
-    """
-
-    loss: Tensor | None = None
-    logits: dict[str, Tensor] | None = None
-    targets: dict[str, Tensor] | None = None
 
 
 class DacbertForChunkMaskedLM(DacbertPreTrainedModel):
@@ -86,6 +76,7 @@ class DacbertForChunkMaskedLM(DacbertPreTrainedModel):
         if not config.agreement_types:
             raise ValueError("Crammed BERT has no submodels: `agreement_types` is empty.")
         self.tok_embeddings = nn.Embedding(config.vocab_size, config.hidden_size) if config.share_embeddings else None
+        self.chunker = DacbertChunker(config) if config.chunker else None
         self.submodels = nn.ModuleDict({name: DacbertSubmodel(config) for name in config.agreement_types})
         self.post_init()
 
@@ -103,21 +94,38 @@ class DacbertForChunkMaskedLM(DacbertPreTrainedModel):
     def forward(
         self,
         input_ids: Tensor,
-        chunk_lengths: Tensor,
         labels: Tensor,
+        chunk_lengths: Tensor | None = None,
         attention_mask: Tensor | None = None,
         num_items_in_batch: Tensor | int | None = None,
+        chunk_layouts: dict[str, ChunkLayout] | None = None,
+        predicted: dict[str, Tensor] | None = None,
         **kwargs: Any,
-    ) -> ChunkMaskedLMOutput:
-        """Takes the same masked rows as `DacbertForMaskedLM`, and cuts the chunks out of them."""
+    ) -> Scores:
+        """Takes the same masked rows as `DacbertForMaskedLM`, and cuts the chunks out of them.
+
+        A token is predicted once in each chunk that covers it, which may be never. The loss is summed over these
+        predictions, per labelled token. `predicted` is `labelled_slots`, if they were found beforehand.
+        """
         shared_embeds = self.tok_embeddings(input_ids) if self.tok_embeddings else None
-        layouts = lay_out_chunks(chunk_lengths, attention_mask, input_ids.shape, self.config.agreement_types)
-        logits, targets = {}, {}
-        for name, layout in layouts.items():
-            slot_labels = labels.flatten()[layout.token_index]
-            is_labelled = layout.is_token & (slot_labels != IGNORE_INDEX)
-            states = self.submodels[name](input_ids, shared_embeds, layout).last_hidden_state[is_labelled]
-            logits[name] = nn.functional.linear(states, self._table_of(name).weight)
-            targets[name] = slot_labels[is_labelled]
-        loss_sum = torch.stack([summed_cross_entropy(logits[name], targets[name]) for name in logits]).sum()
-        return ChunkMaskedLMOutput(loss=per_label(loss_sum, labels, num_items_in_batch), logits=logits, targets=targets)
+        layouts = chunk_layouts or self.lay_out(input_ids, attention_mask, chunk_lengths, input_ids.shape)
+        losses, counts = [], []
+        for name, slots in (predicted or labelled_slots(layouts, labels)).items():
+            states = self.submodels[name](input_ids, shared_embeds, layouts[name]).last_hidden_state
+            logits = nn.functional.linear(states.flatten(0, 1).index_select(0, slots), self._table_of(name).weight)
+            targets = labels.flatten()[layouts[name].token_index.flatten()[slots]]
+            losses.append(summed_cross_entropy(logits, targets))
+            counts.append(count_right(logits, targets))
+        return Scores(loss=per_label(torch.stack(losses).sum(), labels, num_items_in_batch), counts=torch.stack(counts))
+
+
+def labelled_tokens(labels: Tensor) -> Tensor:
+    """Their places in the flattened batch."""
+    return (labels.flatten() != IGNORE_INDEX).nonzero().squeeze(1)
+
+
+def labelled_slots(layouts: dict[str, ChunkLayout], labels: Tensor) -> dict[str, Tensor]:
+    return {
+        name: labelled_tokens(labels.flatten()[layout.token_index].where(layout.is_token, IGNORE_INDEX))
+        for name, layout in layouts.items()
+    }

@@ -47,9 +47,10 @@ class DataArguments(ParsingArguments):
     vocab_size: int = HfArg(default=32768, help="Size of the WordPiece vocabulary to train.")
     max_seq_length: int = HfArg(default=128, help="Tokens in a packed row.")
     validation_split_percentage: float = HfArg(default=1.0, help="Share of the words to hold out, as whole documents.")
+    chunker_sample_words: int = HfArg(default=20_000_000, help="Words to parse for --chunker learned to learn from.")
 
     def __post_init__(self) -> None:
-        require_at_least(self, vocab_size=64, max_seq_length=8, preprocessing_num_workers=1)
+        require_at_least(self, vocab_size=64, max_seq_length=8, chunker_sample_words=1, preprocessing_num_workers=1)
         if not 0 < self.validation_split_percentage <= 50:
             raise InputError(
                 f"--validation_split_percentage must be above 0 and at most 50, not {self.validation_split_percentage}"

@@ -17,7 +17,7 @@ COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DE
 BLANK = "_"
 _ID = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
 _FIRST_ROW = re.compile(r"(1|1-[0-9]+|0\.1)(\s|$)")
-_SENT_ID = re.compile(r"#\s*sent_id\s*=?\s*(\S.*?)\s*")
+_SENT_ID = re.compile(r"#\s*sent_id(?:\s*=\s*|\s+)([^=\s].*?)\s*")
 _BOM = "\ufeff"
 
 
@@ -95,6 +95,8 @@ def read_conllu(path: Path, id_prefix: str = "") -> Iterator[Sentence | BrokenSe
         block = "".join(line.saved for line in lines)
         rows = [line for line in lines if not line.text.startswith("#")]
         try:
+            if not rows:
+                raise _Fault(lines[0], "the sentence has comments but no rows")
             words, multiword_tokens = _read_rows(rows)
         except _Fault as fault:
             yield BrokenSentence(sent_id, f"{path}, line {fault.args[0].number}", fault.args[1], block)
@@ -128,23 +130,31 @@ def _blocks(path: Path) -> Iterator[list[_Line]]:
     for number, (text, saved) in enumerate(read_lines_as_saved(path), start=1):
         line = _Line(number, text.lstrip(_BOM).strip(" \t"), saved.removeprefix(_BOM) if number == 1 else saved)
         if not line.text.strip():
+            if block and not (after_gap or _has_id(comments)):  # comments under the last row
+                block, comments = block + comments, []
             after_gap = True
         elif line.text.startswith("#"):
             _check_columns(line, path)
+            if _has_id([line]) and _has_id(comments):
+                yield from filter(None, (block, comments))
+                block, comments, last_word = [], [], 0
             comments.append(line)
         else:
             row_id = _ID.match(line.text)
             goes_on = row_id and int(row_id[1]) + (row_id[2] == ".") == last_word + 1
             is_first_row = _FIRST_ROW.match(line.text) and last_word > 0
-            if block and (is_first_row or (after_gap and not goes_on)):
+            if block and (is_first_row or _has_id(comments) or (after_gap and not goes_on)):
                 yield block
                 block, last_word = [], 0
             block += [*comments, line]
             comments, after_gap = [], False
             if row_id and not row_id[2]:
                 last_word = int(row_id[1])
-    if block:
-        yield block + comments
+    yield from filter(None, (block, comments) if _has_id(comments) else (block and block + comments,))
+
+
+def _has_id(comments: list[_Line]) -> bool:
+    return any(_SENT_ID.fullmatch(line.text) for line in comments)
 
 
 def _check_columns(comment: _Line, path: Path) -> None:

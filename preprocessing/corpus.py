@@ -4,7 +4,7 @@ import hashlib
 import heapq
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,14 @@ class Shard:
     path: Path
     words: int
 
+    @classmethod
+    def store(cls, documents: list[str], cache_dir: Path) -> "Shard":
+        shard = cls(cache_dir / "text" / f"{digest(documents)}.parquet", sum(len(text.split()) for text in documents))
+        if not shard.path.exists():
+            with atomically(shard.path) as scratch:
+                pq.write_table(pa.table({"text": pa.array(documents, pa.string())}), scratch, compression="zstd")
+        return shard
+
     @property
     def key(self) -> str:
         return self.path.stem
@@ -48,6 +56,15 @@ class Corpus:
     def split_of(self, document: str) -> str:
         return "validation" if document_hash(document) in self.held_out else "train"
 
+    def sample(self, words: int, cache_dir: Path) -> dict[str, "Corpus"]:
+        """For training, whole shards with about that many words, evenly spread; for validation, a shard of its own."""
+        count = max(1, min(len(self.shards), round(len(self.shards) * words / self.words)))
+        spread = [self.shards[(2 * number + 1) * len(self.shards) // (2 * count)] for number in range(count)]
+        held_out = [text for shard in self.shards for text in shard.documents() if self.split_of(text) == "validation"]
+        step = max(1, round(sum(map(len, held_out)) / SHARD_CHARS))
+        validation = [Shard.store(held_out[::step], cache_dir)]
+        return {"train": replace(self, shards=spread), "validation": replace(self, shards=validation)}
+
 
 def document_hash(document: str) -> int:
     return int.from_bytes(hashlib.blake2b(document.encode(), digest_size=8).digest())
@@ -59,15 +76,11 @@ def read_corpus(sources: Sequence[Source], cache_dir: Path, validation_share: fl
     candidates: Counter[int] = Counter()  # words per hash, for the lowest hashes
     with tqdm(desc="Reading", unit=" words", unit_scale=True, disable=None, leave=False) as bar:
         for documents in _in_shards(sources):
-            words = [len(document.split()) for document in documents]
-            shard = Shard(cache_dir / "text" / f"{digest(documents)}.parquet", sum(words))
-            if not shard.path.exists():
-                with atomically(shard.path) as scratch:
-                    pq.write_table(pa.table({"text": documents}), scratch, compression="zstd")
+            shard = Shard.store(documents, cache_dir)
             shards.append(shard)
             num_documents += len(documents)
-            for document, count in zip(documents, words, strict=True):
-                candidates[document_hash(document)] += count
+            for document in documents:
+                candidates[document_hash(document)] += len(document.split())
             candidates = Counter(dict(heapq.nsmallest(MAX_VALIDATION_DOCUMENTS, candidates.items())))
             bar.update(shard.words)
     if not shards:

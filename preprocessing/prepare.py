@@ -19,11 +19,11 @@ from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, MAX_CHUNK_LENG
 from modeling_dacbert.remote_code_dacbert import public_name
 
 from .arguments import DataArguments
-from .corpus import Corpus, read_corpus
+from .corpus import Corpus, Shard, read_corpus
 from .errors import InputError
 from .packing import pack_split
 from .parse_cache import ParseCache
-from .prepared import PREPARED_FORMAT, RECORD_NAME, PreparedData
+from .prepared import PREPARED_FORMAT, RECORD_NAME, SAMPLE_FOLDER, PreparedData
 from .sources import find_sources
 from .storage import digest, remove, write_json
 from .vocabulary import as_dacbert_tokenizer, load_tokenizer, tokenization_rules, train_wordpiece
@@ -31,18 +31,23 @@ from .vocabulary import as_dacbert_tokenizer, load_tokenizer, tokenization_rules
 logger = logging.getLogger(__name__)
 
 SCRATCH = ".partial"
+SPLITS = ("train", "validation")
 TOKENS_PER_WORD, PARSE_BYTES_PER_WORD = 1.5, 2.3  # rough, for the estimate of disk space
 LOWEST_ENGLISH_COVERAGE = 0.05  # prose has about 0.3
 
 
-def prepare(args: DataArguments, with_chunks: bool = True, output_dir: Path | None = None) -> PreparedData:
-    """Prepare the data in `output_dir` or in the cache, doing only what has not been done before."""
+def prepare(args: DataArguments, to_parse: str = "all", output_dir: Path | None = None) -> PreparedData:
+    """Prepare the data in `output_dir` or in the cache, doing only what has not been done before.
+
+    Args:
+        to_parse: `"all"`, `"nothing"`, or a `"sample"` that is kept beside the rows for a chunker to learn from.
+    """
     if not args.train_file and not args.dataset_name:
         raise InputError("no text to read: give --train_file or --dataset_name")
     if output_dir and (held := {path.name for path in output_dir.glob("*")}) and not held & {RECORD_NAME, SCRATCH}:
         raise InputError(f"--output_dir {output_dir} is not empty. Choose a new folder")
     sources = find_sources(args.train_file, args.hub_names, args.text_column_name, ignored=args.cache_path)
-    parses = ParseCache.open(args.parser, args.cache_path) if with_chunks else None
+    parses = ParseCache.open(args.parser, args.cache_path) if to_parse != "nothing" else None
     given = load_tokenizer(args.tokenizer_name) if args.tokenizer_name else None
     corpus = read_corpus(sources, args.cache_path, args.validation_split_percentage / 100)
 
@@ -53,6 +58,7 @@ def prepare(args: DataArguments, with_chunks: bool = True, output_dir: Path | No
         args.max_seq_length,
         float(args.validation_split_percentage),
         parses and (parses.folder.name, parses.parser_name),
+        *[args.chunker_sample_words] * (to_parse == "sample"),
     )
     folder = output_dir.resolve() if output_dir else args.cache_path / "prepared" / fingerprint
     with FileLock(
@@ -62,7 +68,7 @@ def prepare(args: DataArguments, with_chunks: bool = True, output_dir: Path | No
             logger.info(f"Using the data already prepared in {folder}")
         else:
             with _filling(folder) as scratch:
-                record = _build(args, corpus, parses, given, scratch)
+                record = _build(args, corpus, parses, to_parse == "sample", given, scratch)
                 write_json(scratch / RECORD_NAME, {"fingerprint": fingerprint, **record})
     prepared = PreparedData.load(folder)
     if prepared.record["fingerprint"] != fingerprint:
@@ -88,26 +94,35 @@ def _filling(folder: Path) -> Iterator[Path]:
         remove(scratch)
 
 
-def _build(args: DataArguments, corpus: Corpus, parses: ParseCache | None, given: Any, folder: Path) -> dict[str, Any]:
-    _announce_cost(corpus, parses, args.workers, folder)
+def _build(
+    args: DataArguments, corpus: Corpus, parses: ParseCache | None, is_sampled: bool, given: Any, folder: Path
+) -> dict[str, Any]:
+    whole = dict.fromkeys(SPLITS, corpus)
+    to_parse = corpus.sample(args.chunker_sample_words, args.cache_path) if is_sampled else whole
+    shards = list(dict.fromkeys(shard for part in to_parse.values() for shard in part.shards))
+    _announce_cost(corpus, shards, parses, args.workers, folder)
     started = time.monotonic()
     if parses:
-        parses.fill(corpus.shards, args.workers)
+        parses.fill(shards, args.workers)
     parsed = time.monotonic()
 
     if not given:
         logger.info(f"Training a vocabulary of {args.vocab_size:,} word pieces.")
+    of_rows = None if is_sampled else parses
     tokenizer = as_dacbert_tokenizer(
         given or train_wordpiece(corpus, args.vocab_size),
-        parser=parses and parses.parser_name,
-        trained_with_parser=parses and parses.identity,
+        parser=of_rows and of_rows.parser_name,
+        trained_with_parser=of_rows and of_rows.identity,
         model_max_length=args.max_seq_length,
     )
     tokenizer.save_pretrained(folder)
     has_vocabulary = time.monotonic()
 
     hub_names = (name.partition(":") for name in args.hub_names)
-    packed = _pack(args, corpus, tokenizer, parses, folder)
+    packed = _pack(args, whole, tokenizer, of_rows, folder)
+    if is_sampled:
+        sample = _pack(args, to_parse, tokenizer, parses, folder / SAMPLE_FOLDER)
+        packed |= {"chunks": sample["chunks"], "sample": {"words": to_parse["train"].words, "rows": sample["rows"]}}
     return {
         "format_version": PREPARED_FORMAT,
         "files": list(map(public_name, args.train_file)),
@@ -117,7 +132,7 @@ def _build(args: DataArguments, corpus: Corpus, parses: ParseCache | None, given
         "row_length": args.max_seq_length,
         "parser": parses and parses.identity,
         **packed,
-        "parsing_core_seconds": parses.core_seconds(corpus.shards) if parses else 0.0,
+        "parsing_core_seconds": parses.core_seconds(shards) if parses else 0.0,
         "seconds": {
             "parsing": parsed - started,
             "vocabulary": has_vocabulary - parsed,
@@ -126,9 +141,11 @@ def _build(args: DataArguments, corpus: Corpus, parses: ParseCache | None, given
     }
 
 
-def _announce_cost(corpus: Corpus, parses: ParseCache | None, workers: int, folder: Path) -> None:
+def _announce_cost(
+    corpus: Corpus, to_parse: list[Shard], parses: ParseCache | None, workers: int, folder: Path
+) -> None:
     logger.info(f"Read {corpus.words:,} words in {corpus.documents:,} documents.")
-    if parses and (pending := parses.missing(corpus.shards)):
+    if parses and (pending := parses.missing(to_parse)):
         words, workers = sum(shard.words for shard in pending), min(workers, len(pending))
         rate = parses.words_per_second(max(pending, key=lambda shard: shard.words))
         logger.info(
@@ -139,7 +156,8 @@ def _announce_cost(corpus: Corpus, parses: ParseCache | None, workers: int, fold
     elif parses:
         logger.info("All of it is already parsed.")
 
-    size = corpus.words * TOKENS_PER_WORD * (2 + len(AGREEMENT_TYPES) * bool(parses))
+    parsed_words = sum(shard.words for shard in to_parse) if parses else 0
+    size = TOKENS_PER_WORD * (2 * corpus.words + len(AGREEMENT_TYPES) * parsed_words)
     free = shutil.disk_usage(folder).free
     needed = f"about {tqdm.format_sizeof(size, 'B')} of disk, and twice that while they are written"
     if 2 * size > free:
@@ -148,17 +166,18 @@ def _announce_cost(corpus: Corpus, parses: ParseCache | None, workers: int, fold
 
 
 def _pack(
-    args: DataArguments, corpus: Corpus, tokenizer: DacbertTokenizer, parses: ParseCache | None, folder: Path
+    args: DataArguments, parts: dict[str, Corpus], tokenizer: DacbertTokenizer, parses: ParseCache | None, folder: Path
 ) -> dict[str, Any]:
     """Save both splits in `folder`, and return what the record says of them."""
+    folder.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
         (train, train_counts), (validation, validation_counts) = (
-            pack_split(corpus, split, tokenizer, parses, args.max_seq_length, args.workers, Path(scratch))
-            for split in ("train", "validation")
+            pack_split(parts[split], split, tokenizer, parses, args.max_seq_length, args.workers, Path(scratch))
+            for split in SPLITS
         )
         if len(train) < 2:
             raise InputError(
-                f"the corpus is too small: its {corpus.words:,} words do not fill two rows of "
+                f"the corpus is too small: its {parts['train'].words:,} words do not fill two rows of "
                 f"{args.max_seq_length} tokens"
             )
         held_out_documents = int(validation_counts["documents"])

@@ -1,6 +1,6 @@
 """A prepared data set on disk: packed rows, their tokenizer, and a record of how they were made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 
 from .errors import InputError, first_line
 from .storage import read_versioned_json
+from .vocabulary import as_dacbert_tokenizer
 
 PREPARED_FORMAT = 1
-RECORD_NAME = "prepared.json"
+RECORD_NAME, SAMPLE_FOLDER = "prepared.json", "sample"
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class PreparedData:
     tokenizer: DacbertTokenizer
     train: datasets.Dataset
     validation: datasets.Dataset
+    parsed: datasets.DatasetDict | None  # rows with the parser's chunks: those above, or a sample
 
     @classmethod
     def load(cls, folder: Path) -> "PreparedData":
@@ -33,10 +35,13 @@ class PreparedData:
         record = read_versioned_json(folder / RECORD_NAME, PREPARED_FORMAT)
         try:
             splits = datasets.load_from_disk(str(folder)).with_format("arrow")
+            parsed = splits if record["chunks"] else None
+            if "sample" in record:
+                parsed = datasets.load_from_disk(str(folder / SAMPLE_FOLDER)).with_format("arrow")
             tokenizer = DacbertTokenizer.from_pretrained(folder)
         except (OSError, ValueError, IndexError) as error:
             raise InputError(f"the prepared data set {folder} is damaged: {first_line(error)}") from error
-        return cls(folder, record, tokenizer, splits["train"], splits["validation"])
+        return cls(folder, record, tokenizer, splits["train"], splits["validation"], parsed)
 
     @classmethod
     def find(cls, name: str) -> "PreparedData":
@@ -56,6 +61,15 @@ class PreparedData:
     def has_chunks(self) -> bool:
         return "chunk_lengths" in self.train.column_names
 
+    def without_chunks(self) -> "PreparedData":
+        tokenizer = as_dacbert_tokenizer(self.tokenizer, parser=None, model_max_length=self.record["row_length"])
+        train, validation = (split.select_columns("input_ids") for split in (self.train, self.validation))
+        return replace(self, tokenizer=tokenizer, train=train, validation=validation)
+
+    def chunks_per_token(self) -> list[float]:
+        tokens = sum(self.record.get("sample", self.record)["rows"].values()) * self.record["row_length"]
+        return [of_type["count"] / tokens for of_type in self.record["chunks"].values()]
+
     def report(self) -> str:
         """The size of the data, and the paper's Table 2 for it."""
         record = self.record
@@ -64,7 +78,9 @@ class PreparedData:
             f"{len(self.validation):,} validation rows of {record['row_length']} tokens, "
             f"vocabulary {len(self.tokenizer):,}."
         ]
-        if self.has_chunks:
+        if "sample" in record:
+            lines.append(f"A sample of {record['sample']['words']:,} words is parsed, for the chunker to learn from:")
+        if self.has_chunks or "sample" in record:
             lines.append("type        chunks  limit  within limit  tokens covered  chunk tokens per token")
             for name, of_type in record["chunks"].items():
                 within = "-" if of_type["within_limit"] is None else f"{of_type['within_limit']:.1%}"

@@ -4,6 +4,7 @@ import logging
 import unicodedata
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ def read_raw_text(path: Path, pipeline: str, sentence_per_line: bool, id_prefix:
     docs = map(nlp.make_doc, _paragraphs(path, sentence_per_line))
     sentences: list[Sentence] = []
     for doc in nlp.pipe(map(_as_one_sentence, docs) if sentence_per_line else docs, batch_size=32):
-        for span in doc.sents:
+        for span in doc.sents if nlp.has_pipe("parser") else _with_their_openers(doc):
             number = len(sentences) + 1
             words = tuple(_word(token, span.start, nlp.has_pipe("parser")) for token in span)
             sentences.append(Sentence(f"{id_prefix}{number}", f"{path}, sentence {number}", words))
@@ -47,12 +48,26 @@ def _load(pipeline: str) -> Any:
 
 
 def _paragraphs(path: Path, sentence_per_line: bool) -> Iterator[str]:
-    lines = read_lines(path)
-    for line in lines if sentence_per_line else (part for document in split_documents(lines) for part in document):
+    lines = [line for line in read_lines(path) if line.strip()]
+    paragraphs = lines if sentence_per_line else [part for text in split_documents(read_lines(path)) for part in text]
+    if len(paragraphs) < len(lines):
+        logger.warning(f"{path} looks hard-wrapped, so its lines are joined. --sentence_per_line keeps them apart.")
+    for line in paragraphs:
         if len(line) > MAX_LINE_CHARS:
             raise InputError(f"{path} has a line of over {MAX_LINE_CHARS:,} characters. Break it into paragraphs")
         if words := unicodedata.normalize("NFC", line).split():
             yield " ".join(words)
+
+
+def _with_their_openers(doc: Any) -> Iterator[Any]:
+    """spaCy's rule leaves an opening quote or bracket on the sentence before."""
+    starts = [0]
+    for sentence in list(doc.sents)[1:]:
+        start = sentence.start
+        while start > starts[-1] + 1 and doc[start - 1].is_punct and not doc[start - 1].whitespace_:
+            start -= 1
+        starts.append(start if doc[start - 1].whitespace_ else sentence.start)
+    return (doc[start:end] for start, end in pairwise([*starts, len(doc)]))
 
 
 def _as_one_sentence(doc: Any) -> Any:

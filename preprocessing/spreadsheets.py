@@ -18,7 +18,7 @@ def write_spreadsheet(table: pd.DataFrame, path: Path) -> None:
     """CSV or TSV, by the suffix. An undefined number is an empty cell."""
     texts = {name: table[name].map(as_spreadsheet_text) for name in table.select_dtypes(exclude="number")}
     path.parent.mkdir(parents=True, exist_ok=True)
-    separator = "\t" if path.suffix == ".tsv" else ","
+    separator = "\t" if path.suffix.lower() == ".tsv" else ","
     table.assign(**texts).to_csv(
         path, sep=separator, index=False, float_format="%.6g", lineterminator="\n", errors="replace"
     )

@@ -3,6 +3,8 @@
 import logging
 import os
 import re
+import sys
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -12,6 +14,7 @@ from .conllu import BrokenSentence, Sentence, read_conllu
 from .errors import InputError
 from .model_names import short_labels
 from .raw_sentences import read_raw_text
+from .storage import read_versioned_json
 from .text_files import content_suffix, read_lines
 from .ud_download import UD_NAME, download_treebank
 
@@ -20,7 +23,9 @@ logger = logging.getLogger(__name__)
 Places = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _CONLLU, _TEXT = (".conllu", ".conll", ".conllx", ".conllup"), (".txt", ".text", "")
-_NOT_IN_NAME = re.compile(r"(-ud-(train|dev|test)(-\w+)?)?(\.(conll[uxp]?|te?xt))?(\.(gz|bz2|xz))?$", re.IGNORECASE)
+_SUFFIXES = re.compile(r"(\.(conll[uxp]?|te?xt))?(\.(gz|bz2|xz))?$", re.IGNORECASE)
+_SPLIT = re.compile(r"-ud-(train|dev|test)(-[a-z]{1,2})?(-[0-9])?$")  # a large split comes in parts, such as train-a-1
+_OUR_RECORDS = ("norms.json", "rank.json")
 _CONLLU_LINE = re.compile(r"#\s*(sent_id|text)\s*=|[0-9]+\t([^\t]*\t){8}")
 
 
@@ -30,6 +35,15 @@ class Treebank:
     sentences: list[Sentence]
     broken: list[BrokenSentence]
     pipeline: str | None = None  # the one that read it, if it was plain text
+
+    @property
+    def warning(self) -> str | None:
+        if not (self.pipeline and self.sentences[0].is_parsed):
+            return None
+        return (
+            f"The trees of {self.name} come from {self.pipeline}, so they have its errors and follow its annotation "
+            "scheme, which may not be UD's."
+        )
 
 
 @dataclass(frozen=True)
@@ -44,10 +58,10 @@ class TreebankReader:
         groups: dict[str, dict[Path, Path]] = {}
         for place in as_names(places):
             for file in self._files_at(place):
-                key = file.absolute().with_name(_NOT_IN_NAME.sub("", file.name, count=1) or file.name)
-                if not re.search(r"-ud-(train|dev|test)", file.name):
-                    key = key.with_name(f"{key.name}\n{file.name}")  # a.conllu and a.txt stay apart
-                groups.setdefault(os.path.normpath(key), {}).setdefault(file.resolve(), file)
+                stem, suffix = _SUFFIXES.sub("", file.name, count=1) or file.name, content_suffix(file)
+                key = os.path.normpath(file.absolute().with_name(_SPLIT.sub("", stem) or stem))
+                # A file and its compressed copy are read once, and a.conllu and a.txt stay apart.
+                groups.setdefault(f"{key}\n{suffix}", {}).setdefault(file.resolve().with_name(stem), file)
         if not groups:
             raise InputError("no treebank was named")
         names = _distinct_names(list(groups))
@@ -61,14 +75,17 @@ class TreebankReader:
             return [path]
         if not path.is_dir():
             raise InputError(f"{place} is not a file or a folder, nor a treebank's name such as UD_English-PUD")
-        files = sorted(
-            file
-            for file in path.rglob("*")
-            if file.is_file() and not any(re.match(r"\.|not-to-release$", p) for p in file.relative_to(path).parts)
-        )
+        files = []
+        for folder, subfolders, names in os.walk(path, followlinks=True):
+            subfolders[:] = sorted(name for name in subfolders if not re.match(r"\.|not-to-release$", name))
+            ours = _written_by_us(Path(folder))
+            files += [Path(folder, name) for name in sorted(names) if not name.startswith(".") and name not in ours]
         # A release keeps its plain text and its licence beside the trees.
-        found = [file for file in files if content_suffix(file) in _CONLLU]
-        found = found or [file for file in files if content_suffix(file) in _TEXT[:2]]
+        found, texts = ([file for file in files if content_suffix(file) in kind] for kind in (_CONLLU, _TEXT[:2]))
+        stems = {file.name.partition(".")[0] for file in found} | {"LICENSE", "README", "CONTRIBUTING"}
+        if found and (passed_over := [file.name for file in texts if file.name.partition(".")[0] not in stems]):
+            logger.warning(f"{path} holds CoNLL-U, so plain text such as {passed_over[0]} is read only if it is named.")
+        found = found or texts
         if not found:
             raise InputError(f"the folder {path} holds no .conllu or .txt file")
         return found
@@ -77,14 +94,16 @@ class TreebankReader:
         items: list[Sentence | BrokenSentence] = []
         pipeline = None
         for file in files:
-            prefix = f"{file.name}:" * (len(files) > 1)
+            prefix = re.sub(r"[\s/]+", "_", _SUFFIXES.sub("", file.name, count=1) if len(files) > 1 else name) + "-"
             if _is_conllu(file):
-                items += read_conllu(file, prefix)
+                items += read_conllu(file, prefix * (len(files) > 1))
             else:
                 items += read_raw_text(file, self.pipeline, self.sentence_per_line, prefix)
                 pipeline = self.pipeline
         if not items:
             raise InputError(f"{files[0]} holds no sentence")
+        if repeated := [sent_id for sent_id, count in Counter(item.sent_id for item in items).items() if count > 1]:
+            logger.warning(f"{name} repeats {len(repeated):,} sent_id(s), such as {repeated[0]}. Every copy counts.")
         if needs_trees:
             fault = f"{pipeline} has no parser" if pipeline else "the sentence has no tree: every HEAD is _"
             items = [
@@ -110,11 +129,18 @@ def _distinct_names(keys: list[str]) -> dict[str, str]:
     """Each file's stem, with its suffix or its folders where that is what tells two apart."""
     stems = [key.partition("\n")[0] for key in keys]
     paths = {
-        key: str(Path(stem).with_name(key.partition("\n")[2])) if "\n" in key and stems.count(stem) > 1 else stem
-        for key, stem in zip(keys, stems, strict=True)
+        key: key.replace("\n", "") if stems.count(stem) > 1 else stem for key, stem in zip(keys, stems, strict=True)
     }
     labels = short_labels(list(paths.values()), resolve=False)
     return {key: labels[path] for key, path in paths.items()}
+
+
+def _written_by_us(folder: Path) -> set[str]:
+    """The output of an earlier command would count each sentence twice."""
+    records = [folder / name for name in _OUR_RECORDS if (folder / name).exists()]
+    if records:
+        logger.info(f"Passing over the earlier output in {folder}. To read one of its files, name it.")
+    return {name for record in records for name in read_versioned_json(record, sys.maxsize).get("files", ())}
 
 
 def _is_conllu(path: Path) -> bool:

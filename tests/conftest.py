@@ -93,3 +93,11 @@ def bert(data, tmp_path_factory):
     model.save_pretrained(folder)
     BertTokenizer(vocab=data.tokenizer.get_vocab()).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def learned_run(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run") / "learned"
+    chunker = ["--chunker=learned", "--chunker_max_steps=250", "--chunker_batch_size=16", "--save_strategy=no"]
+    pretrain(folder, f"--prepared_dir={data.folder}", *SHORT_RUN, *chunker, "--per_device_train_batch_size=16")
+    return folder

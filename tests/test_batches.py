@@ -47,7 +47,8 @@ def test_rows_and_masks_depend_on_the_seed_and_cursor_alone(data):
 
 
 def test_thinning_keeps_each_types_share(data):
-    everything, thinned = (batches(data, 600, chunk_shares=s)[0]["chunk_lengths"] for s in (None, (0.5, 1, 0.25, 1)))
+    batch = batches(data, 600, chunk_shares=(0.5, 1, 0.25, 1))[0]
+    everything, thinned = batch["chunk_lengths"], batch["chunk_lengths"] * batch["is_chunk_kept"]
     kept = thinned.count_nonzero(dim=(0, 1)) / everything.count_nonzero(dim=(0, 1))
     assert kept.tolist() == pytest.approx([0.5, 1, 0.25, 1], abs=0.05)
 

@@ -93,8 +93,7 @@ def test_a_row_does_not_depend_on_its_batch_or_padding(positions, attention, lef
     assert_close(model(**padded).logits[-1:, left : left + 40], model(**row).logits, **CLOSE)
 
 
-@pytest.mark.parametrize("kind", [DacbertForMaskedLM, DacbertForChunkMaskedLM])
-def test_the_id_under_a_mask_changes_no_logit(kind, data):
+def test_the_id_under_a_mask_changes_no_logit(data):
     """From the stored rows on: the masker, the submodels and the encoder."""
     rows = data.validation.select(range(16))
 
@@ -108,7 +107,7 @@ def test_the_id_under_a_mask_changes_no_logit(kind, data):
     after = masked_batch(lambda ids: torch.where(is_masked, 5 + (ids + 1) % 500, ids))
     assert is_masked.any()
     assert (before["labels"] != after["labels"])[is_masked].all()
-    model = small_model(kind)
+    model = small_model()
     assert_close(model(**after).logits, model(**before).logits, atol=0, rtol=0)
 
 

@@ -22,7 +22,9 @@ from preprocessing.sources import find_sources
 
 def prepared(path, cache_dir, with_chunks=True, **settings):
     settings = {"vocab_size": 600, "max_seq_length": 32, "validation_split_percentage": 5} | settings
-    return prepare(DataArguments(train_file=[str(path)], cache_dir=str(cache_dir), **settings), with_chunks)
+    return prepare(
+        DataArguments(train_file=[str(path)], cache_dir=str(cache_dir), **settings), "all" if with_chunks else "nothing"
+    )
 
 
 def all_rows(split):

@@ -79,12 +79,13 @@ def test_plain_text_and_an_annotators_edits(ranker, tmp_path, capsys):
     texts = pd.read_csv(tmp_path / "out/ranking.tsv", sep="\t")["text"]
     assert list(texts) == ["The value of the name that the function returns is new.", '\'=SUM(1) is "short".']
     assert "--review needs trees" in error_of(capsys, *flags, "--review")
+    assert "would replace" in error_of(capsys, *flags, f"--input_file={tmp_path / 'out/novice-1.tsv'}")
     (tmp_path / "out/expert-1.tsv").write_text("a day's work")
     assert "expert-1.tsv was changed" in error_of(capsys, *flags)
     assert (tmp_path / "out/expert-1.tsv").read_text() == "a day's work"
 
 
-def test_refusals(ranker, bert, treebank, tmp_path, capsys):
+def test_refusals(ranker, bert, finished_run, treebank, tmp_path, capsys):
     record = json.loads((ranker / "ranker.json").read_text())
     (tmp_path / "newer.json").write_text(json.dumps(record | {"format_version": 2}))
     (tmp_path / "few.conllu").write_text(conllu([0, 1]) * 20)
@@ -95,6 +96,7 @@ def test_refusals(ranker, bert, treebank, tmp_path, capsys):
         ([f"--ranker={ranker}", *use, "--convention=liu"], "chosen in the fit"),
         ([f"--fit_on={tmp_path / 'few.conllu'}", *fit], "20 gold sentences are too few"),
         ([f"--fit_on={treebank}", *fit, "--layer=4"], "has layers 0 to 3"),
+        ([f"--ranker={ranker}", *use, f"--model_name_or_path={finished_run}"], "is not the model that"),
         (use, "give either --fit_on"),
     ]:
         assert message in error_of(capsys, "rank", f"--output_dir={tmp_path / 'out'}", *flags)

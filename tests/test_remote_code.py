@@ -99,12 +99,28 @@ def test_only_dacbert_needs_spacy(finished_run, crammed_run, tmp_path):
 print(logits("AutoModelForMaskedLM", {str(crammed_run)!r}).shape[-1])
 try:
     logits("AutoModelForMaskedLM", {str(finished_run)!r})
-except RuntimeError as error:
+except OSError as error:
     print(error)
 """
     vocabulary, message = run_without(f"{OURS}|spacy|en_core", tmp_path, script).splitlines()
     assert vocabulary == "600"
     assert "pip install spacy" in message
+
+
+def test_a_learned_chunker_needs_only_torch_and_transformers(learned_run, tmp_path):
+    script = f"""
+name = {str(learned_run)!r}
+print(transformers.pipeline("fill-mask", model=name, trust_remote_code=True)("It is in [MASK] list."))
+model, tokenizer = load("AutoModelForSequenceClassification", name), load("AutoTokenizer", name)
+before = {{key: value.clone() for key, value in model.state_dict().items()}}
+rows = [tokenizer(text).data | {{"labels": label}} for label, text in enumerate(["Yes.", "It is in the list."])]
+assert sorted(rows[0]) == ["attention_mask", "input_ids", "labels"]
+args = transformers.TrainingArguments("tuned", max_steps=2, use_cpu=True, disable_tqdm=True)
+transformers.Trainer(model, args, train_dataset=rows, processing_class=tokenizer).train()
+changed = [key for key, value in model.state_dict().items() if not value.equal(before[key])]
+assert any("POBJ.stack" in key for key in changed) and not any("chunker" in key for key in changed)
+"""
+    assert "'token_str'" in run_without(f"{OURS}|spacy|en_core|thinc|datasets", tmp_path, script)
 
 
 @pytest.mark.parametrize("auto_class", AUTO_MODELS)

@@ -84,6 +84,7 @@ def test_a_file_as_people_save_it(tmp_path, content):
         (conllu([0, 9]), "line 8: HEAD 9 is out of range"),
         (conllu([0, "x"]), "line 8: HEAD 'x'"),
         (conllu([0, 1]).replace("\t_\t_\n2", "\n2"), "line 7: the row has 8 column"),
+        ("# sent_id = 2\n# text = Lost.\n\n", "line 7: the sentence has comments but no rows"),
         (conllu(["_", "_"]), "line 7: the sentence has no tree"),
     ],
 )
@@ -118,10 +119,17 @@ def test_any_treebank_is_read_and_written_back(tmp_path_factory, sentences, endi
 
 def test_a_folder_joins_a_releases_splits_and_keeps_namesakes_apart(tmp_path, read):
     names = ["UD/en_x-ud-train.conllu", "UD/en_x-ud-test.conllu.gz", "UD/not-to-release/draft.conllu", "UD/LICENSE.txt"]
-    for name in [*names, "gold/a.conllu", "silver/a.conllu"]:
+    for name in [*names, "gold/a.conllu", "gold/a.conllu.gz", "silver/a.conllu", "UD/en_x-ud-test-parsed.conllu"]:
         saved(tmp_path / "in", CLEAN, name)
+    saved(tmp_path / "in", CLEAN, "out/expert-1.conllu")
+    saved(tmp_path / "in", '{"format_version": 1, "files": {"expert-1.conllu": ""}}', "out/rank.json")
     found = read(tmp_path / "in", tmp_path / "in/gold/a.conllu")
-    assert {t.name: len(t.sentences) for t in found} == {"en_x": 4, "gold-a": 2, "silver-a": 2}
+    assert {t.name: len(t.sentences) for t in found} == {
+        "en_x": 4,
+        "en_x-ud-test-parsed": 2,
+        "gold-a": 2,
+        "silver-a": 2,
+    }
 
 
 def test_plain_text_is_parsed_or_only_split(tmp_path, read):
@@ -134,6 +142,12 @@ def test_plain_text_is_parsed_or_only_split(tmp_path, read):
         assert [s.text for s in lines.sentences] == ["The girl runs home. She isn't late.", "Hello"]
     with pytest.raises(InputError, match="blank:xx has no parser"):
         read(path, pipeline="blank:xx")
+
+
+def test_an_opening_mark_stays_with_its_sentence(tmp_path, read):
+    sentences = ["He left.", '"It is late."', "(It was.)", "Hola.", "¿Qué tal?"]
+    (text,) = read(saved(tmp_path, " ".join(sentences), "a b.txt"), needs_trees=False, pipeline="blank:xx")
+    assert [(s.sent_id, s.text) for s in text.sentences] == [(f"a_b-{n}", s) for n, s in enumerate(sentences, 1)]
 
 
 def test_a_treebank_by_name_is_downloaded_once(tmp_path, read, monkeypatch):

@@ -1,9 +1,12 @@
 """The flags of pretraining. Their defaults are the paper's settings."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+import torch
+from torch.utils._triton import has_triton
 from transformers.hf_argparser import HfArg
 
 from preprocessing.arguments import require_at_least
@@ -12,6 +15,7 @@ from preprocessing.errors import InputError
 from .run_arguments import RunArguments
 
 _SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
+GPU_WORKERS = 4
 
 
 def parse_duration(text: str) -> float:
@@ -32,6 +36,14 @@ class ModelArguments:
     architecture: Literal["dacbert", "crammed"] | None = HfArg(
         default=None, help="dacbert by default. crammed has no submodels, and their depth added to the encoder."
     )
+    chunker: Literal["spacy", "learned"] | None = HfArg(
+        default=None,
+        help="Where chunks come from: the parse of the unmasked text (the paper's way and the default), or a small "
+        "network inside the model that reads the masked ids.",
+    )
+    chunker_name_or_path: str | None = HfArg(
+        default=None, help="Reuse this checkpoint's chunker. With --chunker spacy, it gives the leak-free loss."
+    )
     hidden_size: int | None = HfArg(default=None, help="768 by default.")
     num_hidden_layers: int | None = HfArg(default=None, help="Of the encoder; 14 by default.")
     num_submodel_layers: int | None = HfArg(default=None, help="2 by default.")
@@ -40,7 +52,7 @@ class ModelArguments:
     position_embedding_type: Literal["sinusoidal", "rotary"] | None = HfArg(default=None, help="sinusoidal by default.")
     share_embeddings: bool | None = HfArg(default=None, help="One embedding table for encoder and submodels.")
     attn_implementation: Literal["sdpa", "eager", "flash_attention_2"] = HfArg(
-        default="sdpa", help="flash_attention_2 needs a GPU and the flash-attn extra."
+        default="sdpa", help="flash_attention_2 needs a GPU. Without the flash-attn extra, PyTorch's own runs."
     )
 
 
@@ -59,21 +71,29 @@ class PretrainingArguments(RunArguments):
     prepared_dir: str | None = HfArg(
         default=None, help="Train on this result of `dacbert prepare`: a folder, or a Hub name."
     )
-    stage: Literal["both", "1", "2"] | None = HfArg(
-        default=None, help="By default both; for Crammed BERT, or with --model_name_or_path, stage 2."
+    stage: Literal["both", "0", "1", "2"] | None = HfArg(
+        default=None,
+        help="By default both; for Crammed BERT, or with --model_name_or_path, stage 2. 0 only distils a chunker.",
     )
-    budget: str | None = HfArg(default=None, help="Wall-clock time for both stages, such as 24h or 10m.")
+    budget: str | None = HfArg(default=None, help="Wall-clock time for all stages, such as 24h or 10m.")
     max_steps: int | None = HfArg(default=None, help="Optimiser steps of stage 2.")
     stage1_max_steps: int | None = HfArg(default=None, help="Optimiser steps of stage 1.")
     stage1_share: float = HfArg(default=0.1, help="The most that stage 1 takes of --budget, or adds to --max_steps.")
     stage1_max_chunks: int = HfArg(default=35_000_000, help="Chunks that each submodel sees in stage 1.")
+    chunker_max_steps: int | None = HfArg(default=None, help="Optimiser steps of stage 0, which distils the chunker.")
+    chunker_share: float = HfArg(default=0.1, help="The most that stage 0 takes of --budget, or adds to --max_steps.")
+    chunker_epochs: float = HfArg(default=6.0, help="The most passes over the parsed sample.")
+    chunker_batch_size: int = HfArg(default=128, help="Rows in a step of stage 0.")
+    chunker_learning_rate: float = HfArg(default=6e-3, help="The peak of stage 0's triangle.")
     total_batch_size: int = HfArg(default=4096, help="Rows in a step of stage 2 after the ramp, over all processes.")
     stage1_batch_size: int = HfArg(default=512, help="The same for stage 1. A row holds about 8 chunks of a type.")
     batch_ramp_share: float = HfArg(default=0.5, help="Share of a stage over which the batch grows to its full size.")
     mlm_probability: float = HfArg(default=0.15, help="Share of tokens to predict. Validation always uses 0.15.")
     max_eval_samples: int = HfArg(default=2048, help="Validation rows, spread evenly over the held-out ones.")
 
-    per_device_train_batch_size: int = HfArg(default=128, help="The most rows that a device takes at once.")
+    per_device_train_batch_size: int = HfArg(
+        default=128, help="The most rows that a device takes at once. Halved until it fits a GPU."
+    )
     per_device_eval_batch_size: int = HfArg(default=32, help="The same in validation.")
     learning_rate: float = HfArg(default=1e-3, help="The peak of the triangle, which starts at a quarter of it.")
     adam_beta2: float = HfArg(default=0.98, help="AdamW's.")
@@ -86,19 +106,36 @@ class PretrainingArguments(RunArguments):
     save_steps: float = HfArg(default=0.1, help="Steps between checkpoints or, below 1, the share of a stage.")
     save_total_limit: int = HfArg(default=2, help="Checkpoints to keep of each stage; 0 keeps all.")
 
+    torch_compile: bool | None = HfArg(default=None, help="By default on for 30 minutes or 10,000 steps on a GPU.")
+    dataloader_num_workers: int | None = HfArg(default=None, help=f"By default {GPU_WORKERS} for a GPU, and else 0.")
+
     # What `PretrainingTrainer` relies on.
     ignore_data_skip: bool = True  # the data has its own cursor
     ddp_find_unused_parameters: bool | None = False
 
     def __post_init__(self) -> None:
-        if not (self.budget or self.max_steps is not None or (self.stage == "1" and self.stage1_max_steps)):
+        has_own_limit = self.stage == "0" or (self.stage == "1" and self.stage1_max_steps)
+        if not (self.budget or self.max_steps is not None or has_own_limit):
             raise InputError("say how long to train, with --budget, --max_steps or a --recipe")
         if self.budget:
             parse_duration(self.budget)
         require_at_least(self, max_steps=1, stage1_max_steps=1, stage1_max_chunks=1, max_eval_samples=1)
         require_at_least(self, total_batch_size=1, stage1_batch_size=1, data_seed=0, save_total_limit=0)
-        self.require_shares("stage1_share", "mlm_probability")
-        self.require_positive("eval_steps", "save_steps")
+        require_at_least(self, chunker_max_steps=1, chunker_batch_size=1)
+        self.require_shares("stage1_share", "chunker_share", "mlm_probability")
+        self.require_positive("eval_steps", "save_steps", "chunker_epochs", "chunker_learning_rate")
         if not 0 <= self.batch_ramp_share <= 1:
             raise InputError(f"--batch_ramp_share must be from 0 to 1, not {self.batch_ramp_share}")
+        self._suit_the_device()
         super().__post_init__()
+
+    def _suit_the_device(self) -> None:
+        has_gpu = torch.cuda.is_available() and not self.use_cpu
+        if self.dataloader_num_workers is None:
+            self.dataloader_num_workers = GPU_WORKERS if has_gpu else 0
+        if self.dataloader_num_workers and self.dataloader_prefetch_factor is None:  # a step takes its batches at once
+            rounds = self.total_batch_size / max(1, self.per_device_train_batch_size)
+            self.dataloader_prefetch_factor: int = max(2, math.ceil(rounds / self.dataloader_num_workers))
+        if self.torch_compile is None:
+            is_long = parse_duration(self.budget) >= 1800 if self.budget else (self.max_steps or 0) >= 10_000
+            self.torch_compile = has_gpu and is_long and has_triton()

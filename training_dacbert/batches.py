@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from transformers import PreTrainedTokenizerBase
 
+from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 from modeling_dacbert.losses_dacbert import IGNORE_INDEX
 from preprocessing.prepared import read_rows
 
-Batch = dict[str, torch.Tensor]
+from .planning import Batch
 
 VALIDATION_MASK_RATE = 0.15
 MASKED_SHARE, KEPT_SHARE = 0.8, 0.1  # of the predicted tokens, as in BERT; the rest are replaced at random
@@ -59,8 +60,9 @@ class TrainingBatches(torch.utils.data.Dataset):
         batch = read_rows(self.rows, np.array([row for _, row in keys]))
         batch |= self.masker(batch["input_ids"], [[_TRAINING_MASK, self.seed, self.stage, *key] for key in keys])
         if self.chunk_shares:
-            for lengths, key in zip(batch["chunk_lengths"], keys, strict=True):
-                lengths *= np.random.default_rng([_THINNING, self.seed, *key]).random(lengths.shape) < self.chunk_shares
+            shape = (batch["input_ids"].shape[1], len(AGREEMENT_TYPES))
+            draws = np.stack([np.random.default_rng([_THINNING, self.seed, *key]).random(shape) for key in keys])
+            batch["is_chunk_kept"] = draws < self.chunk_shares
         return _as_tensors(batch)
 
 

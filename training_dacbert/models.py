@@ -8,11 +8,13 @@ import torch
 from huggingface_hub.errors import StrictDataclassError
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from modeling_dacbert import DacbertConfig, DacbertForChunkMaskedLM, DacbertForMaskedLM
+from modeling_dacbert import DacbertConfig, DacbertForChunking, DacbertForChunkMaskedLM, DacbertForMaskedLM
+from modeling_dacbert.varlen_dacbert import VARLEN
 from preprocessing.errors import InputError, first_line
 from preprocessing.loading import load_whole, loading_model
 
 from .arguments import ModelArguments, PretrainingArguments
+from .chunk_source import load_chunker
 
 HEAD_SIZE = 64  # the paper's 768 / 12
 SHAPE_FLAGS = (
@@ -24,7 +26,7 @@ SHAPE_FLAGS = (
     "position_embedding_type",
     "share_embeddings",
 )
-STAGE_CLASSES = {1: DacbertForChunkMaskedLM, 2: DacbertForMaskedLM}
+STAGE_CLASSES = {0: DacbertForChunking, 1: DacbertForChunkMaskedLM, 2: DacbertForMaskedLM}
 
 
 def build_config(args: ModelArguments) -> DacbertConfig:
@@ -52,7 +54,9 @@ def _checkpoint_config(name: str, architecture: str | None, shape: dict[str, obj
     if stored.get("model_type") != DacbertConfig.model_type:
         found = f"a {stored['model_type']} model" if "model_type" in stored else "no config.json"
         raise InputError(f"--model_name_or_path {name} holds {found}, not a DACBERT or Crammed BERT checkpoint")
-    if DacbertConfig.from_dict(stored).is_stage1_result and "num_hidden_layers" in shape:
+    if (stage := DacbertConfig.from_dict(stored).stage) == 0:
+        raise InputError(f"{name} holds only a chunker. Give it as --chunker_name_or_path")
+    if stage == 1 and "num_hidden_layers" in shape:
         stored["num_hidden_layers"] = shape["num_hidden_layers"]  # it has no encoder yet
     stored_architecture = "dacbert" if stored["agreement_types"] else "crammed"
     for flag, value in {**shape, "architecture": architecture or stored_architecture}.items():
@@ -64,31 +68,40 @@ def _checkpoint_config(name: str, architecture: str | None, shape: dict[str, obj
 def check_attention(args: ModelArguments, training: PretrainingArguments) -> None:
     """transformers would fetch a kernel from the Hub, or fail only at the first step."""
     if args.attn_implementation == "flash_attention_2":
-        if training.device.type != "cuda" or find_spec("flash_attn") is None:
-            raise InputError('--attn_implementation flash_attention_2 needs a GPU and `pip install ".[flash-attn]"`')
+        if training.device.type != "cuda":
+            raise InputError("--attn_implementation flash_attention_2 needs a GPU")
         if not (training.bf16 or training.fp16):
             raise InputError("--attn_implementation flash_attention_2 needs --bf16 or --fp16")
 
 
-def build_model(stage: int, config: DacbertConfig, args: ModelArguments, submodels: Path | None) -> PreTrainedModel:
-    """A stage's model, with whatever weights the checkpoint has for it, and then those of this run's stage 1."""
-    config = DacbertConfig.from_dict(config.to_dict(), attn_implementation=args.attn_implementation)
+def build_model(
+    stage: int, config: DacbertConfig, args: ModelArguments, submodels: Path | None, chunker: str | None
+) -> PreTrainedModel:
+    """A stage's model, with the checkpoint's weights for it, then this run's submodels, then the chunker."""
+    attention: str = args.attn_implementation
+    if attention == "flash_attention_2" and (stage == 0 or find_spec("flash_attn") is None):
+        attention = VARLEN
+    config = DacbertConfig.from_dict(config.to_dict(), attn_implementation=attention)
+    with torch.random.fork_rng(devices=[]):
+        donor = load_chunker(chunker) if chunker else None
+    config.chunker = config.chunker if stage == 0 else None  # the other weights start the same with and without one
     model = STAGE_CLASSES[stage](config)
-    if args.model_name_or_path:
-        _copy_weights(load_stored(args.model_name_or_path, config.is_stage1_result), model)
+    if args.model_name_or_path and stage:
+        _copy_weights(load_stored(args.model_name_or_path, config.stage), model)
     if submodels:
-        _copy_weights(load_stored(str(submodels), is_stage1_result=True), model)
+        _copy_weights(load_stored(str(submodels), stage=1), model)
+    if donor:
+        model.base_model.chunker, model.config.chunker = donor.chunker.requires_grad_(False), donor.config.chunker
     return model
 
 
-def load_stored(name: str, is_stage1_result: bool) -> PreTrainedModel:
+def load_stored(name: str, stage: int) -> PreTrainedModel:
     with loading_model(name):
-        return load_whole(STAGE_CLASSES[1 if is_stage1_result else 2], name, dtype=torch.float32)
+        return load_whole(STAGE_CLASSES[stage], name, dtype=torch.float32)
 
 
 def _copy_weights(stored: PreTrainedModel, model: PreTrainedModel) -> None:
     """Those that the two models have in common."""
-    if type(model) is type(stored):
-        model.load_state_dict(stored.state_dict())
-    else:
-        model.base_model.load_state_dict(stored.base_model.state_dict(), strict=False)
+    if type(model) is not type(stored):
+        stored, model = stored.base_model, model.base_model
+    model.load_state_dict(stored.state_dict(), strict=False)

@@ -1,30 +1,36 @@
-"""A pretraining run from start to end: check, prepare, stage 1, stage 2, record."""
+"""A pretraining run from start to end: check, prepare, run each stage, record."""
 
 import logging
 import time
 from pathlib import Path
 from typing import Any
 
+from accelerate.utils import gather_object
 from tqdm import tqdm
 from transformers import PreTrainedModel, TrainerCallback, set_seed
 
-from model_cards.curves import LEAK_NOTE
+from model_cards.curves import LEAK_NOTE, loss_name
 from model_cards.publish import push
 from model_cards.shareable import Shareable
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.arguments import DataArguments
+from preprocessing.errors import InputError
 from preprocessing.prepared import PreparedData
 
 from .arguments import ModelArguments, PretrainingArguments
+from .chunk_source import ChunkSource, new_chunker
 from .locking import only_run_in
+from .memory import rows_that_fit
 from .models import build_config, build_model, check_attention, load_stored
 from .progress import describe_scores
 from .run_folder import RunFolder, describe_checkpoint, describe_flags, describe_machine, write_record
-from .stages import Stage, plan_stage1, plan_stage2, stage_folders
+from .stages import BATCH_FLAGS, Stage, plan_stage, stage_folders
 from .trainer import PretrainingTrainer
 from .training_data import load_data
 
 logger = logging.getLogger(__name__)
+
+USEFUL_F1 = 0.8
 
 
 def pretrain(
@@ -33,35 +39,41 @@ def pretrain(
     """Run the stages that are not yet done in `args.output_dir`, and return the run's record."""
     config, checkpoint = build_config(model_args), model_args.model_name_or_path
     check_attention(model_args, args)
-    folders = stage_folders(args, config, has_checkpoint=bool(checkpoint))
+    source = ChunkSource.choose(model_args, config, args.stage)
+    folders = stage_folders(args, source, has_checkpoint=bool(checkpoint))
     run = RunFolder(folders, {"recipe": recipe} | describe_flags(model_args, data_args, args))
     run.unfinished_record()  # a folder that is in the way is refused before the data is read
     if checkpoint:  # and so are damaged weights
-        load_stored(checkpoint, config.is_stage1_result)
+        load_stored(checkpoint, config.stage)
     repo = args.repo(run.path) if args.push_to_hub and args.should_save else None
     if repo:
         repo.log_in(args.license)
 
     with only_run_in(run.path, args.should_save):
         started = time.monotonic()
-        data = load_data(data_args, args.prepared_dir, checkpoint, with_chunks=bool(config.agreement_types))
+        data = load_data(data_args, args.prepared_dir, checkpoint, source)
         logger.info(data.report())
         if checkpoint:
             config.max_position_embeddings = max(config.max_position_embeddings, data.record["row_length"])
         else:
             config.vocab_size, config.pad_token_id = len(data.tokenizer), data.tokenizer.pad_token_id
             config.max_position_embeddings = data.record["row_length"]
+        if source.distils:
+            config.chunker = new_chunker(data)
+        if data.has_chunks:
+            logger.info(LEAK_NOTE)
         if repo:
             repo.create()
-        record = _open_record(run, data, args, time.monotonic() - started)
+        record = _open_record(run, data, source, args, time.monotonic() - started)
 
         for number, folder in folders.items():
             if str(number) in record["stages"]:
                 continue
+            set_seed(args.seed)  # a stage starts from the same weights whether or not this process ran the one before
+            chunker = str(folders[0]) if number and source.distils else source.chunker
+            model = build_model(number, config, model_args, folders.get(1) if number == 2 else None, chunker)
             spent = sum(stage["seconds"] for stage in record["stages"].values())
-            stage = plan_stage1(args, data, folder) if number == 1 else plan_stage2(args, spent, folder)
-            set_seed(args.seed)  # stage 2 starts from the same weights whether or not this process ran stage 1
-            model = build_model(number, config, model_args, submodels=folders.get(1) if number == 2 else None)
+            stage = plan_stage(number, _fitted(args, model, number, data), data, model.config.chunker, spent, folder)
             record = _train(model, args, data, stage, record, run.checkpoint_to_resume(number))
             record["finished"] = number == max(folders)
             with args.main_process_first(local=False):
@@ -75,7 +87,9 @@ def pretrain(
     return record
 
 
-def _open_record(run: RunFolder, data: PreparedData, args: PretrainingArguments, seconds: float) -> dict[str, Any]:
+def _open_record(
+    run: RunFolder, data: PreparedData, source: ChunkSource, args: PretrainingArguments, seconds: float
+) -> dict[str, Any]:
     """The record of the unfinished run in the folder, or else a new one in its place."""
     with args.main_process_first(local=False):
         record = run.unfinished_record()
@@ -94,6 +108,7 @@ def _open_record(run: RunFolder, data: PreparedData, args: PretrainingArguments,
             "flags": run.flags,
             **describe_machine(args),
             "data": data.record,
+            "chunker": source.kind,
             "chunks_from_unmasked_text": data.has_chunks,
             "preparation_seconds": seconds,
             "stages": {},
@@ -102,6 +117,24 @@ def _open_record(run: RunFolder, data: PreparedData, args: PretrainingArguments,
             run.clear()
             write_record(run.path, record)
     return record
+
+
+def _fitted(args: PretrainingArguments, model: PreTrainedModel, stage: int, data: PreparedData) -> PretrainingArguments:
+    """With a micro-batch that every process's GPU has room for."""
+    if args.device.type != "cuda":
+        return args
+    if args.gradient_checkpointing:
+        model.gradient_checkpointing_enable()
+    wanted = min(args.per_device_train_batch_size, getattr(args, BATCH_FLAGS[stage]) // args.world_size)
+    shape = (wanted, data.record["row_length"])
+    rows = min(
+        gather_object([rows_that_fit(model.to(args.device), stage, *shape, args.mlm_probability, args.compute_dtype)])
+    )
+    if not rows:
+        raise InputError("the model and its optimiser do not fit the GPU's free memory, even with one row at a time")
+    if rows < wanted:
+        logger.info(f"{wanted} rows at once do not fit the GPU, and {rows} do.")
+    return args.for_trainer(per_device_train_batch_size=rows)
 
 
 def _train(
@@ -132,6 +165,14 @@ def _train(
 
     trainer.add_callback(DescribeCheckpoints)
     trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+    if stage.number == 0:
+        scores = trainer.stage_record()["validation"]
+        model.config.chunker["f1"] = {name[3:] or "all": value for name, value in scores.items() if name[:2] == "f1"}
+        if scores["f1"] < USEFUL_F1:
+            logger.warning(
+                f"The chunker's F1 is only {scores['f1']:.2f}. Give it more text or time (--chunker_share), or reuse "
+                "a better one (--chunker_name_or_path)."
+            )
     trainer.save_model()
     return record_so_far()
 
@@ -140,10 +181,11 @@ def _summarise(record: dict[str, Any], folder: Path) -> None:
     for number, stage in record["stages"].items():
         logger.info(
             f"Stage {number} saw {stage['tokens']:,} tokens in {tqdm.format_interval(stage['seconds'])}. "
-            f"Validation {describe_scores(stage['validation'])}"
+            f"Validation {describe_scores(stage['validation'], loss_name(record['chunker'], int(number)))}"
         )
     if record["chunks_from_unmasked_text"]:
         logger.info(LEAK_NOTE)
+    if record["chunks_from_unmasked_text"] or "0" in record["stages"]:
         parsing = tqdm.format_interval(record["data"]["parsing_core_seconds"])
         logger.info(f"Parsing, which is outside the budget, took {parsing} of one core's time.")
     logger.info(f"The checkpoint, its record and its curves are in {folder}")

@@ -12,7 +12,8 @@ logger = logging.getLogger(__name__)
 
 
 class Progress(TrainerCallback):
-    def __init__(self, stage: int, clock: Clock, rows_per_epoch: int) -> None:
+    def __init__(self, stage: int, clock: Clock, rows_per_epoch: int, loss_name: str) -> None:
+        self.loss_name = loss_name
         self.name, self.clock, self.rows_per_epoch = f"Stage {stage}", clock, rows_per_epoch
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
@@ -36,13 +37,14 @@ class Progress(TrainerCallback):
         parts = [f"{self.name} {self.clock.share:4.0%}", f"step {self.clock.steps:,}"]
         if "tokens_per_second" in logs:
             parts += [
-                describe_scores(logs),
+                describe_scores(logs, self.loss_name),
                 f"rate {logs['learning_rate']:.1e}",
-                f"{logs['tokens_per_second']:,.0f} tokens/s",
+                f"{logs['tokens_per_second']:,.0f} tokens/s"
+                + (f" ({logs['share_of_peak']:.0%} of peak)" if "share_of_peak" in logs else ""),
                 f"{tqdm.format_interval(logs['seconds_left'])} left",
             ]
         else:
-            parts.append(f"validation {describe_scores(logs)}")
+            parts.append(f"validation {describe_scores(logs, self.loss_name)}")
         logger.info("  ".join(parts))
 
     def on_train_end(self, *_: Any, **__: Any) -> None:
@@ -52,10 +54,17 @@ class Progress(TrainerCallback):
         return max(0, self.clock.rows - 1) // self.rows_per_epoch
 
 
-def describe_scores(logs: dict[str, float]) -> str:
+def describe_scores(logs: dict[str, float], loss_name: str) -> str:
     """Such as `loss 5.120  accuracy 21.0%  SV 19.5%`."""
     scores = {name.removeprefix("eval_"): value for name, value in logs.items()}
     if "loss" not in scores:
         return "had no masked token to predict"
-    accuracies = [f"{name.split('_')[-1]} {value:.1%}" for name, value in scores.items() if name.startswith("accuracy")]
-    return "  ".join([f"loss {scores['loss']:.3f}", *accuracies])
+    parts = [f"{loss_name} {scores['loss']:.3f}"]
+    for name, value in scores.items():
+        if name.startswith("accuracy"):
+            parts.append(f"{name.split('_')[-1]} {value:.1%}")
+        elif name.startswith("f1"):
+            parts.append(f"{name.split('_')[-1].upper()} {value:.3f}")
+        elif name == "leak_free_loss":
+            parts.append(f"leak-free loss {value:.3f}")
+    return "  ".join(parts)

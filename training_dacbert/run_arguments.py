@@ -9,6 +9,7 @@ import torch
 from transformers import TrainingArguments
 from transformers.hf_argparser import HfArg
 from transformers.integrations import get_available_reporting_integrations
+from transformers.utils import is_torch_tf32_available
 
 from model_cards.arguments import HubArguments
 from preprocessing.arguments import require_at_least
@@ -50,9 +51,11 @@ class RunArguments(HubArguments, TrainingArguments):
         self.require_positive("logging_steps")
         if self.dataloader_pin_memory and not torch.cuda.is_available():
             self.dataloader_pin_memory: bool = False
+        is_ampere = torch.cuda.is_available() and not self.use_cpu and torch.cuda.is_bf16_supported(False)
         if self.bf16 is None:
-            has_gpu = torch.cuda.is_available() and not self.use_cpu
-            self.bf16 = has_gpu and not self.fp16 and torch.cuda.is_bf16_supported(including_emulation=False)
+            self.bf16 = is_ampere and not self.fp16
+        if self.tf32 is None and is_ampere and is_torch_tf32_available():
+            self.tf32: bool = True
         if self.torch_compile_backend and self.torch_compile_backend not in torch.compiler.list_backends(()):
             raise InputError(f"--torch_compile_backend {self.torch_compile_backend}: PyTorch has no such back end")
         HubArguments.__post_init__(self)
@@ -89,6 +92,10 @@ class RunArguments(HubArguments, TrainingArguments):
         for name, value in {"push_to_hub": False, "hub_token": None, **changes}.items():
             setattr(args, name, value)
         return args
+
+    @property
+    def compute_dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.bf16 else torch.float16 if self.fp16 else torch.float32
 
     @property
     def n_gpu(self) -> int:

@@ -6,7 +6,7 @@ import re
 import zipfile
 from contextlib import suppress
 from dataclasses import asdict
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from transformers import TrainingArguments
 
 from model_cards.cards import write_model_card
 from model_cards.curves import CURVES_NAME, plot_curves
-from model_cards.records import RUN_FORMAT, RUN_RECORD, STAGE1_FOLDER, read_run, weights_digest, whole_checkpoints
+from model_cards.records import RUN_FORMAT, RUN_RECORD, STAGE_FOLDERS, read_run, weights_digest, whole_checkpoints
 from model_cards.shareable import CHECKPOINT_FILES
 from preprocessing.arguments import DataArguments
 from preprocessing.errors import InputError
@@ -24,13 +24,14 @@ from preprocessing.storage import remove, write_json
 from .arguments import ModelArguments, PretrainingArguments
 
 _OUR_FILES = re.compile(
-    rf"{CHECKPOINT_FILES.pattern}|{RUN_RECORD}|{CURVES_NAME}|{STAGE1_FOLDER}|checkpoint-\d+|training_args\.bin"
+    rf"{CHECKPOINT_FILES.pattern}|{RUN_RECORD}|{CURVES_NAME}|checkpoint-\d+|training_args\.bin|"
+    + "|".join(STAGE_FOLDERS.values())
 )
 # With another value of any of these, the rest of a run would not continue its first part. The data has a fingerprint.
 _DECISIVE_FLAGS = re.compile(
     r"architecture|hidden_size|num_.*_(layers|heads)|intermediate_size|position_embedding_type|share_embeddings|"
     r"stage.*|budget|max_steps|total_batch_size|batch_ramp_share|mlm_probability|learning_rate|weight_decay|adam_.*|"
-    r"max_grad_norm|seed|data_seed|max_eval_samples|model_name_or_path"
+    r"max_grad_norm|seed|data_seed|max_eval_samples|model_name_or_path|chunker(?!_sample).*"
 )
 _LIBRARIES = ("dacbert", "torch", "transformers", "accelerate", "datasets", "tokenizers", "spacy", "numpy")
 
@@ -43,7 +44,7 @@ def describe_flags(model: ModelArguments, data: DataArguments, training: Pretrai
 def describe_machine(args: TrainingArguments) -> dict[str, Any]:
     is_gpu = args.device.type == "cuda"
     return {
-        "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+        "versions": {"python": platform.python_version()} | {name: _version(name) for name in _LIBRARIES},
         "hardware": {
             "device": torch.cuda.get_device_name(args.device) if is_gpu else args.device.type,
             "machine": platform.machine(),
@@ -51,6 +52,13 @@ def describe_machine(args: TrainingArguments) -> dict[str, Any]:
             "threads": torch.get_num_threads(),
         },
     }
+
+
+def _version(library: str) -> str | None:
+    try:
+        return version(library)
+    except PackageNotFoundError:  # a cluster's node may run from a checkout, and needs no spaCy for prepared rows
+        return None
 
 
 def write_record(folder: Path, record: dict[str, Any]) -> None:
@@ -123,7 +131,9 @@ class RunFolder:
             return None
         if record["finished"]:
             raise InputError(f"{self.path} holds a finished run. {advice}")
-        has_work = record["stages"] or whole_checkpoints(self.path) or whole_checkpoints(self.path / STAGE1_FOLDER)
+        has_work = record["stages"] or any(
+            whole_checkpoints(self.path / name) for name in ("", *STAGE_FOLDERS.values())
+        )
         return record if has_work else None
 
     def _difference_from(self, stored: dict[str, Any]) -> str | None:
@@ -136,7 +146,8 @@ class RunFolder:
     def _refuse_deleting_inputs(self) -> None:
         doomed = [path.resolve() for path in self._our_files()]
         inputs = [
-            (name, self.flags[name]) for name in ("model_name_or_path", "tokenizer_name", "prepared_dir", "parser")
+            (name, self.flags[name])
+            for name in ("model_name_or_path", "chunker_name_or_path", "tokenizer_name", "prepared_dir", "parser")
         ]
         for name, value in [*inputs, *(("train_file", file) for file in self.flags["train_file"])]:
             source = Path(value).resolve() if value else None

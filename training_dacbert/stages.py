@@ -4,15 +4,15 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from model_cards.records import STAGE1_FOLDER
-from modeling_dacbert import DacbertConfig
+from model_cards.records import STAGE_FOLDERS
 from preprocessing.errors import InputError
 from preprocessing.prepared import PreparedData
 
 from .arguments import PretrainingArguments, parse_duration
+from .chunk_source import ChunkSource
 from .schedule import Limits, micro_batch_size
 
-BATCH_FLAGS = {1: "stage1_batch_size", 2: "total_batch_size"}
+BATCH_FLAGS = {0: "chunker_batch_size", 1: "stage1_batch_size", 2: "total_batch_size"}
 
 
 @dataclass(frozen=True)
@@ -25,51 +25,62 @@ class Stage:
     chunk_shares: tuple[float, ...] | None = None
 
 
-def stage_folders(args: PretrainingArguments, config: DacbertConfig, has_checkpoint: bool) -> dict[int, Path]:
+def stage_folders(args: PretrainingArguments, source: ChunkSource, has_checkpoint: bool) -> dict[int, Path]:
     """The stages to run, by number. The last one ends in `output_dir` itself."""
-    if not config.agreement_types and args.stage in ("1", "both"):
-        raise InputError(f"--stage {args.stage}: Crammed BERT has no submodels, so it has no stage 1")
-    stage = args.stage or ("both" if config.agreement_types and not has_checkpoint else "2")
-    output_dir = Path(args.output_dir)
-    folders = {1: output_dir / STAGE1_FOLDER, 2: output_dir} if stage == "both" else {int(stage): output_dir}
+    if not source.kind and args.stage in ("0", "1", "both"):
+        raise InputError(f"--stage {args.stage}: Crammed BERT has no submodels, so it has no stage 1 and no chunker")
+    stage = args.stage or ("both" if source.kind and not has_checkpoint else "2")
+    *earlier, last = sorted({*[0] * source.distils, *((1, 2) if stage == "both" else (int(stage),))})
+    folders = {number: Path(args.output_dir, STAGE_FOLDERS[number]) for number in earlier} | {
+        last: Path(args.output_dir)
+    }
     for number in folders:
         if (total := getattr(args, BATCH_FLAGS[number])) % args.world_size:
             raise InputError(f"--{BATCH_FLAGS[number]} {total} cannot be split evenly over {args.world_size} processes")
     return folders
 
 
-def plan_stage1(args: PretrainingArguments, data: PreparedData, folder: Path) -> Stage:
-    """At most one epoch, `stage1_max_chunks` of each type, and `stage1_share` of the budget."""
-    batch_size, micro_batch = _batch_sizes(args, 1)
-    share = 1.0 if args.stage == "1" else args.stage1_share
+def plan_stage(
+    number: int, args: PretrainingArguments, data: PreparedData, chunker: dict | None, spent: float, folder: Path
+) -> Stage:
+    """The run's last stage has all that the others left of the budget."""
+    is_last = folder == Path(args.output_dir)
+    share = 1.0 if is_last else args.stage1_share if number else args.chunker_share
+    seconds = None
+    if args.budget:
+        seconds = min(share * parse_duration(args.budget), parse_duration(args.budget) - spent)
+        if seconds <= 0:
+            raise InputError(
+                f"the stages before stage {number} took {spent:.0f}s and left nothing of --budget {args.budget}. "
+                f"Go on in a new folder, from their results in {args.output_dir}"
+            )
+    steps = {0: args.chunker_max_steps, 1: args.stage1_max_steps}.get(number)
+    steps = steps or (math.ceil(share * args.max_steps) if args.max_steps else None)
 
-    # Read until the rarest type has had its chunks, and thin the others so that all four schedules end together.
-    per_row = [of_type["count"] / sum(data.record["rows"].values()) for of_type in data.record["chunks"].values()]
+    total = getattr(args, BATCH_FLAGS[number])
+    micro_batch = micro_batch_size(total, args.per_device_train_batch_size, args.world_size, f"--{BATCH_FLAGS[number]}")
+    rows, shares = None, None
+    if number == 0:
+        assert data.parsed is not None
+        rows = args.chunker_epochs * len(data.parsed["train"])
+    elif number == 1:
+        rates = chunker["chunks_per_token"] if chunker and not data.has_chunks else data.chunks_per_token()
+        rows, shares = _stage1_rows(args, data, rates)
+    rows_per_round = micro_batch * args.world_size
+    whole_rounds = None if rows is None else max(1, int(rows // rows_per_round)) * rows_per_round
+    return Stage(number, folder, Limits(seconds, steps, whole_rounds), total, micro_batch, shares)
+
+
+def _stage1_rows(
+    args: PretrainingArguments, data: PreparedData, chunks_per_token: list[float]
+) -> tuple[float, tuple[float, ...] | None]:
+    """At most one epoch, and `stage1_max_chunks` of each type.
+
+    It reads until the rarest type has had its chunks, and thins the others so that all four schedules end together.
+    """
+    per_row = [rate * data.record["row_length"] for rate in chunks_per_token]
     if not any(per_row):
         raise InputError("the parser found no chunk in the corpus, so stage 1 has nothing to learn. Is it English?")
     rows = min(len(data.train), args.stage1_max_chunks / min(filter(None, per_row)))
     shares = tuple(args.stage1_max_chunks / max(args.stage1_max_chunks, rate * rows) for rate in per_row)
-
-    rows_per_round = micro_batch * args.world_size
-    limits = Limits(
-        seconds=share * parse_duration(args.budget) if args.budget else None,
-        steps=args.stage1_max_steps or (math.ceil(share * args.max_steps) if args.max_steps else None),
-        rows=max(1, int(rows // rows_per_round)) * rows_per_round,
-    )
-    return Stage(1, folder, limits, batch_size, micro_batch, shares if min(shares) < 1 else None)
-
-
-def plan_stage2(args: PretrainingArguments, seconds_spent: float, folder: Path) -> Stage:
-    """All that stage 1 left of the budget."""
-    seconds = parse_duration(args.budget) - seconds_spent if args.budget else None
-    if seconds is not None and seconds <= 0:
-        raise InputError(
-            f"stage 1 took {seconds_spent:.0f}s and left nothing of --budget {args.budget}. "
-            f"Start stage 2 in a new folder, with --model_name_or_path {folder / STAGE1_FOLDER}"
-        )
-    return Stage(2, folder, Limits(seconds, args.max_steps), *_batch_sizes(args, 2))
-
-
-def _batch_sizes(args: PretrainingArguments, stage: int) -> tuple[int, int]:
-    total = getattr(args, BATCH_FLAGS[stage])
-    return total, micro_batch_size(total, args.per_device_train_batch_size, args.world_size, f"--{BATCH_FLAGS[stage]}")
+    return rows, shares if min(shares) < 1 else None

@@ -6,39 +6,30 @@ from typing import Any
 import torch
 from accelerate import Accelerator
 
-from modeling_dacbert.losses_dacbert import IGNORE_INDEX
-
 
 class Tally:
-    """Sums for the whole model or, given `submodels`, for each of them."""
+    """Sums a model's `Scores`, for the whole and for each of the `groups`, under the name `metric`."""
 
-    def __init__(self, submodels: Sequence[str], accelerator: Accelerator) -> None:
-        self.submodels = submodels
-        self.accelerator = accelerator
+    def __init__(self, metric: str, groups: Sequence[str], accelerator: Accelerator) -> None:
+        self.metric, self.groups, self.accelerator = metric, groups, accelerator
         self.loss = torch.zeros((), device=accelerator.device)
-        self.counts = torch.zeros(len(submodels) or 1, 2, dtype=torch.long, device=accelerator.device)  # right, all
+        self.counts = torch.zeros(len(groups) or 1, 3, dtype=torch.long, device=accelerator.device)
 
     @torch.no_grad()
-    def add(self, outputs: Any, labels: torch.Tensor, divisor: torch.Tensor | int) -> None:
-        """Count sparse outputs, whose loss was divided by `divisor`."""
-        if self.submodels:
-            groups = [(outputs.logits[name], outputs.targets[name]) for name in self.submodels]
-        else:
-            groups = [(outputs.logits, labels[labels != IGNORE_INDEX])]
-        self.loss += outputs.loss * divisor
-        for counts, (logits, targets) in zip(self.counts, groups, strict=True):
-            counts[0] += (logits.argmax(dim=-1) == targets).sum()
-            counts[1] += len(targets)
+    def add(self, scores: Any, divisor: torch.Tensor | int) -> None:
+        """`divisor` is what the loss was divided by."""
+        self.loss += scores.loss * divisor
+        self.counts += scores.counts
 
     def drain(self) -> dict[str, float]:
         """The means over all processes since the last call. One with nothing to average is left out."""
         loss = self.accelerator.reduce(self.loss, "sum").item()
         counts = self.accelerator.reduce(self.counts, "sum")
-        right, total = counts.sum(dim=0).tolist()
-        means = {"loss": loss / total, "accuracy": right / total} if total else {}
-        for name, (right, total) in zip(self.submodels, counts.tolist(), strict=False):
+        right, total, terms = counts.sum(dim=0).tolist()
+        means = {"loss": loss / terms, self.metric: right / max(1, total)} if terms else {}
+        for name, (right, total, _) in zip(self.groups, counts.tolist(), strict=False):
             if total:
-                means[f"accuracy_{name}"] = right / total
+                means[f"{self.metric}_{name}"] = right / total
         self.loss.zero_()
         self.counts.zero_()
         return means

@@ -1,9 +1,11 @@
-"""`Trainer` with a budget, a batch ramp and a data cursor. Both stages use it."""
+"""`Trainer` with a budget, a batch ramp and a data cursor. Every stage uses it."""
 
+import copy
 import itertools
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,17 +14,21 @@ from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader, Sampler
 from transformers import PreTrainedModel, PrinterCallback, ProgressCallback, Trainer
 
-from modeling_dacbert import DacbertForChunkMaskedLM
+from model_cards.curves import loss_name
+from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 from modeling_dacbert.losses_dacbert import IGNORE_INDEX
 from preprocessing.errors import InputError
 from preprocessing.prepared import PreparedData
 
 from .arguments import PretrainingArguments
-from .batches import Batch, Masker, TrainingBatches, validation_batches
+from .batches import Masker, TrainingBatches, validation_batches
+from .distillation import DistillationBatches, as_targets
+from .planning import Batch, Inputs, plan, to_device, with_learned_chunks
 from .progress import Progress
 from .schedule import Clock, ramped, triangle
 from .stages import Stage
 from .tally import Tally
+from .throughput import operations, peak_rate
 
 ENDLESS = 10**15  # `Trainer` wants numbers of steps, but the clock decides when to log, save and stop
 
@@ -43,25 +49,29 @@ class PretrainingTrainer(Trainer):
     def __init__(self, model: PreTrainedModel, args: PretrainingArguments, data: PreparedData, stage: Stage) -> None:
         self.stage, self.clock, self.row_length = stage, Clock(stage.limits, args), data.record["row_length"]
         never = dict.fromkeys(("max_steps", "logging_steps", "eval_steps", "save_steps"), ENDLESS)
-        args = args.for_trainer(output_dir=str(stage.folder), **never)
-        seed = args.seed if args.data_seed is None else args.data_seed
-        masker = Masker(data.tokenizer, args.mlm_probability)
+        rate = args.learning_rate if stage.number else args.chunker_learning_rate
+        args = args.for_trainer(output_dir=str(stage.folder), learning_rate=rate, **never)
+        training, validation = _batches(args, data, stage)
+        self.config, self.is_leaky = model.config, data.has_chunks and stage.number > 0
+        name = loss_name("spacy" if self.is_leaky else self.config.chunker and "learned", stage.number)
+        # A copy, since FSDP lends a model's own weights only to its `forward`.
+        self.chunker = (
+            copy.deepcopy(model.base_model.chunker).to(args.device) if stage.number and self.config.chunker else None
+        )
         super().__init__(
             model,
             args,
-            train_dataset=TrainingBatches(
-                data.train, masker, stage.micro_batch, seed, stage.number, stage.chunk_shares
-            ),
-            eval_dataset=validation_batches(
-                data.validation, data.tokenizer, args.max_eval_samples, args.per_device_eval_batch_size
-            ),
+            train_dataset=training,
+            eval_dataset=validation,
             processing_class=data.tokenizer,
-            callbacks=[self.clock, Progress(stage.number, self.clock, len(data.train))],
+            callbacks=[self.clock, Progress(stage.number, self.clock, len(training.rows), name)],
         )
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
-        self.submodels = model.config.agreement_types if isinstance(model, DacbertForChunkMaskedLM) else []
-        self.tally = Tally(self.submodels, self.accelerator)
+        self.plan = partial(plan, agreement_types=self.config.agreement_types, stage=stage.number)
+        self.reads_chunker = self.chunker is not None and not self.is_leaky
+        self.tally, self.operations = self._new_tally(), 0
+        self.peak = peak_rate(args.device, args.compute_dtype)
         self.rows_per_round = stage.micro_batch * args.world_size  # one micro-batch on every process
 
     def get_train_dataloader(self) -> DataLoader:
@@ -69,6 +79,7 @@ class PretrainingTrainer(Trainer):
             self.train_dataset,
             batch_size=None,
             sampler=CursorSampler(self.clock, self.args.process_index * self.stage.micro_batch, self.rows_per_round),
+            collate_fn=None if self.reads_chunker else self.plan,
             num_workers=self.args.dataloader_num_workers,
             prefetch_factor=self.args.dataloader_prefetch_factor,
             pin_memory=self.args.dataloader_pin_memory and self.args.device.type == "cuda",
@@ -82,13 +93,18 @@ class PretrainingTrainer(Trainer):
     def get_batch_samples(
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
     ) -> tuple[list[dict[str, list[Batch]]], torch.Tensor]:
-        rounds = ramped(self.stage.batch_size // self.rows_per_round, self.clock.share, self.args.batch_ramp_share)
+        ramp_share = self.args.batch_ramp_share if self.stage.number else 0
+        rounds = ramped(self.stage.batch_size // self.rows_per_round, self.clock.share, ramp_share)
         if self.stage.limits.rows:
             rounds = min(rounds, math.ceil((self.stage.limits.rows - self.clock.rows) / self.rows_per_round))
         micro_batches = list(itertools.islice(epoch_iterator, rounds))
         self.clock.rows += rounds * self.rows_per_round
         labelled = torch.stack([(batch["labels"] != IGNORE_INDEX).sum() for batch in micro_batches]).sum()
-        return [{"micro_batches": micro_batches}], self.accelerator.reduce(labelled.to(device), "sum")
+        if self.reads_chunker:
+            micro_batches = self._with_learned_chunks(micro_batches)
+        return [{"micro_batches": micro_batches}], self.accelerator.reduce(
+            labelled.to(device, non_blocking=True), "sum"
+        )
 
     def training_step(self, model: nn.Module, inputs: dict[str, list[Batch]], num_items_in_batch: Any) -> torch.Tensor:
         losses = []
@@ -97,25 +113,46 @@ class PretrainingTrainer(Trainer):
                 losses.append(super().training_step(model, batch, num_items_in_batch))
         return torch.stack(losses).sum()
 
+    def _prepare_inputs(self, inputs: Inputs) -> Inputs:
+        inputs = self.plan(inputs) if self.reads_chunker else inputs  # while the device is busy with the batch before
+        self.operations += operations(self.config, inputs, self.stage.number) if self.stage.number else 0
+        return to_device(inputs, self.args.device)
+
+    def _with_learned_chunks(self, batches: list[Batch]) -> list[Batch]:
+        assert self.chunker is not None
+        with self.accelerator.autocast():
+            return with_learned_chunks(batches, self.chunker) if batches else []
+
+    def _new_tally(self) -> Tally:
+        groups = [AGREEMENT_TYPES, self.config.agreement_types, []][self.stage.number]
+        return Tally("accuracy" if self.stage.number else "f1", groups, self.accelerator)
+
     def compute_loss(
         self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> torch.Tensor:
         outputs = model(**inputs, num_items_in_batch=num_items_in_batch)
-        self.tally.add(outputs, inputs["labels"], num_items_in_batch)
+        self.tally.add(outputs, num_items_in_batch)
         return outputs.loss * self.args.world_size  # DDP averages the gradients, but these are shares of one mean
 
     @torch.no_grad()
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
         """Means over predicted tokens. `Trainer`'s own loop would keep every logit, and average the batches' means."""
         self.model.eval()
-        tally = Tally(self.submodels, self.accelerator)
-        for batch in self.eval_dataset[self.args.process_index :: self.args.world_size]:
-            batch = {name: values.to(self.args.device) for name, values in batch.items()}
-            tally.add(self.model(**batch, sparse_prediction=True, num_items_in_batch=1), batch["labels"], 1)
-        metrics = {f"eval_{name}": value for name, value in tally.drain().items()}
+        batches = self.eval_dataset[self.args.process_index :: self.args.world_size]
+        scores = self._score(self._with_learned_chunks(batches) if self.reads_chunker else batches)
+        if self.is_leaky and self.chunker:
+            honest = self._score(self._with_learned_chunks(batches))
+            scores |= {f"leak_free_{name}": honest[name] for name in ("loss", "accuracy") if name in honest}
+        metrics = {f"eval_{name}": value for name, value in scores.items()}
         self.log(metrics)
         self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
+
+    def _score(self, batches: list[Batch]) -> dict[str, float]:
+        tally = self._new_tally()
+        for batch in batches:
+            tally.add(self.model(**to_device(self.plan(batch), self.args.device), num_items_in_batch=1), 1)
+        return tally.drain()
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "train_runtime" in logs:  # `Trainer`'s closing summary assumes a fixed batch and number of steps
@@ -127,6 +164,9 @@ class PretrainingTrainer(Trainer):
             earlier = (entry for entry in reversed(self.state.log_history) if "tokens_per_second" in entry)
             last = next(earlier, {"tokens": 0, "seconds": 0})
             logs["tokens_per_second"] = (tokens - last["tokens"]) / (clock.seconds - last["seconds"])
+            if self.stage.number:
+                logs["share_of_peak"] = self.operations / (clock.seconds - last["seconds"]) / self.peak
+            self.operations = 0
             logs["seconds_left"] = clock.seconds * (1 - clock.share) / clock.share
         # fp16's loss scaler overflows on purpose now and then, and skips that step.
         for name in ("loss", "eval_loss") if self.args.fp16 else ("loss", "eval_loss", "grad_norm"):
@@ -156,3 +196,18 @@ class PretrainingTrainer(Trainer):
             },
             "history": history,
         }
+
+
+def _batches(
+    args: PretrainingArguments, data: PreparedData, stage: Stage
+) -> tuple[TrainingBatches | DistillationBatches, list[Batch]]:
+    splits = {"train": data.train, "validation": data.validation} if stage.number or not data.parsed else data.parsed
+    seed = args.seed if args.data_seed is None else args.data_seed
+    masker = Masker(data.tokenizer, args.mlm_probability)
+    training = TrainingBatches(splits["train"], masker, stage.micro_batch, seed, stage.number, stage.chunk_shares)
+    validation = validation_batches(
+        splits["validation"], data.tokenizer, args.max_eval_samples, args.per_device_eval_batch_size
+    )
+    if stage.number == 0:
+        return DistillationBatches(training, data.tokenizer), list(map(as_targets, validation))
+    return training, validation

@@ -1,4 +1,4 @@
-"""The rows that a run trains on: in its checkpoint's vocabulary, if it has one, and with chunks if it reads them."""
+"""The rows that a run trains on: in its checkpoint's or chunker's vocabulary, and parsed as far as it needs."""
 
 import dataclasses
 
@@ -6,37 +6,41 @@ from preprocessing.arguments import DataArguments
 from preprocessing.errors import InputError
 from preprocessing.prepare import prepare
 from preprocessing.prepared import PreparedData
-from preprocessing.vocabulary import as_dacbert_tokenizer, load_tokenizer, tokenization_rules
+from preprocessing.vocabulary import load_tokenizer, tokenization_rules
+
+from .chunk_source import ChunkSource
 
 
-def load_data(args: DataArguments, prepared_dir: str | None, checkpoint: str | None, with_chunks: bool) -> PreparedData:
+def load_data(
+    args: DataArguments, prepared_dir: str | None, checkpoint: str | None, source: ChunkSource
+) -> PreparedData:
+    """With the parser's chunks in its rows only if training is to read those."""
+    checkpoint = checkpoint or source.chunker
+    if "chunker_sample_words" in args.given() and not source.distils:
+        raise InputError("--chunker_sample_words has no effect in a run that distils no chunker")
     if not prepared_dir:
-        return prepare(_in_terms_of(checkpoint, args) if checkpoint else args, with_chunks)
+        to_parse = "all" if source.kind == "spacy" else "sample" if source.distils else "nothing"
+        return prepare(_in_terms_of(checkpoint, args) if checkpoint else args, to_parse)
 
     if given := args.given():
         raise InputError(f"--{given[0]} has no effect with --prepared_dir, whose rows are already made")
     data = PreparedData.find(prepared_dir)
     if checkpoint and tokenization_rules(load_tokenizer(checkpoint)) != tokenization_rules(data.tokenizer):
         raise InputError(f"{prepared_dir} has another vocabulary than {checkpoint}. Prepare with --tokenizer_name")
-    if with_chunks and not data.has_chunks:
-        raise InputError(f"{prepared_dir} was prepared for Crammed BERT and has no chunks")
-    return _without_chunks(data) if data.has_chunks and not with_chunks else data
+    if source.kind == "spacy" and not data.has_chunks:
+        purpose = "--chunker learned" if data.parsed else "Crammed BERT"
+        raise InputError(f"{prepared_dir} was prepared for {purpose} and has no chunks")
+    if source.distils and not data.parsed:
+        raise InputError(f"{prepared_dir} has no parsed rows to distil on. Prepare with --chunker learned")
+    return data if source.kind == "spacy" else data.without_chunks()
 
 
 def _in_terms_of(checkpoint: str, args: DataArguments) -> DataArguments:
     """With the checkpoint's tokenizer and, unless another is asked for, its parser."""
-    given = args.given()
-    if args.tokenizer_name not in (None, checkpoint) or "vocab_size" in given:
+    given, tokenizer = args.given(), load_tokenizer(checkpoint)
+    named = args.tokenizer_name and tokenization_rules(load_tokenizer(args.tokenizer_name))
+    if named not in (None, tokenization_rules(tokenizer)) or "vocab_size" in given:
         flag = "vocab_size" if "vocab_size" in given else "tokenizer_name"
-        raise InputError(f"--{flag} has no effect with --model_name_or_path, which brings its own vocabulary")
-    own_parser = None if "parser" in given else getattr(load_tokenizer(checkpoint), "parser", None)
+        raise InputError(f"--{flag} has no effect with {checkpoint}, which brings its own vocabulary")
+    own_parser = None if "parser" in given else getattr(tokenizer, "parser", None)
     return dataclasses.replace(args, tokenizer_name=checkpoint, parser=own_parser or args.parser)
-
-
-def _without_chunks(data: PreparedData) -> PreparedData:
-    return dataclasses.replace(
-        data,
-        tokenizer=as_dacbert_tokenizer(data.tokenizer, parser=None, model_max_length=data.record["row_length"]),
-        train=data.train.remove_columns("chunk_lengths"),
-        validation=data.validation.remove_columns("chunk_lengths"),
-    )

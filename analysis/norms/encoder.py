@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
-from modeling_dacbert import DacbertConfig
+from modeling_dacbert import DacbertConfig, DacbertForChunking
 from preprocessing.conllu import BLANK, Sentence
 from preprocessing.errors import InputError
 from preprocessing.loading import load_whole, loading_model
@@ -33,13 +33,15 @@ class Encoder:
         with loading_model(source):
             config = AutoConfig.from_pretrained(source, **options)
             is_ours = isinstance(config, DacbertConfig)
-            if config.is_encoder_decoder or (is_ours and config.is_stage1_result):
+            if config.is_encoder_decoder or (is_ours and config.stage < 2):
                 raise ValueError("it is not an encoder on its own")
             self.tokenizer = _load_tokenizer(source, options)
             if is_untrained:
                 with torch.random.fork_rng(devices=[]):
                     torch.default_generator.manual_seed(UNTRAINED_SEED)
                     model = AutoModel.from_config(config, dtype=torch.float32, **options)
+                if is_ours and config.chunker:  # it stands for the parser, which the control has too
+                    model.chunker = load_whole(DacbertForChunking, source, dtype=torch.float32).chunker
             else:
                 model = load_whole(AutoModel, source, dtype=torch.float32, **options)
         self.source, self.device, self.model = source, device, model.to(device).eval()
@@ -92,6 +94,7 @@ def _load_tokenizer(source: str, options: dict[str, Any]) -> Any:
 def _position_limit(model: Any, tokenizer: Any) -> int:
     limit = getattr(model.config, "max_position_embeddings", MAX_PIECES)
     table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    limit = limit if limit > 0 else MAX_PIECES  # XLNet's -1
     if getattr(table, "padding_idx", None) is not None:  # RoBERTa's positions start after that index
         limit -= table.padding_idx + 1  # type: ignore[union-attr]
     return min(limit, tokenizer.model_max_length, MAX_PIECES)

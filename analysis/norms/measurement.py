@@ -74,4 +74,5 @@ class Measurement:
 
 def fold_numbers(sentences: Sequence[Sentence]) -> np.ndarray:
     """Contiguous folds. They keep most documents whole, and the translations of a sentence in one fold."""
-    return np.arange(len(sentences)) * FOLDS // len(sentences)
+    counts = np.array([len(sentence.words) > 1 for sentence in sentences])
+    return np.minimum((counts.cumsum() - counts) * FOLDS // max(1, counts.sum()), FOLDS - 1)

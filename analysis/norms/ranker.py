@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 RANKER_FORMAT = 1
 DEFAULT_MODEL = "google-bert/bert-base-multilingual-uncased"
-MIN_PER_FOLD = 10
+MIN_GOLD = 50
 _SETTINGS = ("model", "fingerprint", "layer", "convention", "as_written")
 
 
@@ -69,6 +69,8 @@ class Ranker:
         measurer = Measurer.open(source, source, settings)
         gold, vectors, excluded, sums = [], [], [], np.zeros(())
         for part in settings.reader().read(treebank, needs_trees=True):
+            if part.warning:
+                logger.warning(part.warning)
             trees = measure_trees(part, convention).assign(fold=fold_numbers(part.sentences))
             measurement = measurer.measure(part.name, part.sentences, request)
             excluded += excluded_rows(part, trees) + left_out_rows(part, measurement, source)
@@ -81,10 +83,8 @@ class Ranker:
 
         trees = pd.concat(gold, ignore_index=True)
         folds, length, metrics = (trees[columns].to_numpy() for columns in ("fold", "n_words", list(METRICS)))
-        if np.bincount(folds, minlength=FOLDS).min() < MIN_PER_FOLD:
-            raise InputError(
-                f"{len(trees)} gold sentences are too few to fit on: each fifth needs {MIN_PER_FOLD} usable ones"
-            )
+        if len(trees) < MIN_GOLD or len(set(folds)) < FOLDS:
+            raise InputError(f"{len(trees)} gold sentences are too few to fit on. It takes {MIN_GOLD}")
         fitter = Fitter(sums, folds, length, np.concatenate(vectors), metrics)
         return cls(
             str(Path(source).resolve()) if Path(source).is_dir() else source,
@@ -117,12 +117,16 @@ class Ranker:
             raise InputError("--convention and --as_written are chosen in the fit, and this ranker has others")
         settings.as_written, source = self.as_written, os.fspath(model_name_or_path or self.model)
         measurer = Measurer.open(source, source, settings)
+        if measurer.fingerprint != self.fingerprint and (source != self.model or Path(source).is_dir()):
+            raise InputError(f"{source} is not the model that the ranker was fitted on. Name that one, or fit anew")
         if measurer.fingerprint != self.fingerprint:
-            logger.warning(f"{source} is not the very copy that the ranker was fitted on. If it differs, fit anew.")
+            logger.warning(f"{source} has a new commit on the Hub since the fit. If its weights changed, fit anew.")
 
         treebanks = settings.reader(ANY_LANGUAGE).read(text, needs_trees=False)
         tables, excluded = [], []
         for part in treebanks:
+            if part.warning:
+                logger.warning(part.warning)
             measurement = measurer.measure(part.name, part.sentences, Request(vectors=True, vector_layer=self.layer))
             tables.append(self._predict(part, measurement, measure_trees(part, convention, may_be_empty=True)))
             excluded += excluded_rows(part) + left_out_rows(part, measurement, source)
@@ -136,6 +140,9 @@ class Ranker:
         is_read = np.isfinite(vectors).all(axis=1)
         by_length = self.by_length[0] + np.log(length)[:, None] * self.by_length[1]
         predicted = np.where(is_read[:, None], self.predictor(length, vectors), by_length)
+        predicted = np.maximum(
+            predicted, (1, max(1, find_convention(self.convention).root_depth))
+        )  # the least there is
         return trees.assign(
             **{f"predicted_{name}": column for name, column in zip(METRICS, predicted.T, strict=True)},
             predicted_from=np.where(is_read, "model", "length"),

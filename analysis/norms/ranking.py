@@ -16,6 +16,8 @@ from preprocessing.treebanks import Treebank
 from .study import EXCLUDED_COLUMNS, Excluded
 from .trees import METRICS
 
+NO_TREES = "--review needs trees: give parsed CoNLL-U, in the annotation scheme of the gold trees"
+
 
 @dataclass(frozen=True, repr=False)
 class Ranking:
@@ -63,17 +65,20 @@ class Ranking:
     def review(self) -> pd.DataFrame:
         """The sentences that have a tree, first those whose metric is furthest from the prediction."""
         if self.metric not in self.table:
-            raise InputError("--review needs trees: give parsed CoNLL-U, or plain text with a --parser that parses")
+            raise InputError(NO_TREES)
         rows = self.table.dropna(subset=self.metric).copy()
         rows.insert(1, "difference", rows[self.metric] - rows[f"predicted_{self.metric}"])
         return rows.sort_values("difference", key=abs, ascending=False, kind="stable")
 
     def write(self, rows: pd.DataFrame, path: str | Path) -> None:
-        """Rows of the table, as `.tsv` or `.conllu`. Sentences that came from CoNLL-U keep their bytes."""
-        if Path(path).suffix == ".conllu":
-            write_conllu(Path(path), (self._sentences[place] for place in rows.index))
+        """Rows of the table, as TSV, CSV or CoNLL-U. Sentences that came from CoNLL-U keep their bytes."""
+        file = Path(path).expanduser()
+        if file.suffix.lower() in (".tsv", ".csv"):
+            write_spreadsheet(rows, file)
+        elif file.suffix.lower() == ".conllu":
+            write_conllu(file, (self._sentences[place] for place in self.table.index[rows["rank"] - 1]))
         else:
-            write_spreadsheet(rows, Path(path))
+            raise InputError(f"{file} must end in .tsv, .csv or .conllu")
 
     def write_broken(self, path: Path) -> None:
         if self._broken:

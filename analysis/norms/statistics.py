@@ -6,7 +6,7 @@ from scipy import stats
 
 MIN_SENTENCES = 6  # a partial correlation given two controls has n - 4 degrees of freedom
 # The relative spread below which a column is a constant plus fp32 rounding, as an untrained LayerNorm's norms are.
-CONSTANT_SPREAD = 1e-5
+CONSTANT_SPREAD = 1e-6
 SIGNIFICANCE = 0.05
 COLUMNS = [
     *("r", "p", "ci_low", "ci_high", "partial_r", "n"),

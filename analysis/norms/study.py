@@ -57,16 +57,15 @@ def run_study(
 ) -> NormStudy:
     trees = {treebank.name: measure_trees(treebank, convention) for treebank in treebanks}
     excluded = [row for treebank in treebanks for row in excluded_rows(treebank, trees[treebank.name])]
-    warnings = [
-        f"The trees of {treebank.name} come from {treebank.pipeline}, so they have its errors and follow its "
-        "annotation scheme, which may not be UD's."
-        for treebank in treebanks
-        if treebank.pipeline
-    ]
+    warnings = [treebank.warning for treebank in treebanks if treebank.warning]
     norms, correlations = [], []
     for measurer in measurers:
         for treebank in treebanks:
             measurement = measurer.measure(treebank.name, treebank.sentences, Request(padded=padded))
+            if len(measurement.left_out) == len(treebank.sentences):
+                raise InputError(
+                    f"{measurer.label} can read no sentence of {treebank.name} ({measurement.left_out[0]})"
+                )
             labels = {"model": measurer.label, "treebank": treebank.name}
             norms.append(_labelled(_norm_rows(measurement, trees[treebank.name]), **labels))
             correlations.append(_labelled(_correlation_rows(measurement, trees[treebank.name]), **labels))

@@ -17,10 +17,12 @@ def run(argv: Sequence[str]) -> None:
     parser.add_argument(
         "--architecture", choices=["dacbert", "crammed"], default="dacbert", help="crammed skips the parser."
     )
+    parser.add_argument("--chunker", choices=["spacy", "learned"], default="spacy", help="learned parses a sample.")
     of_training = {field.name for kind in (ModelArguments, PretrainingArguments) for field in fields(kind)}
     displaces = {"train_file": SOURCE_FLAGS, "dataset_name": SOURCE_FLAGS}
-    args, other = parser.parse(parser.with_recipe(argv, displaces, ignored=of_training - {"architecture"}))
+    args, other = parser.parse(parser.with_recipe(argv, displaces, ignored=of_training - {"architecture", "chunker"}))
 
-    data = prepare(args, other.architecture == "dacbert", other.output_dir and other.output_dir.expanduser())
+    to_parse = "nothing" if other.architecture == "crammed" else "sample" if other.chunker == "learned" else "all"
+    data = prepare(args, to_parse, other.output_dir and other.output_dir.expanduser())
     print(data.report())
     print(f"The prepared data is in {data.folder}")

@@ -18,6 +18,7 @@ DISPLACES = {
     "dataset_name": [*SOURCE_FLAGS, "prepared_dir"],
     "prepared_dir": [field.name for field in fields(DataArguments)],
     "model_name_or_path": [*SHAPE_FLAGS, "architecture", "tokenizer_name", "vocab_size"],
+    "chunker_name_or_path": ["tokenizer_name", "vocab_size", "chunker_sample_words"],
 }
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from analysis.norms.options import ANY_LANGUAGE, Options
 from analysis.norms.ranker import DEFAULT_MODEL, Ranker
-from analysis.norms.ranking import Ranking, check_split
+from analysis.norms.ranking import NO_TREES, Ranking, check_split
 from analysis.norms.trees import METRICS
 from analysis.output_folder import check_folder, writing_into
 from dacbert.console import is_first_process, report_excluded
@@ -26,10 +26,16 @@ RECORD_NAME = "rank.json"
 def run(argv: Sequence[str]) -> None:
     options, args = _parse(argv)
     folder, model = args.output_dir.expanduser(), args.model_name_or_path
-    check_folder(folder, RECORD_NAME, args.overwrite_output_dir)
+    check_folder(folder, RECORD_NAME, args.overwrite_output_dir, [*args.fit_on, *args.input_file])
+    if args.input_file and (args.fit_on or args.review):  # bad input is refused before the long work
+        logging.disable(logging.WARNING)  # the reader speaks up when it reads again
+        try:
+            treebanks = options.reader(ANY_LANGUAGE).read(args.input_file, needs_trees=False)
+        finally:
+            logging.disable(logging.NOTSET)
+        if args.review and not any(sentence.is_parsed for part in treebanks for sentence in part.sentences):
+            raise InputError(NO_TREES)
     if args.fit_on:
-        if args.input_file:  # bad input is refused before the fit
-            options.reader(ANY_LANGUAGE).read(args.input_file, needs_trees=False)
         ranker = Ranker.fit(args.fit_on, model or DEFAULT_MODEL, layer=args.layer, **asdict(options))
         logger.info(_describe_fit(ranker))
     else:

@@ -1,25 +1,31 @@
 """A split as a model's inputs. It is parsed once, and cached for every seed, rate, variant and later sweep."""
 
+from itertools import groupby
 from typing import Any
 
 import datasets
+import torch
 from filelock import FileLock
 from transformers import DataCollatorWithPadding
 
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
+from modeling_dacbert.chunker_dacbert import DacbertChunker
 from preprocessing.parse_cache import parser_key
 from preprocessing.storage import digest
 from preprocessing.tasks import Split
 from preprocessing.vocabulary import tokenization_rules
 
 from .arguments import TaskArguments
+from .encoders import Encoder
 
+CHUNKER_ROWS = 64
 ROWS_PER_WORKER = 2000  # fewer are not worth a process
 
 
-def encode(split: Split, tokenizer: Any, args: TaskArguments) -> datasets.Dataset:
+def encode(split: Split, encoder: Encoder, args: TaskArguments) -> datasets.Dataset:
     """Unpadded, so that each batch is padded only as far as it needs."""
+    tokenizer = encoder.tokenizer
     texts = datasets.Dataset.from_dict({str(n): column for n, column in enumerate(zip(*split.texts, strict=True))})
     options = {"truncation": True, "max_length": args.max_seq_length}
     if isinstance(tokenizer, DacbertTokenizer) and tokenizer.parser:
@@ -41,8 +47,20 @@ def encode(split: Split, tokenizer: Any, args: TaskArguments) -> datasets.Datase
                 desc="Parsing",
             )
     else:
-        rows = datasets.Dataset.from_dict(tokenizer(*map(list, zip(*split.texts, strict=True)), **options).data)
+        columns = tokenizer(*map(list, zip(*split.texts, strict=True)), **options).data
+        if encoder.chunker:  # once, and where the ablation can take a type's chunks out
+            columns["chunk_lengths"] = _learned_chunks(columns["input_ids"], encoder.chunker)
+        rows = datasets.Dataset.from_dict(columns)
     return rows if split.labels is None else rows.add_column("labels", split.labels, new_fingerprint="labelled")
+
+
+def _learned_chunks(rows: list[list[int]], chunker: DacbertChunker) -> list[list[list[int]]]:
+    found: dict[int, list[list[int]]] = {}
+    for _, group in groupby(sorted(range(len(rows)), key=lambda row: len(rows[row])), lambda row: len(rows[row])):
+        for places in torch.tensor(list(group)).split(CHUNKER_ROWS):
+            lengths = chunker.predict(torch.tensor([rows[place] for place in places]))
+            found |= zip(places.tolist(), lengths.tolist(), strict=True)
+    return [found[place] for place in range(len(rows))]
 
 
 class Collator:

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 
 from model_cards.records import weights_digest
 from modeling_dacbert import DacbertConfig
+from modeling_dacbert.chunker_dacbert import DacbertChunker
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER, load_parser
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.errors import InputError
@@ -18,6 +20,7 @@ from preprocessing.model_names import short_labels
 from preprocessing.storage import digest
 from preprocessing.tasks import Task
 
+from ..chunk_source import load_chunker
 from .arguments import FinetuningArguments, TaskArguments
 
 
@@ -33,6 +36,11 @@ class Encoder:
     @property
     def submodels(self) -> list[str]:
         return self.config.agreement_types if isinstance(self.config, DacbertConfig) else []
+
+    @cached_property
+    def chunker(self) -> DacbertChunker | None:
+        with torch.random.fork_rng(devices=[]):
+            return load_chunker(self.source).chunker if self.submodels and self.config.chunker else None
 
     def describe(self) -> dict[str, Any]:
         return {"name": public_name(self.source), "variant": self.variant, "fingerprint": self.fingerprint}
@@ -55,6 +63,8 @@ class Encoder:
                     **options,
                 )
                 model.base_model.load_state_dict(stored.base_model.state_dict())
+            elif self.chunker:  # it stands for the parser, which an untrained model has too
+                model.base_model.chunker.load_state_dict(self.chunker.state_dict())
         return model
 
 
@@ -66,8 +76,9 @@ def find_encoders(args: FinetuningArguments, tasks: TaskArguments) -> list[Encod
             with loading_model(source):
                 config = AutoConfig.from_pretrained(source, trust_remote_code=args.trust_remote_code)
             is_ours = isinstance(config, DacbertConfig)
-            if is_ours and config.is_stage1_result:
-                raise InputError(f"{source} holds only the submodels of stage 1, and no encoder to fine-tune")
+            if is_ours and config.stage < 2:
+                part = "the submodels of stage 1" if config.stage else "a chunker"
+                raise InputError(f"{source} holds only {part}, and no encoder to fine-tune")
             if variant == "syntax" and (not is_ours or config.agreement_types or config.num_masks):
                 continue
             options = _adapt(config, variant, args.dropout, tasks.parser) if is_ours else {}

@@ -121,8 +121,8 @@ class Sweep:
 
         @cache
         def subject() -> Subject:
-            dev = {name: encode(split, encoder.tokenizer, self.task_args) for name, split in task.dev.items()}
-            return Subject(encoder, task, encode(task.train, encoder.tokenizer, self.task_args), dev)
+            dev = {name: encode(split, encoder, self.task_args) for name, split in task.dev.items()}
+            return Subject(encoder, task, encode(task.train, encoder, self.task_args), dev)
 
         def ensure(seed: int, rate: float, removed: str | None) -> None:
             keys = {"model": encoder.label, "task": task.name, "seed": seed, "learning_rate": rate, "removed": removed}
@@ -193,7 +193,7 @@ class Sweep:
             )
             collator = Collator(encoder.tokenizer, None)
             trainer = make_trainer(model, encoder.tokenizer, self.args.for_trainer(), data_collator=collator)
-            predictions = predict(trainer, encode(split, encoder.tokenizer, self.task_args), not task.label_names)
+            predictions = predict(trainer, encode(split, encoder, self.task_args), not task.label_names)
             if predictions is None:
                 raise InputError(f"{folder} gives outputs that are not finite on {split.source}")
             if self.args.should_save:

@@ -4,6 +4,5 @@ dataset_name:
   - wikimedia/wikipedia:20231101.en
   - lucadiliello/bookcorpusopen
 budget: 24h
-dataloader_num_workers: 2
 eval_steps: 0.01
 save_steps: 0.02

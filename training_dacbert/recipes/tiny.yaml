@@ -7,6 +7,7 @@ vocab_size: 8192
 budget: 10m
 total_batch_size: 16
 stage1_batch_size: 16
+chunker_batch_size: 16
 per_device_train_batch_size: 16
 learning_rate: 2e-3
 logging_steps: 0.02

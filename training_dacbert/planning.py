@@ -1,0 +1,59 @@
+"""From a masked batch to the model's inputs. All that depends on the data's content is worked out here, on the host, so
+that the device runs one compiled graph and is never waited for within it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._dynamo import maybe_mark_dynamic
+
+from modeling_dacbert.chunk_layout_dacbert import ChunkLayout, lay_out_chunks
+from modeling_dacbert.chunker_dacbert import DacbertChunker
+from modeling_dacbert.masked_lm_dacbert import labelled_slots, labelled_tokens
+
+Batch = dict[str, Tensor]
+Inputs = dict[str, Any]
+
+CHUNKER_TOKENS = {"cuda": 2**19, "cpu": 2**12}  # at once; an LSTM fills a GPU only with thousands of rows
+
+
+def with_learned_chunks(batches: Sequence[Batch], chunker: DacbertChunker) -> list[Batch]:
+    """Chunks from the masked ids alone. A whole step's micro-batches cost one wait for the device."""
+    device, masked_ids = chunker.readout.weight.device, torch.cat([batch["input_ids"] for batch in batches])
+    rows = max(1, CHUNKER_TOKENS.get(device.type, CHUNKER_TOKENS["cpu"]) // masked_ids.shape[1])
+    lengths = torch.cat([chunker.predict(ids).byte() for ids in _send(masked_ids, device).split(rows)]).cpu()
+    parts = lengths.split([len(batch["input_ids"]) for batch in batches])
+    return [batch | {"chunk_lengths": part} for batch, part in zip(batches, parts, strict=True)]
+
+
+def plan(batch: Batch, agreement_types: Sequence[str], stage: int) -> Inputs:
+    if stage == 0:
+        return batch
+    ids, labels = batch["input_ids"], batch["labels"]
+    inputs: Inputs = {"input_ids": ids, "labels": labels, "predicted": labelled_tokens(labels)}
+    if agreement_types:
+        lengths = batch["chunk_lengths"] * batch.get("is_chunk_kept", 1)
+        inputs["chunk_layouts"] = lay_out_chunks(lengths, None, ids.shape, agreement_types)
+    if stage == 1:
+        inputs["predicted"] = labelled_slots(inputs["chunk_layouts"], labels)
+    return inputs
+
+
+def to_device(inputs: Inputs, device: torch.device) -> Inputs:
+    """Without waiting. What `plan` made is marked as varying in length, so that one compilation serves all batches."""
+
+    def send_planned(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: send_planned(part) for name, part in value.items()}
+        if isinstance(value, ChunkLayout):
+            return ChunkLayout(*map(send_planned, value))
+        maybe_mark_dynamic(sent := _send(value, device), 0)
+        return sent
+
+    planned = ("predicted", "chunk_layouts")
+    return {name: send_planned(value) if name in planned else _send(value, device) for name, value in inputs.items()}
+
+
+def _send(tensor: Tensor, device: torch.device) -> Tensor:
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

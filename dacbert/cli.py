@@ -1,6 +1,7 @@
 """The `dacbert` command. It imports nothing heavy until a subcommand is chosen."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -40,9 +41,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     except (InputError, OSError) as error:
         print(f"dacbert {command}: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
         sys.exit(2)
-    except KeyboardInterrupt:
-        print(f"dacbert {command}: interrupted", file=sys.stderr)
-        sys.exit(130)
+    except KeyboardInterrupt as stop:
+        print(f"dacbert {command}: {str(stop) or 'interrupted'}", file=sys.stderr)
+        sys.exit(128 + getattr(stop, "signal", signal.SIGINT))
 
 
 def _ignore_working_directory() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from huggingface_hub import DatasetCardData, EvalResult, ModelCardData
 
-from preprocessing.storage import digest
+from preprocessing.storage import atomically, digest
 
 from .curves import CURVES_NAME
 from .hub import HUB_NAME
@@ -63,9 +63,11 @@ def own_record(folder: Path, weights: str) -> dict[str, Any] | None:
     return next((record for record in records if record and record.get("weights") == weights), None)
 
 
-def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bool) -> Card:
+def model_card(
+    folder: Path, weights: str, options: CardOptions, with_curves: bool, record: dict[str, Any] | None = None
+) -> Card:
     config, tokenizer = (read_json(folder / name) for name in ("config.json", "tokenizer_config.json"))
-    record = own_record(folder, weights) or {"flags": {}, "started_from": config.get("finetuned_from")}
+    record = record or own_record(folder, weights) or {"flags": {}, "started_from": config.get("finetuned_from")}
     architecture = config["architectures"][0]
     head = HEADS.get(re.sub(r".*(?=For[A-Z])", "Dacbert", architecture, count=1), HEADS["DacbertModel"])
     name = options.repo_id.rpartition("/")[2] if options.repo_id else record.get("name", folder.resolve().name)
@@ -130,7 +132,7 @@ def dataset_card(record: dict[str, Any], options: CardOptions) -> Card:
     )
 
 
-def write_model_card(folder: Path, weights: str) -> None:
+def write_model_card(folder: Path, weights: str, record: dict[str, Any] | None = None) -> None:
     """Nothing that a person wrote is lost, and no card stays beside weights that it was not made for."""
     path = folder / CARD_NAME
     if (old := Card.read(path)) and old.is_edited:
@@ -139,8 +141,9 @@ def write_model_card(folder: Path, weights: str) -> None:
             return
         kept = path.replace(path.with_stem(f"README-{digest(old.text)[:8]}"))
         logger.warning(f"The card that you edited describes the earlier weights, and is now {kept}")
-    card = model_card(folder, weights, CardOptions(), with_curves=(folder / CURVES_NAME).exists())
-    path.write_text(card.text, encoding="utf-8")
+    card = model_card(folder, weights, CardOptions(), (folder / CURVES_NAME).exists(), record)
+    with atomically(path) as scratch:
+        scratch.write_text(card.text, encoding="utf-8")
 
 
 def _hub_names(data: dict[str, Any]) -> list[str]:

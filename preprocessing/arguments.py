@@ -26,7 +26,7 @@ class ParsingArguments:
     def workers(self) -> int:
         # Under Slurm a job may use fewer cores than the machine has.
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return self.preprocessing_num_workers or cores or 1
+        return self.preprocessing_num_workers or max(1, (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
     @property
     def cache_path(self) -> Path:
@@ -36,12 +36,14 @@ class ParsingArguments:
 @dataclass
 class DataArguments(ParsingArguments):
     train_file: list[str] = HfArg(
-        default_factory=list, help="Files or folders of plain text, JSON Lines, CSV, TSV or Parquet, compressed or not."
+        default_factory=list, help="Files or folders of text, JSON Lines, CSV, TSV, Parquet, CoNLL-U or DocBin."
     )
     dataset_name: list[str] = HfArg(
         default_factory=list, help="Data sets on the Hub, each as owner/name or owner/name:configuration."
     )
     dataset_config_name: str | None = HfArg(default=None, help="The configuration, if there is one --dataset_name.")
+    streaming: bool = HfArg(default=False, help="Read each --dataset_name as it comes, and keep no copy of its files.")
+    max_words: int | None = HfArg(default=None, help="Stop reading each data set, file or folder after so many words.")
     text_column_name: str = HfArg(default="text", help="The column or field that holds the text.")
     tokenizer_name: str | None = HfArg(default=None, help="Use this tokenizer and train no vocabulary.")
     vocab_size: int = HfArg(default=32768, help="Size of the WordPiece vocabulary to train.")
@@ -50,7 +52,9 @@ class DataArguments(ParsingArguments):
     chunker_sample_words: int = HfArg(default=20_000_000, help="Words to parse for --chunker learned to learn from.")
 
     def __post_init__(self) -> None:
-        require_at_least(self, vocab_size=64, max_seq_length=8, chunker_sample_words=1, preprocessing_num_workers=1)
+        require_at_least(
+            self, vocab_size=64, max_seq_length=8, max_words=1, chunker_sample_words=1, preprocessing_num_workers=1
+        )
         if not 0 < self.validation_split_percentage <= 50:
             raise InputError(
                 f"--validation_split_percentage must be above 0 and at most 50, not {self.validation_split_percentage}"

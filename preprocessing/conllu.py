@@ -15,6 +15,7 @@ from .text_files import read_lines_as_saved
 
 COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 BLANK = "_"
+MAX_ROWS = 10_000  # in a sentence
 _ID = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
 _FIRST_ROW = re.compile(r"(1|1-[0-9]+|0\.1)(\s|$)")
 _SENT_ID = re.compile(r"#\s*sent_id(?:\s*=\s*|\s+)([^=\s].*?)\s*")
@@ -97,6 +98,8 @@ def read_conllu(path: Path, id_prefix: str = "") -> Iterator[Sentence | BrokenSe
         try:
             if not rows:
                 raise _Fault(lines[0], "the sentence has comments but no rows")
+            if len(rows) > MAX_ROWS:
+                raise _Fault(rows[0], f"the sentence has more than {MAX_ROWS:,} rows")
             words, multiword_tokens = _read_rows(rows)
         except _Fault as fault:
             yield BrokenSentence(sent_id, f"{path}, line {fault.args[0].number}", fault.args[1], block)

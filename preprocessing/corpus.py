@@ -2,21 +2,27 @@
 
 import hashlib
 import heapq
+import json
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import datasets
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from filelock import FileLock
 from tqdm.auto import tqdm
 
 from .errors import InputError
-from .sources import Source
-from .storage import atomically, digest
+from .parsed_corpora import ParsedDocument
+from .sources import PARAGRAPH_BREAK, Source
+from .storage import atomically, digest, write_json
 
+READER_VERSION = 1  # raise it when the same file would give other documents
 SHARD_CHARS = 2_000_000  # about half a minute of parsing: the most that an interruption costs a worker
 MIN_SHARD_CHARS = 100_000  # a file this long ends its shard, so it keeps its cache whatever follows it
 MAX_VALIDATION_DOCUMENTS = 10_000
@@ -26,21 +32,32 @@ MAX_VALIDATION_DOCUMENTS = 10_000
 class Shard:
     path: Path
     words: int
+    is_parsed: bool = False  # its documents came with their trees
 
     @classmethod
     def store(cls, documents: list[str], cache_dir: Path) -> "Shard":
-        shard = cls(cache_dir / "text" / f"{digest(documents)}.parquet", sum(len(text.split()) for text in documents))
-        if not shard.path.exists():
-            with atomically(shard.path) as scratch:
-                pq.write_table(pa.table({"text": pa.array(documents, pa.string())}), scratch, compression="zstd")
-        return shard
+        spans = [document.spans.ravel().tolist() for document in documents if isinstance(document, ParsedDocument)]
+        columns = {"text": pa.array(map(str, documents), pa.string())}
+        if spans:
+            columns["spans"] = pa.array(spans, pa.list_(pa.int32()))
+        path = cache_dir / "text" / f"{digest(documents, *[spans] * bool(spans))}.parquet"
+        if not path.exists():
+            with atomically(path) as scratch:
+                pq.write_table(pa.table(columns), scratch, compression="zstd")
+        return cls(path, sum(len(document.split()) for document in documents), bool(spans))
 
     @property
     def key(self) -> str:
         return self.path.stem
 
     def documents(self) -> list[str]:
-        return pq.ParquetFile(self.path).read()["text"].to_pylist()
+        table = pq.ParquetFile(self.path).read()
+        texts = table["text"].to_pylist()
+        return list(map(ParsedDocument, texts, read_spans(table))) if self.is_parsed else texts
+
+
+def read_spans(table: pa.Table) -> list[np.ndarray]:
+    return [spans.reshape(-1, 3) for spans in table["spans"].to_numpy()]
 
 
 @dataclass(frozen=True)
@@ -62,7 +79,8 @@ class Corpus:
         spread = [self.shards[(2 * number + 1) * len(self.shards) // (2 * count)] for number in range(count)]
         held_out = [text for shard in self.shards for text in shard.documents() if self.split_of(text) == "validation"]
         step = max(1, round(sum(map(len, held_out)) / SHARD_CHARS))
-        validation = [Shard.store(held_out[::step], cache_dir)]
+        kinds = [[text for text in held_out[::step] if type(text) is kind] for kind in (str, ParsedDocument)]
+        validation = [Shard.store(texts, cache_dir) for texts in kinds if texts] or spread[:1]
         return {"train": replace(self, shards=spread), "validation": replace(self, shards=validation)}
 
 
@@ -70,14 +88,35 @@ def document_hash(document: str) -> int:
     return int.from_bytes(hashlib.blake2b(document.encode(), digest_size=8).digest())
 
 
-def read_corpus(sources: Sequence[Source], cache_dir: Path, validation_share: float) -> Corpus:
-    """Copy the sources into the cache, and choose the documents to hold out."""
+def read_corpus(
+    sources: Sequence[Source], cache_dir: Path, validation_share: float, max_words: int | None = None
+) -> Corpus:
+    """Copy the sources into the cache, unless they are there unchanged, and choose the documents to hold out."""
+    key = digest(READER_VERSION, SHARD_CHARS, max_words, [source.signature() for source in sources])
+    path = cache_dir / "text" / f"{key}.json"
+    with FileLock(cache_dir / "locks" / key):  # of several processes one reads, and the others wait
+        if not (index := _stored_index(path)):
+            index = _read(sources, cache_dir, max_words or math.inf)
+            write_json(path, index)
+    shards = [Shard(path.with_name(name), *facts) for name, *facts in index["shards"]]
+    wanted = validation_share * sum(shard.words for shard in shards)
+    return Corpus(shards, index["documents"], _hold_out(Counter(dict(index["candidates"])), wanted))
+
+
+def _stored_index(path: Path) -> dict[str, Any] | None:
+    with suppress(OSError, ValueError):
+        index = json.loads(path.read_text(encoding="utf-8"))
+        return index if all(path.with_name(name).exists() for name, *_ in index["shards"]) else None
+    return None
+
+
+def _read(sources: Sequence[Source], cache_dir: Path, max_words: float) -> dict[str, Any]:
     shards, num_documents = [], 0
     candidates: Counter[int] = Counter()  # words per hash, for the lowest hashes
     with tqdm(desc="Reading", unit=" words", unit_scale=True, disable=None, leave=False) as bar:
-        for documents in _in_shards(sources):
+        for documents in _in_shards(sources, max_words):
             shard = Shard.store(documents, cache_dir)
-            shards.append(shard)
+            shards.append((shard.path.name, shard.words, shard.is_parsed))
             num_documents += len(documents)
             for document in documents:
                 candidates[document_hash(document)] += len(document.split())
@@ -85,37 +124,26 @@ def read_corpus(sources: Sequence[Source], cache_dir: Path, validation_share: fl
             bar.update(shard.words)
     if not shards:
         raise InputError(f"the corpus is empty: no text in {sources[0]}{' or the other sources' * (len(sources) > 1)}")
-    wanted = validation_share * sum(shard.words for shard in shards)
-    return Corpus(shards, num_documents, _hold_out(candidates, wanted))
+    return {"shards": shards, "documents": num_documents, "candidates": list(candidates.items())}
 
 
-def map_shards(
-    function: Callable[[Shard], Any], shards: Sequence[Shard], workers: int, **map_options: Any
-) -> datasets.Dataset:
-    """`datasets.map` over several processes, with a function from a shard to a batch of any number of rows."""
-    workers = min(workers, len(shards))
-    return datasets.Dataset.from_dict({"shard": range(len(shards))}).map(
-        lambda batch: function(shards[batch["shard"][0]]),
-        batched=True,
-        batch_size=1,
-        remove_columns="shard",
-        num_proc=workers if workers > 1 else None,
-        new_fingerprint="shards",  # results are cached by the shards' keys, so hashing the function would be wasted
-        load_from_cache_file=False,
-        **map_options,
-    )
-
-
-def _in_shards(sources: Sequence[Source]) -> Iterator[list[str]]:
+def _in_shards(sources: Sequence[Source], max_words: float) -> Iterator[list[str]]:
     documents: list[str] = []
     size = 0
+    words: Counter[str] = Counter()
     for source in sources:
-        for document in source.documents():
+        for document in source.documents() if words[source.named_as] < max_words else ():
+            if documents and type(document) is not type(documents[0]):  # a shard is parsed as a whole, or not at all
+                yield documents
+                documents, size = [], 0
             documents.append(document)
             size += len(document)
             if size >= SHARD_CHARS:
                 yield documents
                 documents, size = [], 0
+            words[source.named_as] += document.count(" ") + document.count(PARAGRAPH_BREAK) + 1
+            if words[source.named_as] >= max_words:
+                break
         if size >= MIN_SHARD_CHARS:
             yield documents
             documents, size = [], 0

@@ -1,8 +1,16 @@
-"""The error that the command shows as one line."""
+"""What the command shows as one line."""
 
 
 class InputError(Exception):
     """Something the user can put right. The message names the file, line or flag, the cause and the fix."""
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal ended the work, with nothing lost."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal = signal
 
 
 def first_line(error: BaseException) -> str:

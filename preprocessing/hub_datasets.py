@@ -13,13 +13,14 @@ from .tables import Row, find_columns
 class HubDataset:
     name: str
     builder: datasets.DatasetBuilder
+    is_streamed: bool = False
 
     @classmethod
-    def find(cls, name: str) -> "HubDataset":
+    def find(cls, name: str, is_streamed: bool = False) -> "HubDataset":
         """Look up `owner/name` or `owner/name:configuration` without downloading it."""
         path, _, config = name.partition(":")
         try:
-            return cls(name, datasets.load_dataset_builder(path, config or None))
+            return cls(name, datasets.load_dataset_builder(path, config or None), is_streamed)
         except Exception as error:  # the Hub client, its HTTP library and each file format raise their own
             raise InputError(f"cannot open the data set {name}: {first_line(error)}") from error
 
@@ -27,12 +28,22 @@ class HubDataset:
         if self.builder.info.features:
             find_columns(columns, list(self.builder.info.features), self.name)
 
+    @property
+    def version(self) -> str:
+        """Changes with the data set's files."""
+        files = self.builder.config.data_files or {}
+        return repr([(split, list(names), getattr(names, "origin_metadata", None)) for split, names in files.items()])
+
     def rows(self, split: str, columns: Sequence[str]) -> Iterator[Row]:
         try:
-            self.builder.download_and_prepare()
-            dataset = self.builder.as_dataset(split=split)
+            if not self.is_streamed:
+                self.builder.download_and_prepare()
+            dataset = (self.builder.as_streaming_dataset if self.is_streamed else self.builder.as_dataset)(split=split)
+            present = dataset.column_names or list(next(iter(dataset), columns))
+            names = [present[index] for index in find_columns(columns, present, self.name)]
+            for number, record in enumerate(dataset.select_columns(names), start=1):
+                yield f"{self.name}, {split} row {number}", [record[name] for name in names]
+        except InputError:
+            raise
         except Exception as error:
             raise InputError(f"cannot load the {split} split of {self.name}: {first_line(error)}") from error
-        names = [dataset.column_names[index] for index in find_columns(columns, dataset.column_names, self.name)]
-        for number, record in enumerate(dataset.select_columns(names), start=1):
-            yield f"{self.name}, {split} row {number}", [record[name] for name in names]

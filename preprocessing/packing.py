@@ -1,14 +1,15 @@
 """Tokenise documents, give each token its chunk lengths, and pack them into full rows."""
 
 import json
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import datasets
 import numpy as np
 import pyarrow as pa
+from datasets.table import MemoryMappedTable, concat_tables
 
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.chunk_rules_dacbert import (
@@ -19,8 +20,10 @@ from modeling_dacbert.chunk_rules_dacbert import (
     cut_chunks,
 )
 
-from .corpus import Corpus, Shard, map_shards
+from .corpus import Corpus, Shard
 from .parse_cache import ParseCache
+from .shard_work import finish_shards
+from .storage import atomically, write_json
 
 NUM_TYPES = len(AGREEMENT_TYPES)
 
@@ -32,69 +35,72 @@ def pack_rows(stream: np.ndarray, row_length: int, first: int) -> np.ndarray:
     return np.insert(rows, 0, first, axis=1)
 
 
-def pack_split(
+@dataclass(frozen=True)
+class Packer:
+    """Packs each shard into files of its own in `folder`, so that a finished shard is kept."""
+
+    parts: dict[str, Corpus]  # by split
+    tokenizer: DacbertTokenizer
+    parses: ParseCache | None
+    row_length: int
+    folder: Path
+
+    def fill(self, workers: int, is_needless: Callable[[], bool]) -> None:
+        def is_done(shard: Shard) -> bool:
+            return all(self._path(shard, split).exists() for split in self.parts) or is_needless()
+
+        shards = [shard for part in self.parts.values() for shard in part.shards]
+        finish_shards(self._pack, is_done, shards, self.folder / ".locks", workers, "Packing shards")
+
+    def rows(self, split: str) -> tuple[datasets.Dataset, dict[str, np.ndarray]]:
+        """The split's rows, backed by the shards' files, and its counts."""
+        paths = [self._path(shard, split) for shard in self.parts[split].shards]
+        tables = [MemoryMappedTable.from_file(str(path)) for path in paths]
+        counts = [json.loads(path.with_suffix(".json").read_text()) for path in paths]
+        filled = [table for table in tables if len(table)] or tables[:1]
+        rows = datasets.Dataset(concat_tables(filled), fingerprint=split)
+        return rows, {name: np.sum([shard[name] for shard in counts], axis=0) for name in counts[0]}
+
+    def _path(self, shard: Shard, split: str) -> Path:
+        return self.folder / f"{shard.key}-{split}.arrow"
+
+    def _pack(self, shard: Shard) -> None:
+        documents, spans = shard.documents(), self.parses and self.parses.spans(shard)
+        for split, part in self.parts.items():
+            table, counts = _pack_split(part, split, self.tokenizer, documents, spans, self.row_length)
+            write_json(self._path(shard, split).with_suffix(".json"), counts)
+            with atomically(self._path(shard, split)) as scratch, pa.ipc.new_stream(scratch, table.schema) as writer:
+                writer.write_table(table)
+
+
+def _pack_split(
     corpus: Corpus,
     split: str,
     tokenizer: DacbertTokenizer,
-    parses: ParseCache | None,
+    documents: list[str],
+    spans: list[np.ndarray] | None,
     row_length: int,
-    workers: int,
-    scratch: Path,
-) -> tuple[datasets.Dataset, dict[str, np.ndarray]]:
-    """Return the split's rows, backed by files in `scratch`, and the counts summed over its shards."""
-    columns = {"input_ids": datasets.List(datasets.Value(_id_type(tokenizer)), length=row_length)}
-    if parses:
-        columns["chunk_lengths"] = datasets.List(datasets.Value("uint8"), length=row_length * NUM_TYPES)
-    folder = scratch / split
-    folder.mkdir(parents=True)
-    rows = map_shards(
-        partial(_pack_shard, corpus, split, tokenizer, parses, row_length, folder),
-        corpus.shards,
-        workers,
-        features=datasets.Features(columns),
-        cache_file_name=str(folder / "rows.arrow"),
-        desc=f"Packing {split} rows",
-    )
-    counts = [json.loads((folder / f"{shard.key}.json").read_text()) for shard in corpus.shards]
-    return rows, {name: np.sum([shard[name] for shard in counts], axis=0) for name in counts[0]}
-
-
-def _id_type(tokenizer: DacbertTokenizer) -> str:
-    return "uint16" if len(tokenizer) <= 2**16 else "int32"
-
-
-def _pack_shard(
-    corpus: Corpus,
-    split: str,
-    tokenizer: DacbertTokenizer,
-    parses: ParseCache | None,
-    row_length: int,
-    counts_folder: Path,
-    shard: Shard,
-) -> pa.Table:
-    documents = shard.documents()
+) -> tuple[pa.Table, dict[str, Any]]:
     chosen = [index for index, document in enumerate(documents) if corpus.split_of(document) == split]
     backend = tokenizer.backend_tokenizer
     backend.encode_special_tokens = True  # "[MASK]" in a corpus is text
     encodings = backend.encode_batch([documents[index] for index in chosen], add_special_tokens=False)
 
-    ids = np.array([i for encoding in encodings for i in (*encoding.ids, tokenizer.sep_token_id)], _id_type(tokenizer))
+    id_type = "uint16" if len(tokenizer) <= 2**16 else "int32"
+    ids = np.array([i for encoding in encodings for i in (*encoding.ids, tokenizer.sep_token_id)], id_type)
     columns = {"input_ids": pack_rows(ids, row_length, tokenizer.cls_token_id)}
     counts: dict[str, Any] = {"documents": len(chosen), "unpacked_tokens": len(ids) % (row_length - 1)}
-    if parses:
-        spans = parses.spans(shard)
+    if spans is not None:
         uncut = _chunk_stream(encodings, [spans[index] for index in chosen])
         uncut = pack_rows(uncut, row_length, 0)
         columns["chunk_lengths"] = cut_chunks(uncut).astype(np.uint8)
         counts |= _count_chunks(uncut, columns["chunk_lengths"])
 
-    (counts_folder / f"{shard.key}.json").write_text(json.dumps(counts))
-    return pa.table(
-        {
-            name: pa.FixedSizeListArray.from_arrays(rows.ravel(), int(np.prod(rows.shape[1:])))
-            for name, rows in columns.items()
-        }
-    )
+    arrays = {
+        name: pa.FixedSizeListArray.from_arrays(rows.ravel(), int(np.prod(rows.shape[1:])))
+        for name, rows in columns.items()
+    }
+    return pa.table(arrays), counts
 
 
 def _chunk_stream(encodings: Sequence[Any], spans: Sequence[np.ndarray]) -> np.ndarray:

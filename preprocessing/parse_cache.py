@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +12,13 @@ import pyarrow.parquet as pq
 
 from modeling_dacbert.parsing_dacbert import load_parser
 
-from .corpus import Shard, map_shards
+from .corpus import Shard, read_spans
+from .shard_work import finish_shards
+from .sources import Source
 from .storage import atomically, digest
 
 RULES_VERSION = 1  # raise it when the same parse would give other spans
+OWN_TREES = "the corpus's own trees"
 TRIAL_CHARS = 20_000
 
 
@@ -34,13 +36,17 @@ class ParseCache:
     folder: Path
 
     @classmethod
-    def open(cls, parser_name: str, cache_dir: Path) -> "ParseCache":
+    def open(cls, parser_name: str, cache_dir: Path, sources: Sequence[Source]) -> "ParseCache":
+        """The parser is loaded only if some source has no trees of its own."""
         if Path(parser_name).is_dir():  # the tokenizer keeps the name, and may be loaded from anywhere
             parser_name = str(Path(parser_name).resolve())
-        return cls(parser_name, load_parser(parser_name).identity, cache_dir / "chunks" / parser_key(parser_name))
+        if all(source.is_parsed for source in sources):
+            return cls(parser_name, OWN_TREES, cache_dir / "chunks" / "given")
+        identities = [load_parser(parser_name).identity, *{OWN_TREES for source in sources if source.is_parsed}]
+        return cls(parser_name, " and ".join(identities), cache_dir / "chunks" / parser_key(parser_name))
 
-    def missing(self, shards: Sequence[Shard]) -> list[Shard]:
-        return [shard for shard in dict.fromkeys(shards) if not self._path(shard).exists()]
+    def has(self, shard: Shard) -> bool:
+        return shard.is_parsed or self._path(shard).exists()
 
     def words_per_second(self, shard: Shard) -> float:
         """This machine's rate on one core, from a short trial."""
@@ -51,21 +57,20 @@ class ParseCache:
 
     def fill(self, shards: Sequence[Shard], workers: int) -> None:
         """Parse the shards that are not in the cache. Each is kept as soon as it is done."""
-        if pending := self.missing(shards):
-            map_shards(self._parse, pending, workers, desc="Parsing shards")
+        finish_shards(self._parse, self.has, shards, self.folder / ".locks", workers, "Parsing shards")
 
     def spans(self, shard: Shard) -> list[np.ndarray]:
-        column = pq.ParquetFile(self._path(shard)).read()["spans"]
-        return [spans.reshape(-1, 3) for spans in column.to_numpy()]
+        return read_spans(pq.ParquetFile(shard.path if shard.is_parsed else self._path(shard)).read(["spans"]))
 
     def core_seconds(self, shards: Sequence[Shard]) -> float:
         """What the shards took to parse, whenever that was."""
-        return sum(float(pq.read_schema(self._path(shard)).metadata[b"seconds"]) for shard in set(shards))
+        paths = {self._path(shard) for shard in shards if not shard.is_parsed}
+        return sum(float(pq.read_schema(path).metadata[b"seconds"]) for path in sorted(paths))
 
     def _path(self, shard: Shard) -> Path:
         return self.folder / shard.path.name
 
-    def _parse(self, shard: Shard) -> dict[str, Any]:
+    def _parse(self, shard: Shard) -> None:
         start = time.process_time()
         spans = load_parser(self.parser_name).spans(shard.documents())
         table = pa.table(
@@ -74,4 +79,3 @@ class ParseCache:
         )
         with atomically(self._path(shard)) as scratch:
             pq.write_table(table, scratch, compression="zstd")
-        return {"key": [shard.key]}

@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,11 +20,11 @@ from modeling_dacbert.remote_code_dacbert import public_name
 from .arguments import DataArguments
 from .corpus import Corpus, Shard, read_corpus
 from .errors import InputError
-from .packing import pack_split
+from .packing import Packer
 from .parse_cache import ParseCache
 from .prepared import PREPARED_FORMAT, RECORD_NAME, SAMPLE_FOLDER, PreparedData
 from .sources import find_sources
-from .storage import digest, remove, write_json
+from .storage import atomically, digest, remove, write_json
 from .vocabulary import as_dacbert_tokenizer, load_tokenizer, tokenization_rules, train_wordpiece
 
 logger = logging.getLogger(__name__)
@@ -46,10 +45,10 @@ def prepare(args: DataArguments, to_parse: str = "all", output_dir: Path | None 
         raise InputError("no text to read: give --train_file or --dataset_name")
     if output_dir and (held := {path.name for path in output_dir.glob("*")}) and not held & {RECORD_NAME, SCRATCH}:
         raise InputError(f"--output_dir {output_dir} is not empty. Choose a new folder")
-    sources = find_sources(args.train_file, args.hub_names, args.text_column_name, ignored=args.cache_path)
-    parses = ParseCache.open(args.parser, args.cache_path) if to_parse != "nothing" else None
+    sources = find_sources(args.train_file, args.hub_names, args.text_column_name, args.cache_path, args.streaming)
+    parses = ParseCache.open(args.parser, args.cache_path, sources) if to_parse != "nothing" else None
     given = load_tokenizer(args.tokenizer_name) if args.tokenizer_name else None
-    corpus = read_corpus(sources, args.cache_path, args.validation_split_percentage / 100)
+    corpus = read_corpus(sources, args.cache_path, args.validation_split_percentage / 100, args.max_words)
 
     fingerprint = digest(
         PREPARED_FORMAT,
@@ -61,15 +60,10 @@ def prepare(args: DataArguments, to_parse: str = "all", output_dir: Path | None 
         *[args.chunker_sample_words] * (to_parse == "sample"),
     )
     folder = output_dir.resolve() if output_dir else args.cache_path / "prepared" / fingerprint
-    with FileLock(
-        args.cache_path / "locks" / digest(str(folder))
-    ):  # of several processes one builds, and the others wait
-        if (folder / RECORD_NAME).exists():
-            logger.info(f"Using the data already prepared in {folder}")
-        else:
-            with _filling(folder) as scratch:
-                record = _build(args, corpus, parses, to_parse == "sample", given, scratch)
-                write_json(scratch / RECORD_NAME, {"fingerprint": fingerprint, **record})
+    if (folder / RECORD_NAME).exists():
+        logger.info(f"Using the data already prepared in {folder}")
+    else:
+        _build(args, corpus, parses, to_parse == "sample", given, folder, fingerprint)
     prepared = PreparedData.load(folder)
     if prepared.record["fingerprint"] != fingerprint:
         raise InputError(f"{folder} holds data prepared from other text or settings. Choose a new folder")
@@ -95,34 +89,74 @@ def _filling(folder: Path) -> Iterator[Path]:
 
 
 def _build(
-    args: DataArguments, corpus: Corpus, parses: ParseCache | None, is_sampled: bool, given: Any, folder: Path
-) -> dict[str, Any]:
+    args: DataArguments,
+    corpus: Corpus,
+    parses: ParseCache | None,
+    is_sampled: bool,
+    given: Any,
+    folder: Path,
+    fingerprint: str,
+) -> None:
+    """Any number of processes may run this at once. They share the shards, and one does each step that is not split."""
     whole = dict.fromkeys(SPLITS, corpus)
     to_parse = corpus.sample(args.chunker_sample_words, args.cache_path) if is_sampled else whole
     shards = list(dict.fromkeys(shard for part in to_parse.values() for shard in part.shards))
     _announce_cost(corpus, shards, parses, args.workers, folder)
-    started = time.monotonic()
+    times = [time.monotonic()]
     if parses:
         parses.fill(shards, args.workers)
-    parsed = time.monotonic()
+    times.append(time.monotonic())
 
-    if not given:
-        logger.info(f"Training a vocabulary of {args.vocab_size:,} word pieces.")
+    work = args.cache_path / "packing" / digest(fingerprint, str(folder))
+    lock, is_finished = FileLock(args.cache_path / "locks" / digest(str(folder))), (folder / RECORD_NAME).exists
     of_rows = None if is_sampled else parses
-    tokenizer = as_dacbert_tokenizer(
-        given or train_wordpiece(corpus, args.vocab_size),
-        parser=of_rows and of_rows.parser_name,
-        trained_with_parser=of_rows and of_rows.identity,
-        model_max_length=args.max_seq_length,
-    )
-    tokenizer.save_pretrained(folder)
-    has_vocabulary = time.monotonic()
+    with lock:
+        if is_finished():
+            return
+        tokenizer = _tokenizer(args, corpus, of_rows, given, work / "tokenizer")
+    times.append(time.monotonic())
 
+    packer = Packer(whole, tokenizer, of_rows, args.max_seq_length, work / "rows")
+    sample_packer = Packer(to_parse, tokenizer, parses, args.max_seq_length, work / SAMPLE_FOLDER)
+    for one in (packer, sample_packer) if is_sampled else (packer,):
+        one.fill(args.workers, is_finished)
+    with lock:
+        if is_finished():
+            return
+        with _filling(folder) as scratch:
+            tokenizer.save_pretrained(scratch)
+            record = {"fingerprint": fingerprint, **_describe(args, corpus, parses, shards)}
+            record |= _save_rows(args, packer, scratch)
+            if is_sampled:
+                sample = _save_rows(args, sample_packer, scratch / SAMPLE_FOLDER)
+                record |= {
+                    "chunks": sample["chunks"],
+                    "sample": {"words": to_parse["train"].words, "rows": sample["rows"]},
+                }
+            seconds = dict(zip(("parsing", "vocabulary", "packing"), np.diff([*times, time.monotonic()]), strict=True))
+            write_json(scratch / RECORD_NAME, record | {"seconds": seconds})
+        shutil.rmtree(work, ignore_errors=True)
+
+
+def _tokenizer(
+    args: DataArguments, corpus: Corpus, parses: ParseCache | None, given: Any, kept: Path
+) -> DacbertTokenizer:
+    if not kept.exists():
+        if not given:
+            logger.info(f"Training a vocabulary of {args.vocab_size:,} word pieces.")
+        tokenizer = as_dacbert_tokenizer(
+            given or train_wordpiece(corpus, args.vocab_size),
+            parser=parses and parses.parser_name,
+            trained_with_parser=parses and parses.identity,
+            model_max_length=args.max_seq_length,
+        )
+        with atomically(kept) as scratch:
+            tokenizer.save_pretrained(scratch)
+    return DacbertTokenizer.from_pretrained(kept)
+
+
+def _describe(args: DataArguments, corpus: Corpus, parses: ParseCache | None, parsed: list[Shard]) -> dict[str, Any]:
     hub_names = (name.partition(":") for name in args.hub_names)
-    packed = _pack(args, whole, tokenizer, of_rows, folder)
-    if is_sampled:
-        sample = _pack(args, to_parse, tokenizer, parses, folder / SAMPLE_FOLDER)
-        packed |= {"chunks": sample["chunks"], "sample": {"words": to_parse["train"].words, "rows": sample["rows"]}}
     return {
         "format_version": PREPARED_FORMAT,
         "files": list(map(public_name, args.train_file)),
@@ -131,13 +165,7 @@ def _build(
         "documents": corpus.documents,
         "row_length": args.max_seq_length,
         "parser": parses and parses.identity,
-        **packed,
-        "parsing_core_seconds": parses.core_seconds(shards) if parses else 0.0,
-        "seconds": {
-            "parsing": parsed - started,
-            "vocabulary": has_vocabulary - parsed,
-            "packing": time.monotonic() - has_vocabulary,
-        },
+        "parsing_core_seconds": parses.core_seconds(parsed) if parses else 0.0,
     }
 
 
@@ -145,7 +173,7 @@ def _announce_cost(
     corpus: Corpus, to_parse: list[Shard], parses: ParseCache | None, workers: int, folder: Path
 ) -> None:
     logger.info(f"Read {corpus.words:,} words in {corpus.documents:,} documents.")
-    if parses and (pending := parses.missing(to_parse)):
+    if parses and (pending := [shard for shard in to_parse if not parses.has(shard)]):
         words, workers = sum(shard.words for shard in pending), min(workers, len(pending))
         rate = parses.words_per_second(max(pending, key=lambda shard: shard.words))
         logger.info(
@@ -158,35 +186,28 @@ def _announce_cost(
 
     parsed_words = sum(shard.words for shard in to_parse) if parses else 0
     size = TOKENS_PER_WORD * (2 * corpus.words + len(AGREEMENT_TYPES) * parsed_words)
-    free = shutil.disk_usage(folder).free
+    free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
     needed = f"about {tqdm.format_sizeof(size, 'B')} of disk, and twice that while they are written"
     if 2 * size > free:
         raise InputError(f"the rows need {needed}, but {folder.parent} has {tqdm.format_sizeof(free, 'B')} free")
     logger.info(f"The rows will take {needed}.")
 
 
-def _pack(
-    args: DataArguments, parts: dict[str, Corpus], tokenizer: DacbertTokenizer, parses: ParseCache | None, folder: Path
-) -> dict[str, Any]:
+def _save_rows(args: DataArguments, packer: Packer, folder: Path) -> dict[str, Any]:
     """Save both splits in `folder`, and return what the record says of them."""
-    folder.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
-        (train, train_counts), (validation, validation_counts) = (
-            pack_split(parts[split], split, tokenizer, parses, args.max_seq_length, args.workers, Path(scratch))
-            for split in SPLITS
+    (train, train_counts), (validation, validation_counts) = map(packer.rows, SPLITS)
+    if len(train) < 2:
+        raise InputError(
+            f"the corpus is too small: its {packer.parts['train'].words:,} words do not fill two rows of "
+            f"{args.max_seq_length} tokens"
         )
-        if len(train) < 2:
-            raise InputError(
-                f"the corpus is too small: its {parts['train'].words:,} words do not fill two rows of "
-                f"{args.max_seq_length} tokens"
-            )
-        held_out_documents = int(validation_counts["documents"])
-        if not len(validation):
-            logger.warning("The corpus has too few documents to hold any out, so its last rows are held out.")
-            cut = len(train) - max(1, round(len(train) * args.validation_split_percentage / 100))
-            train, validation = train.select(range(cut)), train.select(range(cut, len(train)))
-            held_out_documents = 0
-        datasets.DatasetDict(train=train, validation=validation).save_to_disk(folder)
+    held_out_documents = int(validation_counts["documents"])
+    if not len(validation):
+        logger.warning("The corpus has too few documents to hold any out, so its last rows are held out.")
+        cut = len(train) - max(1, round(len(train) * args.validation_split_percentage / 100))
+        train, validation = train.select(range(cut)), train.select(range(cut, len(train)))
+        held_out_documents = 0
+    datasets.DatasetDict(train=train, validation=validation).save_to_disk(folder)
 
     counts = {name: count + validation_counts[name] for name, count in train_counts.items()}
     tokens = (len(train) + len(validation)) * args.max_seq_length
@@ -194,7 +215,7 @@ def _pack(
         "rows": {"train": len(train), "validation": len(validation)},
         "validation_documents": held_out_documents,
         "unpacked_tokens": int(counts["unpacked_tokens"]),
-        "chunks": _chunk_statistics(counts, tokens) if parses else None,
+        "chunks": _chunk_statistics(counts, tokens) if packer.parses else None,
     }
 
 

@@ -11,6 +11,7 @@ from modeling_dacbert.parsing_dacbert import cut_at_sentences
 
 from .errors import InputError
 from .hub_datasets import HubDataset
+from .parsed_corpora import CONLLU, DOCBIN, read_parsed
 from .plain_text import split_documents
 from .tables import DELIMITED, JSON_LINES, PARQUET, Row, read_table, starts_as_json
 from .text_files import content_suffix, read_lines
@@ -22,40 +23,65 @@ PARAGRAPH_BREAK = "\n\n"
 
 _TEXT = ("", ".txt", ".text", ".raw", ".train", ".tokens")
 _TABLES = DELIMITED + JSON_LINES + PARQUET
-_OTHER_FORMATS = (".conllu", ".html", ".htm", ".xml", ".rtf")  # text, but not prose
+_PARSED = CONLLU + DOCBIN
+_OTHER_FORMATS = (".html", ".htm", ".xml", ".rtf")  # text, but not prose
 _OUR_RECORDS = ("run.json", "prepared.json", "results.json")
-_FORMATS = "plain text (.txt), JSON Lines, CSV, TSV or Parquet"
+_FORMATS = "plain text (.txt), JSON Lines, CSV, TSV, Parquet, CoNLL-U or DocBin"
 
 
 @dataclass(frozen=True)
 class Source:
     place: Path | HubDataset
     text_column: str
+    named_as: str = ""  # by the user, which for a file may be its folder
 
     def __str__(self) -> str:
         return self.place.name if isinstance(self.place, HubDataset) else str(self.place)
 
+    @property
+    def is_parsed(self) -> bool:
+        return isinstance(self.place, Path) and content_suffix(self.place) in _PARSED
+
+    def signature(self) -> list[object]:
+        """What changes when the text does, found without reading it."""
+        if isinstance(self.place, HubDataset):
+            return [self.place.name, self.place.version, self.text_column]
+        stat = self.place.stat()
+        return [
+            str(self.place.absolute()),
+            stat.st_size,
+            stat.st_mtime_ns,
+            stat.st_ctime_ns,
+            self.text_column,
+            self.named_as,
+        ]
+
     def documents(self) -> Iterator[str]:
         if isinstance(self.place, HubDataset):
             return _from_rows(self.place.rows("train", [self.text_column]))
+        if self.is_parsed:
+            return read_parsed(self.place, MAX_DOCUMENT_CHARS)
         if content_suffix(self.place) in _TABLES or starts_as_json(self.place):
             return _from_rows(read_table(self.place, [self.text_column]))
         return (part for paragraphs in split_documents(read_lines(self.place)) for part in _as_documents(paragraphs))
 
 
 def find_sources(
-    paths: Sequence[str], dataset_names: Sequence[str], text_column: str, ignored: Path | None = None
+    paths: Sequence[str],
+    dataset_names: Sequence[str],
+    text_column: str,
+    ignored: Path | None = None,
+    streaming: bool = False,
 ) -> list[Source]:
     """Check that every source is there, before any is read. One that is named twice is read once."""
-    files: dict[Path, Path] = {}
+    files: dict[Path, Source] = {}
     for path in paths:
         for file in _files_at(Path(path).expanduser(), ignored and ignored.resolve()):
-            files.setdefault(file.resolve(), file)
-    on_hub = [HubDataset.find(name) for name in dict.fromkeys(dataset_names)]
+            files.setdefault(file.resolve(), Source(file, text_column, path))
+    on_hub = [HubDataset.find(name, streaming) for name in dict.fromkeys(dataset_names)]
     for dataset in on_hub:
         dataset.check_columns([text_column])
-    places: list[Path | HubDataset] = [*files.values(), *on_hub]
-    return [Source(place, text_column) for place in places]
+    return [*files.values(), *(Source(dataset, text_column, dataset.name) for dataset in on_hub)]
 
 
 def _files_at(path: Path, ignored: Path | None) -> list[Path]:
@@ -73,7 +99,12 @@ def _files_at(path: Path, ignored: Path | None) -> list[Path]:
     for folder, subfolders, names in os.walk(path, followlinks=True):
         subfolders[:] = sorted(name for name in subfolders if _may_hold_text(Path(folder, name), ignored))
         for file in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
-            (readable if content_suffix(file) in _TEXT + _TABLES else skipped).append(file)
+            (readable if content_suffix(file) in _TEXT + _TABLES + _PARSED else skipped).append(file)
+    parsed = {file.with_name(file.name.partition(".")[0]) for file in readable if content_suffix(file) in _PARSED}
+    for file in [file for file in readable if parsed and content_suffix(file) in _TEXT]:
+        if file.with_name(file.name.partition(".")[0]) in parsed or file.stem == "LICENSE":  # as in a UD release
+            logger.info(f"Skipping {file}, which lies beside parsed text as its copy or its licence")
+            readable.remove(file)
     if not readable:
         raise InputError(f"the folder {path} holds no {_FORMATS}")
     if skipped:

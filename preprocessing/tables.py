@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .errors import InputError, first_line
-from .text_files import content_suffix, read_lines
+from .text_files import MAX_LINE_CHARS, content_suffix, read_lines
 
 DELIMITED, JSON_LINES, PARQUET = (".csv", ".tsv"), (".jsonl", ".ndjson", ".json"), (".parquet",)
 DELIMITERS = "\t,;|"
@@ -24,7 +24,7 @@ Row = tuple[str, list[Any]]  # where it is, for messages, and its values
 _CSV_QUOTED = re.compile(r'"([^"]*(?:""[^"]*)+|)"')  # in quotes, with doubled quotes or nothing inside
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
-csv.field_size_limit(2**31 - 1)  # a cell may hold a book
+csv.field_size_limit(MAX_LINE_CHARS)  # a cell may hold a book
 
 
 def read_table(path: Path, columns: Sequence[str]) -> Iterator[Row]:

@@ -9,12 +9,15 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .errors import InputError, first_line
 
 logger = logging.getLogger(__name__)
+
+MAX_LINE_CHARS = 50_000_000  # fifteen times War and Peace
 
 _COMPRESSED: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _NOT_TEXT = {b"PK\x03\x04": "a zip archive or an Office file", b"%PDF-": "a PDF", b"\x28\xb5\x2f\xfd": "a zstd archive"}
@@ -43,7 +46,9 @@ def read_lines_as_saved(path: Path) -> Iterator[tuple[str, str]]:
     has_warned = False
     try:
         with _open_text(path) as file:
-            for number, saved in enumerate(file, start=1):
+            for number, saved in enumerate(iter(partial(file.readline, MAX_LINE_CHARS + 1), ""), start=1):
+                if len(saved) > MAX_LINE_CHARS:
+                    raise InputError(f"{path}, line {number}: longer than {MAX_LINE_CHARS:,} characters. Break it up")
                 if "\0" in saved:
                     raise InputError(f"{path}, line {number}: holds a zero byte, so it is not a text file")
                 line = saved.rstrip("\r\n")

@@ -4,7 +4,7 @@ import torch
 from torch.testing import assert_close
 
 from preprocessing.prepared import read_rows
-from training_dacbert.batches import Masker, TrainingBatches, validation_batches
+from training_dacbert.batches import Masker, TrainingBatches, shuffled_row, validation_batches
 
 
 def batches(data, size, seed=0, **settings):
@@ -57,3 +57,9 @@ def test_validation_masks_do_not_depend_on_the_batch_size(data):
     (whole,), parts = (validation_batches(data.validation, data.tokenizer, 10, size) for size in (10, 3))
     assert len(whole["labels"]) == 10
     assert torch.equal(torch.cat([part["labels"] for part in parts]), whole["labels"])
+
+
+@pytest.mark.parametrize("num_rows", [1, 7, 8, 9, 30, 33])
+def test_a_corpus_of_several_blocks_is_read_once_in_an_epoch(monkeypatch, num_rows):
+    monkeypatch.setattr("training_dacbert.batches.BLOCK_ROWS", 8)
+    assert sorted(shuffled_row(place, num_rows, 0) for place in range(num_rows)) == list(range(num_rows))

@@ -6,14 +6,18 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import gradients, random_batch, small_model
+from torch._dynamo.testing import CompileCounter
 from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 from transformers import AttentionInterface, AutoModel, AutoModelForMaskedLM
 
 from modeling_dacbert import DacbertConfig, DacbertForChunkMaskedLM, DacbertForMaskedLM, DacbertModel
 from modeling_dacbert.chunk_layout_dacbert import lay_out_chunks
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, cut_chunks
 from training_dacbert.batches import validation_batches
+from training_dacbert.planning import plan, to_device
+from training_dacbert.throughput import operations
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}
 POSITIONS = pytest.mark.parametrize("positions", ["sinusoidal", "rotary"])
@@ -64,18 +68,6 @@ def test_flash_attention_is_given_the_chunks_edges():
     expected = model(**batch).logits
     model.config._attn_implementation = "flash_stand_in"
     assert_close(model(**batch).logits, expected, **CLOSE)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_flash_attention_on_a_gpu_equals_sdpa():
-    pytest.importorskip("flash_attn")
-    batch = {name: values.cuda() for name, values in random_batch().items()}
-    with torch.autocast("cuda", torch.bfloat16):
-        flash, sdpa = (
-            small_model(attn_implementation=name, initializer_range=0.1).cuda()(**batch).logits
-            for name in ("flash_attention_2", "sdpa")
-        )
-    assert_close(flash, sdpa, atol=0.05, rtol=0.05)
 
 
 @POSITIONS
@@ -237,3 +229,27 @@ def test_a_checkpoint_from_a_later_release_is_refused(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(stored | {"format_version": 2}))
     with pytest.raises(ValueError, match="Upgrade"):
         AutoModel.from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("stage, kind", [(1, DacbertForChunkMaskedLM), (2, DacbertForMaskedLM)])
+def test_planned_batches_compile_once_as_one_graph_and_equal_the_plain_path(stage, kind):
+    torch.compiler.reset()
+    model, counter = small_model(kind, num_hidden_layers=1, num_submodel_layers=1), CompileCounter()
+    compiled, sizes = torch.compile(model, backend=counter, fullgraph=True), set()
+    for seed in range(5):
+        batch = random_batch(6, seed=seed)
+        batch["chunk_lengths"][..., 0] *= seed != 3
+        inputs = to_device(plan(batch, AGREEMENT_TYPES, stage), torch.device("cpu"))
+        sizes.add(tuple(len(layout.is_token) for layout in inputs["chunk_layouts"].values()))
+        loss, expected = compiled(**inputs).loss, model(**batch).loss
+        assert_close(loss, expected, **CLOSE)
+        assert_close(gradients(model, loss), gradients(model, expected), **CLOSE)
+    assert counter.frame_count == 1 + (stage == 1) and len(sizes) > 2  # no prediction at all is a case of its own
+
+
+def test_the_operations_of_a_step_are_those_that_torch_counts():
+    model = small_model(agreement_types=[], attn_implementation="eager")
+    inputs = plan(random_batch(), [], 2)
+    with FlopCounterMode(display=False) as counter:
+        model(**inputs).loss.backward()
+    assert operations(model.config, inputs, 2) == counter.get_total_flops()

@@ -1,8 +1,12 @@
 import json
 import logging
 import shutil
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,10 +18,10 @@ from preprocessing import corpus as corpus_module
 from preprocessing.arguments import DataArguments
 from preprocessing.corpus import read_corpus
 from preprocessing.errors import InputError
-from preprocessing.packing import pack_rows
+from preprocessing.packing import Packer, pack_rows
 from preprocessing.prepare import prepare
 from preprocessing.prepared import PreparedData, read_rows
-from preprocessing.sources import find_sources
+from preprocessing.sources import Source, find_sources
 
 
 def prepared(path, cache_dir, with_chunks=True, **settings):
@@ -144,3 +148,61 @@ def test_data_from_a_later_release_is_refused(data, tmp_path):
     (folder / "prepared.json").write_text(json.dumps(data.record | {"format_version": 2}))
     with pytest.raises(InputError, match="Upgrade"):
         PreparedData.load(folder)
+
+
+def test_unchanged_sources_are_not_read_again(tmp_path, monkeypatch):
+    path = tmp_path / "a.txt"
+
+    def words():
+        return read_corpus(find_sources([str(path)], [], "text"), tmp_path, 0.1).words
+
+    path.write_text("One two.")
+    assert words() == 2
+    with monkeypatch.context() as patch:
+        patch.setattr(Source, "documents", None)
+        assert words() == 2
+    path.write_text("Un, 2, 3")
+    assert words() == 3
+    next(tmp_path.glob("text/*.parquet")).unlink()
+    assert words() == 3
+
+
+def test_each_source_is_capped_and_a_data_set_streamed(tmp_path):
+    (tmp_path / "hub/data").mkdir(parents=True)
+    (tmp_path / "local").mkdir()
+    for name in "ab":
+        (tmp_path / f"local/{name}.txt").write_text("Five words in this one.\n\n" * 50)
+
+    def documents(text):
+        pq.write_table(pa.table({"Text": [text] * 500}), tmp_path / "hub/data/train-00000-of-00001.parquet")
+        sources = find_sources([str(tmp_path / "local")], [str(tmp_path / "hub")], "text", streaming=True)
+        corpus = read_corpus(sources, tmp_path, 0.1, max_words=100)
+        assert not list(Path(sources[-1].place.builder.cache_dir).glob("*.arrow"))
+        return Counter(document for shard in corpus.shards for document in shard.documents())
+
+    assert documents("Two words.") == {"Five words in this one.": 20, "Two words.": 50}
+    assert documents("One.")["One."] == 100
+
+
+def test_packed_shards_are_kept(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(corpus_module, "SHARD_CHARS", 20_000)
+    pack, packed = Packer._pack, []
+
+    def pack_and_stop_once(self, shard):
+        pack(self, shard)
+        packed.append(shard.key)
+        if len(packed) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Packer, "_pack", pack_and_stop_once)
+    with pytest.raises(KeyboardInterrupt):
+        prepared(corpus, tmp_path, with_chunks=False, preprocessing_num_workers=1)
+    prepared(corpus, tmp_path, with_chunks=False, preprocessing_num_workers=1)
+    assert len(packed) == len(set(packed)) > 2 and not list(tmp_path.glob("packing/*"))
+
+
+def test_an_endless_line_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("preprocessing.text_files.MAX_LINE_CHARS", 1000)
+    (tmp_path / "a.txt").write_text("Short.\n" + "long " * 300)
+    with pytest.raises(InputError, match="line 2: longer than 1,000"):
+        prepared(tmp_path / "a.txt", tmp_path)

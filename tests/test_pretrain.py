@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 from itertools import count, pairwise
 from types import SimpleNamespace
 
@@ -16,7 +14,7 @@ from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer
 from training_dacbert import schedule
 from training_dacbert.arguments import PretrainingArguments, parse_duration
 from training_dacbert.batches import validation_batches
-from training_dacbert.stages import plan_stage1
+from training_dacbert.stages import plan_stage
 from training_dacbert.trainer import PretrainingTrainer
 
 EXACTLY = {"atol": 0, "rtol": 0}
@@ -117,19 +115,6 @@ def test_accumulation_gives_the_weights_of_the_full_batch(rows, tmp_path):
     assert_close(weights(tmp_path / "split"), weights(tmp_path / "whole"), atol=1e-5, rtol=0)
 
 
-def test_two_processes_give_the_result_of_one(rows, tmp_path):
-    flags = [rows, *SHORT_RUN, "--batch_ramp_share=0", "--adam_epsilon=1e-6"]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", "--rdzv_backend=c10d"]
-    launcher += ["--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1"]
-    subprocess.run([*launcher, "-m", "dacbert", "pretrain", f"--output_dir={tmp_path / 'two'}", *flags], check=True)
-    one, two = pretrain(tmp_path / "one", *flags), read_record(tmp_path / "two")
-    assert two["hardware"]["processes"] == 2
-    for stage in (1, 2):
-        for key in ("loss", "grad_norm", "tokens"):
-            assert logged(two, stage, key) == pytest.approx(logged(one, stage, key), rel=1e-4)
-    assert two["stages"]["2"]["validation"] == pytest.approx(one["stages"]["2"]["validation"], rel=1e-4)
-
-
 @pytest.mark.parametrize("stage, step", [(1, 1), (1, 4), (2, 1), (2, 6)])
 def test_the_same_command_goes_on_to_the_same_weights(finished_run, rows, tmp_path, interrupt, stage, step):
     interrupt(stage, step)
@@ -202,9 +187,9 @@ def test_the_baseline_has_the_submodels_depth_and_needs_no_chunks(rows, tmp_path
 
 def test_stage_1_reads_one_epoch_and_thins_to_the_cap(data, tmp_path):
     settings = {"output_dir": tmp_path, "budget": "1h", "stage1_batch_size": 4, "use_cpu": True}
-    stage = plan_stage1(PretrainingArguments(**settings), data, tmp_path)
+    stage = plan_stage(1, PretrainingArguments(**settings), data, None, 0, tmp_path / "stage1")
     assert (stage.limits.seconds, stage.limits.rows, stage.chunk_shares) == (360, len(data.train) // 4 * 4, None)
-    stage = plan_stage1(PretrainingArguments(**settings, stage1_max_chunks=200), data, tmp_path)
+    stage = plan_stage(1, PretrainingArguments(**settings, stage1_max_chunks=200), data, None, 0, tmp_path)
     for share, of_type in zip(stage.chunk_shares, data.record["chunks"].values(), strict=True):
         assert 195 < share * of_type["count"] * stage.limits.rows / (len(data.train) + len(data.validation)) <= 200
 

@@ -18,13 +18,13 @@ _SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 GPU_WORKERS = 4
 
 
-def parse_duration(text: str) -> float:
+def parse_duration(text: str, flag: str = "--budget") -> float:
     """Seconds in `24h`, `1h30m`, `90s` or Slurm's `12:00:00`."""
     spelt = re.sub(r"^(\d+):(\d\d):(\d\d)$", r"\1h\2m\3s", text.lower().replace(" ", "").replace("min", "m"))
     part = r"(\d+(?:\.\d+)?)([dhms])"
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, spelt))
     if not re.fullmatch(f"({part})+", spelt) or not seconds:
-        raise InputError(f"--budget must be a time with its unit, such as 24h, 1h30m or 90s, not {text!r}")
+        raise InputError(f"{flag} must be a time with its unit, such as 24h, 1h30m or 90s, not {text!r}")
     return seconds
 
 
@@ -104,6 +104,7 @@ class PretrainingArguments(RunArguments):
     logging_steps: float = HfArg(default=0.005, help="Steps between logs or, below 1, the share of a stage.")
     eval_steps: float = HfArg(default=0.05, help="Steps between validations or, below 1, the share of a stage.")
     save_steps: float = HfArg(default=0.1, help="Steps between checkpoints or, below 1, the share of a stage.")
+    save_interval: str = HfArg(default="30m", help="The longest time between checkpoints.")
     save_total_limit: int = HfArg(default=2, help="Checkpoints to keep of each stage; 0 keeps all.")
 
     torch_compile: bool | None = HfArg(default=None, help="By default on for 30 minutes or 10,000 steps on a GPU.")
@@ -119,6 +120,7 @@ class PretrainingArguments(RunArguments):
             raise InputError("say how long to train, with --budget, --max_steps or a --recipe")
         if self.budget:
             parse_duration(self.budget)
+        parse_duration(self.save_interval, "--save_interval")
         require_at_least(self, max_steps=1, stage1_max_steps=1, stage1_max_chunks=1, max_eval_samples=1)
         require_at_least(self, total_batch_size=1, stage1_batch_size=1, data_seed=0, save_total_limit=0)
         require_at_least(self, chunker_max_steps=1, chunker_batch_size=1)

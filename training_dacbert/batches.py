@@ -1,5 +1,6 @@
 """Masked batches. Each is a function of the seed and its place in the run, so resuming needs only a row count."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -14,6 +15,7 @@ from preprocessing.prepared import read_rows
 
 from .planning import Batch
 
+BLOCK_ROWS = 2**20  # the most that one permutation covers, so that memory does not grow with the corpus
 VALIDATION_MASK_RATE = 0.15
 MASKED_SHARE, KEPT_SHARE = 0.8, 0.1  # of the predicted tokens, as in BERT; the rest are replaced at random
 _ORDER, _TRAINING_MASK, _VALIDATION_MASK, _THINNING = range(4)  # keeps the random streams apart
@@ -56,7 +58,7 @@ class TrainingBatches(torch.utils.data.Dataset):
 
     def __getitem__(self, cursor: int) -> Batch:
         places = [divmod(cursor + offset, len(self.rows)) for offset in range(self.batch_size)]
-        keys = [(epoch, int(_order(len(self.rows), self.seed, self.stage, epoch)[place])) for epoch, place in places]
+        keys = [(epoch, shuffled_row(place, len(self.rows), self.seed, self.stage, epoch)) for epoch, place in places]
         batch = read_rows(self.rows, np.array([row for _, row in keys]))
         batch |= self.masker(batch["input_ids"], [[_TRAINING_MASK, self.seed, self.stage, *key] for key in keys])
         if self.chunk_shares:
@@ -79,9 +81,18 @@ def validation_batches(
     return batches
 
 
-@lru_cache(maxsize=1)
-def _order(num_rows: int, seed: int, stage: int, epoch: int) -> np.ndarray:
-    return np.random.default_rng([_ORDER, seed, stage, epoch]).permutation(np.arange(num_rows, dtype=np.uint32))
+def shuffled_row(place: int, num_rows: int, *seeds: int) -> int:
+    """The row at this place of an epoch. Every k-th row makes a block that spans the corpus and is shuffled alone."""
+    blocks = math.ceil(num_rows / BLOCK_ROWS)
+    size, longer = divmod(num_rows, blocks)  # the first `longer` blocks have one row more
+    block = place // (size + 1) if place < longer * (size + 1) else (place - longer) // size
+    order = _permutation(size + (block < longer), *seeds, *[block] * (blocks > 1))
+    return int(order[place - block * size - min(block, longer)]) * blocks + block
+
+
+@lru_cache(maxsize=2)
+def _permutation(size: int, *seeds: int) -> np.ndarray:
+    return np.random.default_rng([_ORDER, *seeds]).permutation(np.arange(size, dtype=np.uint32))
 
 
 def _as_tensors(batch: dict[str, np.ndarray]) -> Batch:

@@ -14,7 +14,7 @@ from model_cards.publish import push
 from model_cards.shareable import Shareable
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.arguments import DataArguments
-from preprocessing.errors import InputError
+from preprocessing.errors import InputError, Stopped
 from preprocessing.prepared import PreparedData
 
 from .arguments import ModelArguments, PretrainingArguments
@@ -25,6 +25,7 @@ from .models import build_config, build_model, check_attention, load_stored
 from .progress import describe_scores
 from .run_folder import RunFolder, describe_checkpoint, describe_flags, describe_machine, write_record
 from .stages import BATCH_FLAGS, Stage, plan_stage, stage_folders
+from .stopping import explaining_dead_worker, explaining_failed_write
 from .trainer import PretrainingTrainer
 from .training_data import load_data
 
@@ -74,13 +75,9 @@ def pretrain(
             model = build_model(number, config, model_args, folders.get(1) if number == 2 else None, chunker)
             spent = sum(stage["seconds"] for stage in record["stages"].values())
             stage = plan_stage(number, _fitted(args, model, number, data), data, model.config.chunker, spent, folder)
-            record = _train(model, args, data, stage, record, run.checkpoint_to_resume(number))
-            record["finished"] = number == max(folders)
             with args.main_process_first(local=False):
-                if args.should_save:
-                    describe_checkpoint(folder, record, with_curves=True)
-                    if not record["finished"]:
-                        write_record(run.path, record)
+                checkpoint_to_resume = run.checkpoint_to_resume(number, tidy=args.should_save)
+            record = _train(model, args, data, stage, record, checkpoint_to_resume, run.path)
     _summarise(record, run.path)
     if repo:
         push(Shareable.find(run.path), repo, args)
@@ -144,6 +141,7 @@ def _train(
     stage: Stage,
     record: dict[str, Any],
     checkpoint: Path | None,
+    run_folder: Path,
 ) -> dict[str, Any]:
     """Run a stage, save its result, and return the record with its part added."""
     logger.info(
@@ -152,6 +150,7 @@ def _train(
         + (f", from {checkpoint}." if checkpoint else ".")
     )
     trainer = PretrainingTrainer(model, args, data, stage)
+    clock = trainer.clock
 
     def record_so_far() -> dict[str, Any]:
         return record | {"stages": record["stages"] | {str(stage.number): trainer.stage_record()}}
@@ -159,22 +158,39 @@ def _train(
     class DescribeCheckpoints(TrainerCallback):
         def on_save(self, *_: Any, **__: Any) -> None:
             if args.should_save:
-                describe_checkpoint(
-                    stage.folder / f"checkpoint-{trainer.clock.steps}", record_so_far(), with_curves=False
-                )
+                with explaining_failed_write(run_folder):
+                    describe_checkpoint(stage.folder / f"checkpoint-{clock.steps}", record_so_far(), with_curves=False)
 
     trainer.add_callback(DescribeCheckpoints)
-    trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-    if stage.number == 0:
-        scores = trainer.stage_record()["validation"]
-        model.config.chunker["f1"] = {name[3:] or "all": value for name, value in scores.items() if name[:2] == "f1"}
+    with clock.request, explaining_dead_worker():
+        trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+        record = record_so_far() | {"finished": clock.share >= 1 and stage.folder == run_folder}
+        if clock.share >= 1:
+            _save_result(trainer, record, run_folder)
+        signal = max(gather_object([clock.request.signal]))  # also keeps the others until the result is saved
+    if signal and not record["finished"]:
+        raise Stopped(
+            f"stopped and saved at step {clock.steps:,} of stage {stage.number}. The same command goes on", signal
+        )
+    return record
+
+
+def _save_result(trainer: PretrainingTrainer, record: dict[str, Any], run_folder: Path) -> None:
+    if trainer.stage.number == 0:
+        scores = record["stages"]["0"]["validation"]
+        f1 = {name.removeprefix("f1_"): value for name, value in scores.items() if name.startswith("f1_")}
+        trainer.config.chunker["f1"] = {"all": scores["f1"], **f1}
         if scores["f1"] < USEFUL_F1:
             logger.warning(
                 f"The chunker's F1 is only {scores['f1']:.2f}. Give it more text or time (--chunker_share), or reuse "
                 "a better one (--chunker_name_or_path)."
             )
-    trainer.save_model()
-    return record_so_far()
+    with explaining_failed_write(run_folder):
+        trainer.save_model()
+        if trainer.args.should_save:
+            describe_checkpoint(trainer.stage.folder, record, with_curves=True)
+            if not record["finished"]:
+                write_record(run_folder, record)
 
 
 def _summarise(record: dict[str, Any], folder: Path) -> None:

@@ -1,6 +1,7 @@
 """A run's `--output_dir`: its record, its resumable checkpoints, and the rule that nothing is overwritten unasked."""
 
 import json
+import logging
 import platform
 import re
 import zipfile
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError, safe_open
 from transformers import TrainingArguments
 
 from model_cards.cards import write_model_card
@@ -22,6 +24,8 @@ from preprocessing.errors import InputError
 from preprocessing.storage import remove, write_json
 
 from .arguments import ModelArguments, PretrainingArguments
+
+logger = logging.getLogger(__name__)
 
 _OUR_FILES = re.compile(
     rf"{CHECKPOINT_FILES.pattern}|{RUN_RECORD}|{CURVES_NAME}|checkpoint-\d+|training_args\.bin|"
@@ -70,8 +74,8 @@ def describe_checkpoint(folder: Path, record: dict[str, Any], with_curves: bool)
     if with_curves:
         plot_curves(record, folder / CURVES_NAME)
     weights = weights_digest(folder)
-    write_record(folder, record | {"weights": weights})
-    write_model_card(folder, weights)
+    write_model_card(folder, weights, record)
+    write_record(folder, record | {"weights": weights})  # last, since it may say that the run has finished
 
 
 class RunFolder:
@@ -111,8 +115,13 @@ class RunFolder:
         for path in self._our_files():
             remove(path)
 
-    def checkpoint_to_resume(self, stage: int) -> Path | None:
+    def checkpoint_to_resume(self, stage: int, tidy: bool) -> Path | None:
+        """With `tidy`, half-written checkpoints are deleted, or they would count among those to keep."""
         whole = _resumable(self.stage_folders[stage])
+        for path in self.stage_folders[stage].glob("checkpoint-*") if tidy else ():
+            if _OUR_FILES.fullmatch(path.name) and path not in whole:
+                logger.warning(f"{path} was not saved to the end. It is deleted, and the run goes on from before it.")
+                remove(path)
         chosen = Path(self.flags["resume_from_checkpoint"] or "").resolve()
         return next((path for path in whole if path.resolve() == chosen), whole[-1] if whole else None)
 
@@ -158,8 +167,13 @@ class RunFolder:
 
 def _resumable(folder: Path) -> list[Path]:
     """Oldest first. Without its optimiser, `Trainer` would go on from a checkpoint in silence, with a new one."""
-    return [
-        path
-        for path in whole_checkpoints(folder).values()
-        if all(zipfile.is_zipfile(path / name) for name in ("optimizer.pt", "scheduler.pt"))
-    ]
+    return [path for path in whole_checkpoints(folder).values() if _has_its_files(path)]
+
+
+def _has_its_files(checkpoint: Path) -> bool:
+    try:
+        safe_open(checkpoint / "model.safetensors", "np")
+    except (SafetensorError, OSError):
+        return False
+    archives = [checkpoint / "optimizer.pt", checkpoint / "scheduler.pt", *checkpoint.glob("rng_state*.pth")]
+    return all(map(zipfile.is_zipfile, archives))

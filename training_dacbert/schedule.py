@@ -10,6 +10,8 @@ import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_callback import ExportableState
 
+from .stopping import StopRequest
+
 logger = logging.getLogger(__name__)
 
 
@@ -43,14 +45,15 @@ class Limits:
 class Clock(TrainerCallback, ExportableState):
     """Counts a stage's seconds, steps and rows. `rows` is the data cursor; all three are saved in each checkpoint."""
 
-    def __init__(self, limits: Limits, args: TrainingArguments) -> None:
-        self.limits = limits
+    def __init__(self, limits: Limits, args: TrainingArguments, save_seconds: float) -> None:
+        self.limits, self.request, self.stopped_by = limits, StopRequest(), 0
+        self.save_seconds = save_seconds if args.save_strategy == "steps" else math.inf
         self.log_every, self.evaluate_every, self.save_every = (
             getattr(args, f"{name}_steps") if getattr(args, f"{name}_strategy") == "steps" else None
             for name in ("logging", "eval", "save")
         )
         self.seconds, self.steps, self.rows = 0.0, 0, 0
-        self._previous_share = self._origin = 0.0
+        self._previous_share = self._origin = self._saved_at = 0.0
 
     @property
     def share(self) -> float:
@@ -63,23 +66,25 @@ class Clock(TrainerCallback, ExportableState):
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         saved = state.stateful_callbacks[type(self).__name__]["attributes"]
         self.seconds, self.steps, self.rows = saved["seconds"], saved["steps"], saved["rows"]
-        self._previous_share = self.share
+        self._previous_share, self._saved_at = self.share, self.seconds
         self._origin = time.monotonic() - self.seconds
 
     def on_optimizer_step(self, args: TrainingArguments, *_: Any, **__: Any) -> None:
         """Runs just before the scheduler asks for the next step's rate."""
         self.steps += 1
-        self.seconds = time.monotonic() - self._origin
-        if args.world_size > 1 and self.limits.seconds:  # every process must see the budget end at the same step
-            seconds = torch.tensor(self.seconds, dtype=torch.float64, device=args.device)
-            torch.distributed.broadcast(seconds, src=0)
-            self.seconds = seconds.item()
+        self.seconds, self.stopped_by = time.monotonic() - self._origin, self.request.signal
+        if args.world_size > 1:  # every process must save and stop at the same step
+            agreed = torch.tensor([self.seconds, self.stopped_by], dtype=torch.float64, device=args.device)
+            torch.distributed.all_reduce(agreed, torch.distributed.ReduceOp.MAX)
+            self.seconds, self.stopped_by = agreed[0].item(), int(agreed[1])
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         is_over = self.share >= 1
-        control.should_training_stop |= is_over
+        control.should_training_stop |= is_over or bool(self.stopped_by)
         control.should_evaluate |= is_over or self._is_due(self.evaluate_every)
-        control.should_save |= self._is_due(self.save_every) and not is_over
+        is_late = self.seconds - self._saved_at >= self.save_seconds
+        control.should_save |= (self._is_due(self.save_every) or is_late or bool(self.stopped_by)) and not is_over
+        self._saved_at = self.seconds if control.should_save else self._saved_at
         control.should_log |= self._is_due(self.log_every)
         control.should_log |= is_over or control.should_save  # logging is what stops a diverged run
         self._previous_share = self.share

@@ -20,13 +20,14 @@ from modeling_dacbert.losses_dacbert import IGNORE_INDEX
 from preprocessing.errors import InputError
 from preprocessing.prepared import PreparedData
 
-from .arguments import PretrainingArguments
+from .arguments import PretrainingArguments, parse_duration
 from .batches import Masker, TrainingBatches, validation_batches
 from .distillation import DistillationBatches, as_targets
 from .planning import Batch, Inputs, plan, to_device, with_learned_chunks
 from .progress import Progress
 from .schedule import Clock, ramped, triangle
 from .stages import Stage
+from .stopping import explaining_failed_write, outlive_signals
 from .tally import Tally
 from .throughput import operations, peak_rate
 
@@ -47,7 +48,8 @@ class PretrainingTrainer(Trainer):
     """To `Trainer`, accumulation stays 1: each item it handles is all the micro-batches of one optimiser step."""
 
     def __init__(self, model: PreTrainedModel, args: PretrainingArguments, data: PreparedData, stage: Stage) -> None:
-        self.stage, self.clock, self.row_length = stage, Clock(stage.limits, args), data.record["row_length"]
+        self.stage, self.row_length = stage, data.record["row_length"]
+        self.clock = Clock(stage.limits, args, parse_duration(args.save_interval))
         never = dict.fromkeys(("max_steps", "logging_steps", "eval_steps", "save_steps"), ENDLESS)
         rate = args.learning_rate if stage.number else args.chunker_learning_rate
         args = args.for_trainer(output_dir=str(stage.folder), learning_rate=rate, **never)
@@ -80,6 +82,7 @@ class PretrainingTrainer(Trainer):
             batch_size=None,
             sampler=CursorSampler(self.clock, self.args.process_index * self.stage.micro_batch, self.rows_per_round),
             collate_fn=None if self.reads_chunker else self.plan,
+            worker_init_fn=outlive_signals,
             num_workers=self.args.dataloader_num_workers,
             prefetch_factor=self.args.dataloader_prefetch_factor,
             pin_memory=self.args.dataloader_pin_memory and self.args.device.type == "cuda",
@@ -177,6 +180,15 @@ class PretrainingTrainer(Trainer):
                 )
         self.state.epoch = clock.rows / len(self.train_dataset.rows)
         super().log(logs | {"tokens": tokens, "seconds": clock.seconds}, start_time)
+
+    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
+        """The first process writes the state that marks it as whole, and then deletes older ones: so it goes last."""
+        with explaining_failed_write(self.stage.folder):
+            if not self.args.should_save:
+                super()._save_checkpoint(model, trial)
+            self.accelerator.wait_for_everyone()
+            if self.args.should_save:
+                super()._save_checkpoint(model, trial)
 
     def stage_record(self) -> dict[str, Any]:
         """This stage's part of the run's record, as of this step."""

@@ -5,4 +5,3 @@ dataset_name:
   - lucadiliello/bookcorpusopen
 budget: 24h
 eval_steps: 0.01
-save_steps: 0.02

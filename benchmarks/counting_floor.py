@@ -1,6 +1,6 @@
 """The validation loss of two models that see no context word. An encoder has learned something only below them.
 
-    python benchmarks/counting_floor.py PREPARED_DIR
+    python -m benchmarks.counting_floor PREPARED_DIR
 
 Both count tokens in the training rows, and apply Bayes' rule to the one token shown at the predicted place. The second
 keeps separate counts for each place in a chunk, so it measures what chunks from the unmasked text give away.

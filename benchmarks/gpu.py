@@ -1,6 +1,6 @@
 """The paper's shape on a GPU, in bf16 and compiled. It needs only torch and transformers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -42,10 +42,9 @@ def gpu_results(rows: Rows, micro_batch: int, rounds: int) -> Iterator[Result]:
         steps["DACBERT"].update()
 
     peak = peak_rate(GPU, torch.bfloat16)
-    rivals = {name: partial(step, count) for name, step in steps.items()}
-    seconds = race(
-        rivals | {"learned": partial(step_with_chunks, True), "given": partial(step_with_chunks, False)}, rounds
-    )
+    rivals: dict[str, Callable[[], None]] = {name: partial(step, count) for name, step in steps.items()}
+    rivals |= {"learned": partial(step_with_chunks, True), "given": partial(step_with_chunks, False)}
+    seconds = {name: times[:, 0] for name, times in race({name: [one] for name, one in rivals.items()}, rounds).items()}
     for name, step in steps.items():
         rate = BATCH * ROW_LENGTH / np.median(seconds[name])
         note = f"{rate:,.0f} tokens/s; peak {peak / 1e12:.0f} TFLOP/s; {memory[name]:.1f} GiB"

@@ -71,7 +71,7 @@ def _fast_gradient(model: Any, batches: list[Batch], stage: int, dtype: torch.dt
 
 
 def _check_chunker(rows: Rows) -> str:
-    model = DacbertForMaskedLM(config_of("tiny", chunker=CHUNKER, initializer_range=0.2))
+    model: Any = DacbertForMaskedLM(config_of("tiny", chunker=CHUNKER, initializer_range=0.2))
     batch = rows.batch(64, model.config.vocab_size)
     expected = model.model.chunker.predict(batch["input_ids"])
     with torch.autocast("cuda", torch.bfloat16):

@@ -1,22 +1,23 @@
 """Time rivals in turn, round after round, so that a machine's drift hits all alike."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 
-def race(rivals: Mapping[str, Callable[[], object]], rounds: int, warm_up: int = 1) -> dict[str, np.ndarray]:
-    """Each rival's seconds in each round."""
-    seconds: dict[str, list[float]] = {name: [] for name in rivals}
+def race(rivals: Mapping[str, Sequence[Callable[[], object]]], rounds: int, warm_up: int = 1) -> dict[str, np.ndarray]:
+    """For each rival, the seconds `(rounds, parts)` of each part of its work."""
+    seconds = {name: np.zeros((warm_up + rounds, len(parts))) for name, parts in rivals.items()}
     for turn in range(warm_up + rounds):
         for name in list(rivals)[:: -1 if turn % 2 else 1]:
-            started = _now()
-            rivals[name]()
-            seconds[name].append(_now() - started)
-    return {name: np.array(values[warm_up:]) for name, values in seconds.items()}
+            for number, part in enumerate(rivals[name]):
+                started = _now()
+                part()
+                seconds[name][turn, number] = _now() - started
+    return {name: values[warm_up:] for name, values in seconds.items()}
 
 
 def _now() -> float:

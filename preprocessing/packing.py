@@ -65,7 +65,7 @@ class Packer:
         return self.folder / f"{shard.key}-{split}.arrow"
 
     def _pack(self, shard: Shard) -> None:
-        documents, spans = shard.documents(), self.parses and self.parses.spans(shard)
+        documents, spans = shard.documents(), self.parses.spans(shard) if self.parses else None
         for split, part in self.parts.items():
             table, counts = _pack_split(part, split, self.tokenizer, documents, spans, self.row_length)
             write_json(self._path(shard, split).with_suffix(".json"), counts)

@@ -127,7 +127,7 @@ class PretrainingTrainer(Trainer):
             return with_learned_chunks(batches, self.chunker) if batches else []
 
     def _new_tally(self) -> Tally:
-        groups = [AGREEMENT_TYPES, self.config.agreement_types, []][self.stage.number]
+        groups = {0: AGREEMENT_TYPES, 1: self.config.agreement_types, 2: ()}[self.stage.number]
         return Tally("accuracy" if self.stage.number else "f1", groups, self.accelerator)
 
     def compute_loss(

@@ -1,0 +1,95 @@
+"""Whole commands beside the bare work inside them."""
+
+import contextlib
+import io
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from transformers import AutoModel, AutoTokenizer
+
+from analysis.norms.encoder import Encoder
+from analysis.norms.forward_pass import run_pass
+from analysis.norms.measurement import Request
+from dacbert.commands import pretrain
+from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER, PASSAGES_PER_BATCH, load_parser
+from preprocessing.arguments import DataArguments
+from preprocessing.conllu import Sentence, read_conllu
+from preprocessing.corpus import read_corpus
+from preprocessing.prepare import prepare
+from preprocessing.sources import PARAGRAPH_BREAK, find_sources
+
+from .rows import Rows
+from .steps import Step, config_of
+from .timing import Result, race
+
+RUN_STEPS, NORM_SENTENCES = 200, 200
+
+
+def whole_run(prepared_dir: Path, rounds: int) -> Iterator[Result]:
+    """Stage 2 of `tiny`, where overhead weighs most, with its logs and a checkpoint."""
+    step, ratios = Step.ours(config_of("tiny"), Rows(prepared_dir), 16), []
+    flags = ["--recipe=tiny", f"--prepared_dir={prepared_dir}", "--stage=2", f"--max_steps={RUN_STEPS}", "--use_cpu"]
+    flags += ["--logging_steps=20", "--save_steps=0.5", "--eval_strategy=no", "--max_eval_samples=16"]
+    for _ in range(rounds):
+        before = race({"bare": [step]}, RUN_STEPS // 4)["bare"].mean()
+        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+            seconds = pretrain.run([*flags, f"--output_dir={folder}"])["stages"]["2"]["seconds"]
+        after = race({"bare": [step]}, RUN_STEPS // 4)["bare"].mean()
+        ratios.append(RUN_STEPS * (before + after) / 2 / seconds)
+    yield Result("a `tiny` run, speed over its bare step's", np.array(ratios), "at least 0.95")
+
+
+def preparation(corpus: list[str], rounds: int) -> Iterator[Result]:
+    """From the files to saved rows, in a new cache each time."""
+    with tempfile.TemporaryDirectory() as cache:
+        text = read_corpus(find_sources(corpus, [], "text"), Path(cache), 0.01)
+        paragraphs = [
+            p for shard in text.shards for document in shard.documents() for p in document.split(PARAGRAPH_BREAK)
+        ]
+    nlp = load_parser(DEFAULT_PARSER).nlp
+
+    def bare() -> None:
+        with nlp.memory_zone():
+            for _ in nlp.pipe(paragraphs, batch_size=PASSAGES_PER_BATCH):
+                pass
+
+    core_seconds = []  # the tokenizer has threads of its own, so even one worker may use more than a core
+
+    def ours(workers: int) -> None:
+        started = time.process_time()
+        with tempfile.TemporaryDirectory() as cache:
+            prepare(
+                DataArguments(train_file=corpus, cache_dir=cache, vocab_size=8192, preprocessing_num_workers=workers)
+            )
+        if workers == 1:
+            core_seconds.append(time.process_time() - started)
+
+    rivals = {"bare": [bare], "one": [lambda: ours(1)], "two": [lambda: ours(2)]}
+    seconds = {name: times[:, 0] for name, times in race(rivals, rounds, warm_up=0).items()}
+    note = f"bare {text.words / np.median(seconds['bare']):,.0f} words/s"
+    per_core = seconds["bare"] / core_seconds
+    yield Result("`prepare`, speed per core over bare `nlp.pipe`'s", per_core, "at least 0.9", note)
+    yield Result("`prepare`, two workers' speed over one's", seconds["one"] / seconds["two"], "at least 1.8")
+
+
+def norms(model_name: str, treebank: Path, rounds: int) -> Iterator[Result]:
+    sentences = [sentence for sentence in read_conllu(treebank) if isinstance(sentence, Sentence)][:NORM_SENTENCES]
+    encoder = Encoder(model_name, False, False, torch.device("cpu"))
+    model, tokenizer = AutoModel.from_pretrained(model_name), AutoTokenizer.from_pretrained(model_name)
+
+    @torch.inference_mode()
+    def one_at_a_time() -> None:
+        for sentence in sentences:
+            inputs = tokenizer(sentence.tokens()[0], is_split_into_words=True, return_tensors="pt")
+            torch.cat(model(**inputs, output_hidden_states=True).hidden_states).norm(dim=-1).mean(dim=1)
+
+    seconds = race(
+        {"loop": [one_at_a_time], "ours": [lambda: run_pass(encoder, sentences, Request(), False)]}, rounds, 0
+    )
+    yield Result(
+        "norms, speed over a loop of single sentences", (seconds["loop"] / seconds["ours"])[:, 0], "at least 2"
+    )

@@ -34,7 +34,7 @@ def explain(model_name_or_path: str | os.PathLike[str], text: str, text_pair: st
     if not any(sequence is not None for sequence in encoded.sequence_ids()):
         raise InputError("the text is empty")
 
-    layouts = model.lay_out(ids, None, encoded.get("chunk_lengths"), ids.shape)
+    layouts = model.lay_out(ids, encoded.get("chunk_lengths"))
     embeds = model.tok_embeddings(ids)
     outputs = {name: model.submodels[name](ids, embeds, layouts[name], output_attentions=True) for name in layouts}
     assert model.agreement is not None

@@ -38,7 +38,7 @@ def gpu_results(rows: Rows, micro_batch: int, rounds: int) -> Iterator[Result]:
             with torch.autocast("cuda", torch.bfloat16):
                 with_learned_chunks(batches, chunker)
         for batch in batches:
-            steps["DACBERT"].forward_and_backward(plan(batch, config.agreement_types, 2))
+            steps["DACBERT"].forward_and_backward(plan(batch, config, 2))
         steps["DACBERT"].update()
 
     peak = peak_rate(GPU, torch.bfloat16)

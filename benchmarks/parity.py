@@ -62,7 +62,7 @@ def _fast_gradient(model: Any, batches: list[Batch], stage: int, dtype: torch.dt
         torch.cuda.set_sync_debug_mode("error" if number else "default")
         try:
             with torch.autocast("cuda", dtype, enabled=dtype != torch.float32):
-                loss = forward(**to_device(plan(batch, model.config.agreement_types, stage), GPU)).loss
+                loss = forward(**to_device(plan(batch, model.config, stage), GPU)).loss
             gradient = _gradient(model, loss)
         finally:
             torch.cuda.set_sync_debug_mode("default")

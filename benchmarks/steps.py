@@ -43,7 +43,7 @@ class Step:
     def ours(cls, config: DacbertConfig, rows: Rows, size: int, device: str = "cpu", **options: Any) -> "Step":
         with torch.device(device):
             model = DacbertForMaskedLM(config)
-        batches = [plan(rows.batch(size, config.vocab_size), config.agreement_types, 2) for _ in range(16)]
+        batches = [plan(rows.batch(size, config.vocab_size), config, 2) for _ in range(16)]
         return cls(model, batches, **options)
 
     @property

@@ -18,6 +18,8 @@ COMMANDS = {
     "norms": "measure tree complexity, and correlate it with encoders' vector norms",
     "rank": "order sentences by predicted complexity, and split them among annotators",
     "explain": "show a text's chunks, and what each submodel attends to",
+    "blimp": "score masked language models on minimal pairs",
+    "compare": "train and evaluate several arms over seeds, and report the differences",
     "push": "upload a checkpoint or a prepared data set to the Hub",
 }
 

@@ -9,6 +9,7 @@ from transformers import HfArgumentParser
 from transformers.hf_argparser import string_to_bool
 
 from preprocessing.errors import InputError, first_line
+from preprocessing.flag_files import as_arguments
 from training_dacbert.recipes import read_recipe, recipe_names
 
 
@@ -32,6 +33,8 @@ class FlagParser(HfArgumentParser):
             kwargs["help"] = argparse.SUPPRESS
         if kwargs.get("nargs") == "+" and kwargs.get("default") == []:  # a repeated list flag adds to the list
             kwargs["action"] = "extend"
+        if kwargs.get("action") == "store_true":  # so that `flag: true` in a YAML file works for every switch
+            kwargs = {"help": kwargs.get("help"), "type": string_to_bool, "default": False}
         if kwargs.get("type") is string_to_bool:  # also where the default is None, a bare flag means true
             kwargs |= {"nargs": "?", "const": True}
         return super().add_argument(*options, **kwargs)
@@ -74,12 +77,10 @@ class FlagParser(HfArgumentParser):
             return list(argv)
         given = flag_names(argv)
         dropped = {*ignored, *given, *(other for flag in given for other in displaces.get(flag, ()))}
-        flags = []
-        for flag, values in read_recipe(name).items():
-            if flag not in dropped:
-                self.check_name(flag, f"recipe {name}: ")
-                flags += [f"--{flag}={values[0]}"] if len(values) == 1 else [f"--{flag}", *values]
-        return [*flags, *argv]
+        flags = {flag: values for flag, values in read_recipe(name).items() if flag not in dropped}
+        for flag in flags:
+            self.check_name(flag, f"recipe {name}: ")
+        return [*as_arguments(flags), *argv]
 
 
 def flag_names(argv: Sequence[str]) -> list[str]:

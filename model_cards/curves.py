@@ -16,7 +16,7 @@ LEAK_NOTE = (
 
 
 def loss_name(chunker: str | None, stage: int) -> str:
-    return {"spacy": "leaky loss", "learned": "leak-free loss"}[chunker] if chunker and stage else "loss"
+    return {"spacy": "leaky loss", "learned": "leak-free loss"}.get(chunker or "", "loss") if stage else "loss"
 
 
 def plot_curves(record: dict[str, Any], path: Path | BinaryIO) -> None:

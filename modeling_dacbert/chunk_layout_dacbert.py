@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from .chunk_rules_dacbert import AGREEMENT_TYPES, cut_chunks
+from .configuration_dacbert import DacbertConfig
+from .controls_dacbert import at_random_places, windows
 
 ROW_WIDTH = 32  # holds the longest chunk, and keeps the attention within a row cheap
 
@@ -26,9 +28,23 @@ class ChunkLayout(NamedTuple):
 
 @torch.compiler.disable
 def lay_out_chunks(
-    chunk_lengths: Tensor | None, attention_mask: Tensor | None, shape: Sequence[int], agreement_types: Sequence[str]
+    config: DacbertConfig, input_ids: Tensor, chunk_lengths: Tensor | None, attention_mask: Tensor | None = None
 ) -> dict[str, ChunkLayout]:
-    """Check `chunk_lengths` against the ids' `shape`, and lay out each type's chunks on the same device."""
+    """Lay out each type's chunks, or the config's control in their place, on the device of `input_ids`."""
+    is_token = np.ones(input_ids.shape, bool) if attention_mask is None else attention_mask.bool().cpu().numpy()
+    lengths = windows(is_token) if config.chunk_control == "windows" else _checked(chunk_lengths, input_ids.shape)
+    if config.chunk_control == "random":
+        lengths = at_random_places(lengths, input_ids.cpu().numpy(), is_token)
+    lengths = cut_chunks(lengths, is_token)
+
+    layouts = {}
+    for name in config.agreement_types:
+        arrays = _lay_out(lengths[..., AGREEMENT_TYPES.index(name)].ravel())
+        layouts[name] = ChunkLayout(*(torch.from_numpy(array).to(input_ids.device) for array in arrays))
+    return layouts
+
+
+def _checked(chunk_lengths: Tensor | None, shape: Sequence[int]) -> np.ndarray:
     if chunk_lengths is None:
         raise ValueError(
             "DACBERT needs `chunk_lengths` beside `input_ids`. The checkpoint's own tokenizer returns both: call "
@@ -43,13 +59,7 @@ def lay_out_chunks(
     lengths = chunk_lengths.long().cpu().numpy()
     if (lengths < 0).any():
         raise ValueError(f"`chunk_lengths` holds {lengths.min()}. Where no chunk starts, padding included, use 0.")
-    lengths = cut_chunks(lengths, None if attention_mask is None else attention_mask.bool().cpu().numpy())
-
-    layouts = {}
-    for name in agreement_types:
-        arrays = _lay_out(lengths[..., AGREEMENT_TYPES.index(name)].ravel())
-        layouts[name] = ChunkLayout(*(torch.from_numpy(array).to(chunk_lengths.device) for array in arrays))
-    return layouts
+    return lengths
 
 
 def _lay_out(length_at_token: np.ndarray) -> tuple[np.ndarray, ...]:

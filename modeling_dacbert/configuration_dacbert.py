@@ -25,6 +25,8 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
         share_embeddings: Let the submodels read the encoder's embedding table. The paper gives each its own.
         chunker: For a model with a learned chunker, its `hidden_size`, `num_layers` and `boundary_token_ids`, and what
             distilling it measured: `teacher`, `f1` and `chunks_per_token`.
+        chunk_control: For experiments. `"random"` moves each chunk to a random place, and `"windows"` reads fixed
+            windows of nearby tokens in place of chunks.
         num_masks: 1 makes a Crammed BERT attend along the dependency tree too, as Syntax Crammed BERT does.
         position_embedding_type: `"sinusoidal"`, scaled by one learned number, or `"rotary"`.
         max_position_embeddings: The row length in pretraining. Positions are computed, so longer inputs run.
@@ -43,6 +45,7 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
     agreement_types: list[str] = field(default_factory=lambda: list(AGREEMENT_TYPES))
     share_embeddings: bool = False
     chunker: dict[str, Any] | None = None
+    chunk_control: Literal["random", "windows"] | None = None
     num_masks: int = 0
     position_embedding_type: Literal["sinusoidal", "rotary"] = "sinusoidal"
     max_position_embeddings: int = 128
@@ -76,8 +79,10 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
             )
         if self.num_masks not in (0, 1) or (self.num_masks and self.agreement_types):
             raise ValueError(f"num_masks must be 0, or 1 for a model without agreement_types, not {self.num_masks}")
-        if self.chunker and not self.agreement_types:
-            raise ValueError("a model without agreement_types reads no chunks, so it can have no chunker")
+        if (self.chunker or self.chunk_control) and not self.agreement_types:
+            raise ValueError(
+                "a model without agreement_types reads no chunks, so it can have no chunker or chunk_control"
+            )
         super().__post_init__(**kwargs)
 
     @property

@@ -48,12 +48,12 @@ class DacbertPreTrainedModel(AlwaysRemoteCode, PreTrainedModel):
             chunker.requires_grad_(False)
 
     def lay_out(
-        self, input_ids: Tensor | None, attention_mask: Tensor | None, chunk_lengths: Tensor | None, shape: torch.Size
+        self, input_ids: Tensor, chunk_lengths: Tensor | None, attention_mask: Tensor | None = None
     ) -> dict[str, ChunkLayout]:
         """The given chunks or, failing those, the learned chunker's."""
-        if chunk_lengths is None and input_ids is not None and (chunker := self.base_model.chunker):
+        if chunk_lengths is None and (chunker := self.base_model.chunker):
             chunk_lengths = chunker.predict(input_ids, attention_mask)
-        return lay_out_chunks(chunk_lengths, attention_mask, shape, self.config.agreement_types)
+        return lay_out_chunks(self.config, input_ids, chunk_lengths, attention_mask)
 
     def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> nn.Embedding:
         """Resize the submodels' and the chunker's tables as well."""
@@ -120,6 +120,8 @@ class DacbertModel(DacbertPreTrainedModel):
             syntax_ids: `(batch, tokens, 3)`, from `DacbertTokenizer`. Only Syntax Crammed BERT reads them.
             chunk_layouts: Pretraining lays out the chunks beforehand, so that the rest compiles as one graph.
         """
+        if input_ids is None and self.chunker and chunk_lengths is None:
+            raise ValueError("The learned chunker reads `input_ids`. With `inputs_embeds`, give `chunk_lengths` too.")
         token_embeds = self._embed(input_ids, inputs_embeds)
         shape = token_embeds.shape[:2]
         if attention_mask is not None and attention_mask.shape != shape:
@@ -133,7 +135,8 @@ class DacbertModel(DacbertPreTrainedModel):
 
         agreement_embeds = None
         if self.agreement is not None:
-            layouts = chunk_layouts or self.lay_out(input_ids, attention_mask, chunk_lengths, shape)
+            ids = token_embeds.new_zeros(shape, dtype=torch.long) if input_ids is None else input_ids
+            layouts = chunk_layouts or self.lay_out(ids, chunk_lengths, attention_mask)
             states = {
                 name: self.submodels[name](input_ids, token_embeds, layout)[0] for name, layout in layouts.items()
             }

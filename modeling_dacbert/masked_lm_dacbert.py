@@ -108,7 +108,7 @@ class DacbertForChunkMaskedLM(DacbertPreTrainedModel):
         predictions, per labelled token. `predicted` is `labelled_slots`, if they were found beforehand.
         """
         shared_embeds = self.tok_embeddings(input_ids) if self.tok_embeddings else None
-        layouts = chunk_layouts or self.lay_out(input_ids, attention_mask, chunk_lengths, input_ids.shape)
+        layouts = chunk_layouts or self.lay_out(input_ids, chunk_lengths, attention_mask)
         losses, counts = [], []
         for name, slots in (predicted or labelled_slots(layouts, labels)).items():
             states = self.submodels[name](input_ids, shared_embeds, layouts[name]).last_hidden_state

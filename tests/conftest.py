@@ -1,3 +1,4 @@
+import json
 import os
 import tempfile
 
@@ -100,4 +101,20 @@ def learned_run(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run") / "learned"
     chunker = ["--chunker=learned", "--chunker_max_steps=250", "--chunker_batch_size=16", "--save_strategy=no"]
     pretrain(folder, f"--prepared_dir={data.folder}", *SHORT_RUN, *chunker, "--per_device_train_batch_size=16")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def minimal_pairs(tmp_path_factory):
+    """Any model ties on the first paradigm, and prefers the shorter sentence of the second but for its last pair."""
+    folder, short, long = tmp_path_factory.mktemp("blimp"), "It is.", "It is is is is in the the list list."
+    paradigms = {
+        "case": ("s-selection", [("A name.", "a name.")]),
+        "length": ("agreement", [(short, long)] * 2 + [(long, short)]),
+    }
+    for name, (term, pairs) in paradigms.items():
+        rows = [
+            {"sentence_good": good, "sentence_bad": bad, "linguistics_term": term, "UID": name} for good, bad in pairs
+        ]
+        (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
     return folder

@@ -14,7 +14,7 @@ from transformers import AttentionInterface, AutoModel, AutoModelForMaskedLM
 
 from modeling_dacbert import DacbertConfig, DacbertForChunkMaskedLM, DacbertForMaskedLM, DacbertModel
 from modeling_dacbert.chunk_layout_dacbert import lay_out_chunks
-from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, cut_chunks
+from modeling_dacbert.chunk_rules_dacbert import cut_chunks
 from training_dacbert.batches import validation_batches
 from training_dacbert.planning import plan, to_device
 from training_dacbert.throughput import operations
@@ -183,7 +183,7 @@ def test_the_default_config_is_the_papers_model():
 @given(rows=st.integers(1, 6), tokens=st.integers(1, 60), seed=st.integers(0, 10**6))
 def test_the_layout_holds_each_chunk_once(rows, tokens, seed):
     lengths = random_batch(rows, tokens, seed)["chunk_lengths"]
-    layouts = lay_out_chunks(lengths, None, (rows, tokens), AGREEMENT_TYPES)
+    layouts = lay_out_chunks(DacbertConfig(), lengths[..., 0], lengths)
     for layout, cut in zip(layouts.values(), cut_chunks(lengths.numpy()).reshape(-1, 4).T, strict=True):
         expected = sorted((start + place, place) for start, length in enumerate(cut) for place in range(length))
         slots = torch.stack([layout.token_index, layout.position_ids], dim=-1)[layout.is_token]
@@ -193,7 +193,7 @@ def test_the_layout_holds_each_chunk_once(rows, tokens, seed):
 
 def test_real_chunks_are_laid_out_with_little_padding(data):
     (batch,) = validation_batches(data.train, data.tokenizer, 512, 512)
-    layouts = lay_out_chunks(batch["chunk_lengths"], None, batch["input_ids"].shape, AGREEMENT_TYPES).values()
+    layouts = lay_out_chunks(DacbertConfig(), batch["input_ids"], batch["chunk_lengths"]).values()
     assert sum(layout.is_token.numel() for layout in layouts) < 1.05 * batch["chunk_lengths"].sum()
 
 
@@ -239,7 +239,7 @@ def test_planned_batches_compile_once_as_one_graph_and_equal_the_plain_path(stag
     for seed in range(5):
         batch = random_batch(6, seed=seed)
         batch["chunk_lengths"][..., 0] *= seed != 3
-        inputs = to_device(plan(batch, AGREEMENT_TYPES, stage), torch.device("cpu"))
+        inputs = to_device(plan(batch, model.config, stage), torch.device("cpu"))
         sizes.add(tuple(len(layout.is_token) for layout in inputs["chunk_layouts"].values()))
         loss, expected = compiled(**inputs).loss, model(**batch).loss
         assert_close(loss, expected, **CLOSE)
@@ -249,7 +249,7 @@ def test_planned_batches_compile_once_as_one_graph_and_equal_the_plain_path(stag
 
 def test_the_operations_of_a_step_are_those_that_torch_counts():
     model = small_model(agreement_types=[], attn_implementation="eager")
-    inputs = plan(random_batch(), [], 2)
+    inputs = plan(random_batch(), model.config, 2)
     with FlopCounterMode(display=False) as counter:
         model(**inputs).loss.backward()
     assert operations(model.config, inputs, 2) == counter.get_total_flops()

@@ -11,6 +11,7 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer
 
+from modeling_dacbert import DacbertConfig
 from training_dacbert import schedule
 from training_dacbert.arguments import PretrainingArguments, parse_duration
 from training_dacbert.batches import validation_batches
@@ -187,9 +188,9 @@ def test_the_baseline_has_the_submodels_depth_and_needs_no_chunks(rows, tmp_path
 
 def test_stage_1_reads_one_epoch_and_thins_to_the_cap(data, tmp_path):
     settings = {"output_dir": tmp_path, "budget": "1h", "stage1_batch_size": 4, "use_cpu": True}
-    stage = plan_stage(1, PretrainingArguments(**settings), data, None, 0, tmp_path / "stage1")
+    stage = plan_stage(1, PretrainingArguments(**settings), data, DacbertConfig(), 0, tmp_path / "stage1")
     assert (stage.limits.seconds, stage.limits.rows, stage.chunk_shares) == (360, len(data.train) // 4 * 4, None)
-    stage = plan_stage(1, PretrainingArguments(**settings, stage1_max_chunks=200), data, None, 0, tmp_path)
+    stage = plan_stage(1, PretrainingArguments(**settings, stage1_max_chunks=200), data, DacbertConfig(), 0, tmp_path)
     for share, of_type in zip(stage.chunk_shares, data.record["chunks"].values(), strict=True):
         assert 195 < share * of_type["count"] * stage.limits.rows / (len(data.train) + len(data.validation)) <= 200
 

@@ -44,6 +44,9 @@ class ModelArguments:
     chunker_name_or_path: str | None = HfArg(
         default=None, help="Reuse this checkpoint's chunker. With --chunker spacy, it gives the leak-free loss."
     )
+    chunk_control: Literal["random", "windows"] | None = HfArg(
+        default=None, help="A control: the chunks at random places, or fixed windows of four tokens in their place."
+    )
     hidden_size: int | None = HfArg(default=None, help="768 by default.")
     num_hidden_layers: int | None = HfArg(default=None, help="Of the encoder; 14 by default.")
     num_submodel_layers: int | None = HfArg(default=None, help="2 by default.")

@@ -16,16 +16,16 @@ CHUNKER_SHAPE = {"hidden_size": 128, "num_layers": 2}
 
 @dataclass(frozen=True)
 class ChunkSource:
-    kind: Literal["spacy", "learned"] | None  # what training reads; None for Crammed BERT
+    kind: Literal["spacy", "learned", "windows"] | None  # what training reads; None for Crammed BERT
     chunker: str | None = None  # a checkpoint that holds the learned chunker
 
     @classmethod
     def choose(cls, args: ModelArguments, config: DacbertConfig, stage: str | None) -> "ChunkSource":
         checkpoint, given = args.model_name_or_path, args.chunker_name_or_path
-        if not config.agreement_types:
-            if args.chunker or given:
-                raise InputError("Crammed BERT reads no chunks, so --chunker and --chunker_name_or_path have no effect")
-            return cls(None)
+        if not config.agreement_types or config.chunk_control == "windows":
+            if args.chunker or given or stage == "0":
+                raise InputError("this model reads no chunks, so it has no use for a chunker. Drop the flags for one")
+            return cls("windows" if config.agreement_types else None)
         if stage == "0":
             if given or args.chunker == "spacy":
                 raise InputError("--stage 0 distils a new chunker. Drop --chunker and --chunker_name_or_path")

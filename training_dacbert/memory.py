@@ -30,7 +30,7 @@ def _fits(model: PreTrainedModel, stage: int, shape: tuple[int, int], rate: floa
     device = model.device
     reserved = COPIES_OF_WEIGHTS * 4 * model.num_parameters() + HEADROOM * torch.cuda.mem_get_info(device)[1]
     try:
-        _run(model, to_device(plan(batch, model.config.agreement_types, stage), device), int(reserved), dtype)
+        _run(model, to_device(plan(batch, model.config, stage), device), int(reserved), dtype)
     except torch.OutOfMemoryError:
         has_run = False
     else:

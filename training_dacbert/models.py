@@ -25,6 +25,7 @@ SHAPE_FLAGS = (
     "intermediate_size",
     "position_embedding_type",
     "share_embeddings",
+    "chunk_control",
 )
 STAGE_CLASSES = {0: DacbertForChunking, 1: DacbertForChunkMaskedLM, 2: DacbertForMaskedLM}
 
@@ -41,6 +42,8 @@ def build_config(args: ModelArguments) -> DacbertConfig:
     except (ValueError, StrictDataclassError) as error:
         raise InputError(first_line(error)) from error
     if args.architecture == "crammed":
+        if args.chunk_control:
+            raise InputError("Crammed BERT reads no chunks, so --chunk_control has no effect")
         config.num_hidden_layers += config.num_submodel_layers
         config.agreement_types, config.num_submodel_layers = [], 0
     return config

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch._dynamo import maybe_mark_dynamic
 
+from modeling_dacbert import DacbertConfig
 from modeling_dacbert.chunk_layout_dacbert import ChunkLayout, lay_out_chunks
 from modeling_dacbert.chunker_dacbert import DacbertChunker
 from modeling_dacbert.masked_lm_dacbert import labelled_slots, labelled_tokens
@@ -27,14 +28,14 @@ def with_learned_chunks(batches: Sequence[Batch], chunker: DacbertChunker) -> li
     return [batch | {"chunk_lengths": part} for batch, part in zip(batches, parts, strict=True)]
 
 
-def plan(batch: Batch, agreement_types: Sequence[str], stage: int) -> Inputs:
+def plan(batch: Batch, config: DacbertConfig, stage: int) -> Inputs:
     if stage == 0:
         return batch
     ids, labels = batch["input_ids"], batch["labels"]
     inputs: Inputs = {"input_ids": ids, "labels": labels, "predicted": labelled_tokens(labels)}
-    if agreement_types:
-        lengths = batch["chunk_lengths"] * batch.get("is_chunk_kept", 1)
-        inputs["chunk_layouts"] = lay_out_chunks(lengths, None, ids.shape, agreement_types)
+    if config.agreement_types:
+        lengths = batch["chunk_lengths"] * batch.get("is_chunk_kept", 1) if "chunk_lengths" in batch else None
+        inputs["chunk_layouts"] = lay_out_chunks(config, ids, lengths)
     if stage == 1:
         inputs["predicted"] = labelled_slots(inputs["chunk_layouts"], labels)
     return inputs

@@ -74,7 +74,7 @@ def pretrain(
             chunker = str(folders[0]) if number and source.distils else source.chunker
             model = build_model(number, config, model_args, folders.get(1) if number == 2 else None, chunker)
             spent = sum(stage["seconds"] for stage in record["stages"].values())
-            stage = plan_stage(number, _fitted(args, model, number, data), data, model.config.chunker, spent, folder)
+            stage = plan_stage(number, _fitted(args, model, number, data), data, model.config, spent, folder)
             with args.main_process_first(local=False):
                 checkpoint_to_resume = run.checkpoint_to_resume(number, tidy=args.should_save)
             record = _train(model, args, data, stage, record, checkpoint_to_resume, run.path)

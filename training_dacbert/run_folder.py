@@ -35,7 +35,7 @@ _OUR_FILES = re.compile(
 _DECISIVE_FLAGS = re.compile(
     r"architecture|hidden_size|num_.*_(layers|heads)|intermediate_size|position_embedding_type|share_embeddings|"
     r"stage.*|budget|max_steps|total_batch_size|batch_ramp_share|mlm_probability|learning_rate|weight_decay|adam_.*|"
-    r"max_grad_norm|seed|data_seed|max_eval_samples|model_name_or_path|chunker(?!_sample).*"
+    r"max_grad_norm|seed|data_seed|max_eval_samples|model_name_or_path|chunk(?!er_sample).*"
 )
 _LIBRARIES = ("dacbert", "torch", "transformers", "accelerate", "datasets", "tokenizers", "spacy", "numpy")
 
@@ -43,6 +43,11 @@ _LIBRARIES = ("dacbert", "torch", "transformers", "accelerate", "datasets", "tok
 def describe_flags(model: ModelArguments, data: DataArguments, training: PretrainingArguments) -> dict[str, Any]:
     """All flags as JSON values. `to_dict` blanks out tokens."""
     return json.loads(json.dumps(asdict(model) | asdict(data) | training.to_dict(), default=str))
+
+
+def difference_in_flags(stored: dict[str, Any], flags: dict[str, Any]) -> str | None:
+    changed = (name for name in stored if _DECISIVE_FLAGS.fullmatch(name) and stored[name] != flags.get(name))
+    return next((f"--{name} {stored[name]}, not {flags.get(name)}" for name in changed), None)
 
 
 def describe_machine(args: TrainingArguments) -> dict[str, Any]:
@@ -90,7 +95,7 @@ class RunFolder:
         if self.flags["overwrite_output_dir"]:
             self._refuse_deleting_inputs()
         record = self._stored_record()
-        if record and (difference := self._difference_from(record["flags"])):
+        if record and (difference := difference_in_flags(record["flags"], self.flags)):
             self.give_up(difference)
             record = None
         if chosen := self.flags["resume_from_checkpoint"]:
@@ -144,10 +149,6 @@ class RunFolder:
             whole_checkpoints(self.path / name) for name in ("", *STAGE_FOLDERS.values())
         )
         return record if has_work else None
-
-    def _difference_from(self, stored: dict[str, Any]) -> str | None:
-        changed = (name for name in stored if _DECISIVE_FLAGS.fullmatch(name) and stored[name] != self.flags.get(name))
-        return next((f"--{name} {stored[name]}, not {self.flags.get(name)}" for name in changed), None)
 
     def _our_files(self) -> list[Path]:
         return sorted(path for path in self.path.glob("*") if _OUR_FILES.fullmatch(path.name))

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from model_cards.records import STAGE_FOLDERS
+from modeling_dacbert import DacbertConfig
+from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
+from modeling_dacbert.controls_dacbert import WINDOW
 from preprocessing.errors import InputError
 from preprocessing.prepared import PreparedData
 
@@ -27,8 +30,8 @@ class Stage:
 
 def stage_folders(args: PretrainingArguments, source: ChunkSource, has_checkpoint: bool) -> dict[int, Path]:
     """The stages to run, by number. The last one ends in `output_dir` itself."""
-    if not source.kind and args.stage in ("0", "1", "both"):
-        raise InputError(f"--stage {args.stage}: Crammed BERT has no submodels, so it has no stage 1 and no chunker")
+    if not source.kind and args.stage in ("1", "both"):
+        raise InputError(f"--stage {args.stage}: Crammed BERT has no submodels, so it has no stage 1")
     stage = args.stage or ("both" if source.kind and not has_checkpoint else "2")
     *earlier, last = sorted({*[0] * source.distils, *((1, 2) if stage == "both" else (int(stage),))})
     folders = {number: Path(args.output_dir, STAGE_FOLDERS[number]) for number in earlier} | {
@@ -41,7 +44,7 @@ def stage_folders(args: PretrainingArguments, source: ChunkSource, has_checkpoin
 
 
 def plan_stage(
-    number: int, args: PretrainingArguments, data: PreparedData, chunker: dict | None, spent: float, folder: Path
+    number: int, args: PretrainingArguments, data: PreparedData, config: DacbertConfig, spent: float, folder: Path
 ) -> Stage:
     """The run's last stage has all that the others left of the budget."""
     is_last = folder == Path(args.output_dir)
@@ -63,8 +66,12 @@ def plan_stage(
     if number == 0:
         assert data.parsed is not None
         rows = args.chunker_epochs * len(data.parsed["train"])
+    elif number == 1 and config.chunk_control == "windows":
+        rows = min(len(data.train), args.stage1_max_chunks * WINDOW * len(AGREEMENT_TYPES) / data.record["row_length"])
     elif number == 1:
-        rates = chunker["chunks_per_token"] if chunker and not data.has_chunks else data.chunks_per_token()
+        rates = (
+            config.chunker["chunks_per_token"] if config.chunker and not data.has_chunks else data.chunks_per_token()
+        )
         rows, shares = _stage1_rows(args, data, rates)
     rows_per_round = micro_batch * args.world_size
     whole_rounds = None if rows is None else max(1, int(rows // rows_per_round)) * rows_per_round

@@ -70,7 +70,7 @@ class PretrainingTrainer(Trainer):
         )
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
-        self.plan = partial(plan, agreement_types=self.config.agreement_types, stage=stage.number)
+        self.plan = partial(plan, config=self.config, stage=stage.number)
         self.reads_chunker = self.chunker is not None and not self.is_leaky
         self.tally, self.operations = self._new_tally(), 0
         self.peak = peak_rate(args.device, args.compute_dtype)

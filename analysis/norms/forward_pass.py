@@ -10,7 +10,7 @@ from tqdm.auto import tqdm
 from preprocessing.conllu import Sentence
 from preprocessing.errors import InputError
 
-from . import processes
+from .. import processes
 from .encoder import Encoded, Encoder
 from .measurement import FOLDS, PADDED_BATCH, Measurement, Request, fold_numbers
 from .trees import depths, distances

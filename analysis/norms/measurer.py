@@ -12,7 +12,7 @@ from preprocessing.conllu import Sentence
 from preprocessing.model_names import model_fingerprint
 from preprocessing.storage import digest
 
-from . import processes
+from .. import processes
 from .encoder import Encoder
 from .forward_pass import run_pass
 from .measurement import Measurement, Request

@@ -1,12 +1,17 @@
 """Fine-tune and score encoders on GLUE or on your own task. Run the same command again to go on with a sweep."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from dacbert.flags import FlagParser
 from training_dacbert.finetuning.arguments import FinetuningArguments, TaskArguments
 from training_dacbert.finetuning.sweep import run_sweep
 
 
-def run(argv: Sequence[str]) -> None:
+def parse(argv: Sequence[str]) -> tuple[Any, ...]:
     parser = FlagParser("glue", __doc__, [TaskArguments, FinetuningArguments], FinetuningArguments.refused_flags())
-    run_sweep(*parser.parse(argv))
+    return parser.parse(argv)
+
+
+def run(argv: Sequence[str]) -> None:
+    run_sweep(*parse(argv))

@@ -18,13 +18,18 @@ DISPLACES = {
     "dataset_name": [*SOURCE_FLAGS, "prepared_dir"],
     "prepared_dir": [field.name for field in fields(DataArguments)],
     "model_name_or_path": [*SHAPE_FLAGS, "architecture", "tokenizer_name", "vocab_size"],
+    "tokenizer_name": ["vocab_size"],
     "chunker_name_or_path": ["tokenizer_name", "vocab_size", "chunker_sample_words"],
 }
 
 
-def run(argv: Sequence[str]) -> dict[str, Any]:
+def parse(argv: Sequence[str]) -> tuple[Any, ...]:
     refused = PretrainingArguments.refused_flags()
     parser = FlagParser("pretrain", __doc__, [ModelArguments, DataArguments, PretrainingArguments], refused)
     parser.add_recipe_flag()
-    model_args, data_args, args, other = parser.parse(parser.with_recipe(argv, DISPLACES))
+    return parser.parse(parser.with_recipe(argv, DISPLACES))
+
+
+def run(argv: Sequence[str]) -> dict[str, Any]:
+    model_args, data_args, args, other = parse(argv)
     return pretrain(model_args, data_args, args, other.recipe)

@@ -92,6 +92,8 @@ def find_encoders(args: FinetuningArguments, tasks: TaskArguments) -> list[Encod
         raise InputError("--variants syntax needs a Crammed BERT checkpoint among the models")
     if args.ablate and not any(encoder.submodels for encoder in encoders):
         raise InputError("--ablate needs a DACBERT checkpoint among the models")
+    if args.ablate and any(encoder.submodels and encoder.config.chunk_control == "windows" for encoder in encoders):
+        raise InputError("--ablate removes a type's chunks, and a model with fixed windows has none")
     if len({encoder.label for encoder in encoders}) < len(encoders):
         raise InputError("two models would have the same name in the table. Rename one's folder")
     return encoders

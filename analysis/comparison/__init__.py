@@ -1,0 +1,1 @@
+"""Arms that share data, vocabulary and budget, compared over seeds."""

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from modeling_dacbert import DacbertForChunking
-from training_dacbert.planning import plan, with_learned_chunks
+from training_dacbert.planning import BatchChunker, plan
 from training_dacbert.throughput import peak_rate
 
 from .parity import CHUNKER, GPU
@@ -15,7 +15,7 @@ from .rows import ROW_LENGTH, Rows
 from .steps import Step, config_of
 from .timing import Result, race
 
-BATCH = 4096
+BATCH, STEPS_ON_END = 4096, 3
 
 
 def gpu_results(rows: Rows, micro_batch: int, rounds: int) -> Iterator[Result]:
@@ -29,14 +29,13 @@ def gpu_results(rows: Rows, micro_batch: int, rounds: int) -> Iterator[Result]:
         for _ in range(2):
             steps[name](2)
         memory[name] = (torch.cuda.max_memory_allocated() - before) / 2**30
-    chunker = DacbertForChunking(config_of("paper", chunker=CHUNKER)).chunker.to(GPU)
+    chunker = BatchChunker(DacbertForChunking(config_of("paper", chunker=CHUNKER)).chunker, GPU, torch.bfloat16, True)
     batches = [rows.batch(micro_batch, config.vocab_size) for _ in range(count)]
 
     def step_with_chunks(is_learned: bool) -> None:
         """The chunker is untrained, so its chunks are waited for, and the parser's are used."""
         if is_learned:
-            with torch.autocast("cuda", torch.bfloat16):
-                with_learned_chunks(batches, chunker)
+            chunker(batches)
         for batch in batches:
             steps["DACBERT"].forward_and_backward(plan(batch, config, 2))
         steps["DACBERT"].update()
@@ -44,7 +43,9 @@ def gpu_results(rows: Rows, micro_batch: int, rounds: int) -> Iterator[Result]:
     peak = peak_rate(GPU, torch.bfloat16)
     rivals: dict[str, Callable[[], None]] = {name: partial(step, count) for name, step in steps.items()}
     rivals |= {"learned": partial(step_with_chunks, True), "given": partial(step_with_chunks, False)}
-    seconds = {name: times[:, 0] for name, times in race({name: [one] for name, one in rivals.items()}, rounds).items()}
+    # Several steps on end, since in training the host prepares one while the device ends the one before.
+    times = race({name: [partial(_repeat, one)] for name, one in rivals.items()}, rounds)
+    seconds = {name: values[:, 0] / STEPS_ON_END for name, values in times.items()}
     for name, step in steps.items():
         rate = BATCH * ROW_LENGTH / np.median(seconds[name])
         note = f"{rate:,.0f} tokens/s; peak {peak / 1e12:.0f} TFLOP/s; {memory[name]:.1f} GiB"
@@ -53,3 +54,8 @@ def gpu_results(rows: Rows, micro_batch: int, rounds: int) -> Iterator[Result]:
         )
     yield Result("DACBERT step, time over Crammed BERT's", seconds["DACBERT"] / seconds["Crammed BERT"], "at most 1.08")
     yield Result("with the learned chunker, time over without", seconds["learned"] / seconds["given"], "under 1.02")
+
+
+def _repeat(step: Callable[[], None]) -> None:
+    for _ in range(STEPS_ON_END):
+        step()

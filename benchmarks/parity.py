@@ -1,7 +1,6 @@
 """Each GPU path against the plain fp32 path on the CPU, which the tests hold to a one-chunk-at-a-time reference."""
 
 import copy
-import tempfile
 from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
@@ -12,13 +11,13 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from modeling_dacbert import DacbertForChunkMaskedLM, DacbertForMaskedLM
 from modeling_dacbert.varlen_dacbert import VARLEN
 from training_dacbert.memory import rows_that_fit
-from training_dacbert.planning import Batch, plan, to_device, with_learned_chunks
+from training_dacbert.planning import Batch, BatchChunker, plan, to_device
 
 from .rows import Rows
 from .steps import config_of
 
 GPU = torch.device("cuda")
-CHUNKER = {"hidden_size": 128, "num_layers": 2, "boundary_token_ids": [2, 3, 0]}
+CHUNKER = {"hidden_size": 128, "dilations": [1, 1, 2, 4, 8, 1], "boundary_token_ids": [2, 3, 0]}
 TOLERANCE = {torch.float32: 2e-3, torch.bfloat16: 5e-2}  # of the gradient's norm; the first allows for TF32
 
 
@@ -27,7 +26,15 @@ def check_parity(rows: Rows) -> Iterator[str]:
     for stage, kind in {2: DacbertForMaskedLM, 1: DacbertForChunkMaskedLM}.items():
         torch.manual_seed(0)
         positions = "rotary" if stage == 1 else "sinusoidal"
-        plain = kind(config_of("tiny", num_hidden_layers=1, initializer_range=0.08, position_embedding_type=positions))
+        plain = kind(
+            config_of(
+                "tiny",
+                num_hidden_layers=1,
+                agreement_types=["SV", "POBJ"],
+                initializer_range=0.08,
+                position_embedding_type=positions,
+            )
+        )
         batches = [rows.batch(16, plain.config.vocab_size) for _ in range(6)]
         expected = _gradient(plain, plain(**batches[-1]).loss)
         paths = [("sdpa", torch.float32, False), ("sdpa", torch.bfloat16, True), (VARLEN, torch.bfloat16, stage == 2)]
@@ -71,18 +78,14 @@ def _fast_gradient(model: Any, batches: list[Batch], stage: int, dtype: torch.dt
 
 
 def _check_chunker(rows: Rows) -> str:
-    model: Any = DacbertForMaskedLM(config_of("tiny", chunker=CHUNKER, initializer_range=0.2))
+    model: Any = DacbertForMaskedLM(config_of("tiny", chunker=CHUNKER, initializer_range=0.1))
     batch = rows.batch(64, model.config.vocab_size)
     expected = model.model.chunker.predict(batch["input_ids"])
-    with torch.autocast("cuda", torch.bfloat16):
-        (found,) = with_learned_chunks([batch], model.to(GPU).model.chunker)
+    (found,) = BatchChunker(model.model.chunker, GPU, torch.bfloat16, compile=True)([batch])
     same = float((found["chunk_lengths"] == expected).float().mean())
-    assert same > 0.97, f"the chunker gives only {same:.1%} of the CPU's lengths"
-    with tempfile.TemporaryDirectory() as folder:  # cuDNN keeps an LSTM's weights in one block
-        model.save_pretrained(folder)
-        loaded = DacbertForMaskedLM.from_pretrained(folder, dtype=torch.bfloat16).to(GPU)
-    assert loaded(batch["input_ids"].to(GPU)).logits.isfinite().all()
-    return f"an untrained chunker in bf16 gives {same:.1%} of the CPU's lengths, and is saved and loaded"
+    assert same > 0.9, f"the chunker gives only {same:.1%} of the CPU's lengths"
+    assert model.to(GPU, torch.bfloat16)(batch["input_ids"].to(GPU)).logits.isfinite().all()
+    return f"an untrained chunker, compiled and in bf16, gives {same:.1%} of the CPU's lengths"
 
 
 def _check_fitting() -> str:

@@ -34,12 +34,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     command = parser.parse_args(argv[:1] or ["--help"]).command
 
     _ignore_working_directory()
-    from dacbert.console import set_up_console
+    from dacbert.console import set_up_console, stopping_on_sigterm
     from preprocessing.errors import InputError
 
     set_up_console()
     try:
-        import_module(f"dacbert.commands.{command.replace('-', '_')}").run(argv[1:])
+        with stopping_on_sigterm():
+            import_module(f"dacbert.commands.{command.replace('-', '_')}").run(argv[1:])
     except (InputError, OSError) as error:
         print(f"dacbert {command}: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
         sys.exit(2)

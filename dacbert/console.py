@@ -3,13 +3,19 @@
 import io
 import logging
 import os
+import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import datasets
 import pandas as pd
 import transformers
 from tqdm.auto import tqdm
+
+from preprocessing.errors import Stopped
 
 OUR_PACKAGES = ("analysis", "dacbert", "model_cards", "preprocessing", "training_dacbert")
 
@@ -46,3 +52,23 @@ def set_up_console() -> None:
     transformers.logging.disable_progress_bar()  # it would draw one for every checkpoint
     if not (is_first and sys.stderr.isatty()):
         datasets.disable_progress_bars()
+
+
+@contextmanager
+def stopping_on_sigterm() -> Iterator[None]:
+    """As Ctrl-C does, so that workers are ended and scratch files removed."""
+    command = os.getpid()
+
+    def stop(number: int, _: object) -> None:
+        if os.getpid() != command:  # a forked worker
+            os._exit(128 + number)
+        raise Stopped("terminated", number)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)

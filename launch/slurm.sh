@@ -13,10 +13,10 @@
 set -u
 
 # One task for each GPU and no launcher between, so that Slurm's signal reaches every process. For more GPUs, raise
-# --nodes, and --ntasks-per-node together with --gpus-per-node.
+# --nodes, and --ntasks-per-node together with --gpus-per-node. Two minutes after one process has ended, so do the rest.
 export MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 export MASTER_PORT=$((20000 + SLURM_JOB_ID % 10000))
-srun bash -c '
+srun --wait=120 bash -c '
     if ((SLURM_NTASKS > 1)); then
         export RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS LOCAL_RANK=$SLURM_LOCALID
         export LOCAL_WORLD_SIZE=$((SLURM_NTASKS / SLURM_NNODES))

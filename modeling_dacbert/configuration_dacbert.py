@@ -23,7 +23,7 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
         intermediate_size: Width of each half of the gated feed-forward layer.
         agreement_types: Which of SV, DOBJ, POBJ and COMP have a submodel.
         share_embeddings: Let the submodels read the encoder's embedding table. The paper gives each its own.
-        chunker: For a model with a learned chunker, its `hidden_size`, `num_layers` and `boundary_token_ids`, and what
+        chunker: For a model with a learned chunker, its `hidden_size`, `dilations` and `boundary_token_ids`, and what
             distilling it measured: `teacher`, `f1` and `chunks_per_token`.
         chunk_control: For experiments. `"random"` moves each chunk to a random place, and `"windows"` reads fixed
             windows of nearby tokens in place of chunks.

@@ -27,7 +27,7 @@ class DacbertForChunking(DacbertPreTrainedModel):
     def get_input_embeddings(self) -> nn.Embedding:
         return self.chunker.tok_embeddings
 
-    @torch.compiler.disable  # LSTMs are not compiled
+    @torch.compiler.disable  # on a GPU, stage 0 takes less time than compiling it would
     @can_return_tuple
     def forward(
         self,

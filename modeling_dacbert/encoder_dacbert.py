@@ -34,9 +34,6 @@ class DacbertPreTrainedModel(AlwaysRemoteCode, PreTrainedModel):
         super()._init_weights(module)
         if isinstance(module, DacbertSinusoidalPositions):
             initialization.constant_(module.scale, self.config.hidden_size**-0.5)
-        elif isinstance(module, nn.LSTM):
-            for weight in module.parameters():
-                initialization.uniform_(weight, -(module.hidden_size**-0.5), module.hidden_size**-0.5)
 
     def post_init(self) -> None:
         super().post_init()
@@ -47,6 +44,7 @@ class DacbertPreTrainedModel(AlwaysRemoteCode, PreTrainedModel):
         if not self.trains_chunker and (chunker := getattr(self, "chunker", None)):
             chunker.requires_grad_(False)
 
+    @torch.compiler.disable
     def lay_out(
         self, input_ids: Tensor, chunk_lengths: Tensor | None, attention_mask: Tensor | None = None
     ) -> dict[str, ChunkLayout]:

@@ -20,6 +20,14 @@ def layer_norm(config: DacbertConfig) -> nn.LayerNorm:
     return nn.LayerNorm(config.hidden_size, eps=config.layer_norm_eps)
 
 
+def _is_bf16_autocast(device: torch.device) -> bool:
+    return (
+        device.type == "cuda"
+        and torch.is_autocast_enabled("cuda")
+        and torch.get_autocast_dtype("cuda") == torch.bfloat16
+    )
+
+
 def position_angles(position_ids: Tensor, size: int) -> Tensor:
     """(batch, tokens) -> (batch, tokens, size / 2). Computed on each call, so there is no buffer and no limit."""
     exponents = torch.arange(0, size, 2, device=position_ids.device, dtype=torch.float32) / size
@@ -48,12 +56,13 @@ class DacbertSinusoidalPositions(nn.Module):
 class DacbertMLP(nn.Module):
     def __init__(self, config: DacbertConfig) -> None:
         super().__init__()
-        self.up_proj = nn.Linear(config.hidden_size, 2 * config.intermediate_size, bias=False)
+        # Two products, since joining the halves' gradients for one is slow.
+        self.up_proj = nn.Linear(config.hidden_size, config.intermediate_size, bias=False)
+        self.gate_proj = nn.Linear(config.hidden_size, config.intermediate_size, bias=False)
         self.down_proj = nn.Linear(config.intermediate_size, config.hidden_size, bias=False)
 
     def forward(self, hidden_states: Tensor) -> Tensor:
-        value, gate = self.up_proj(hidden_states).chunk(2, dim=-1)
-        return self.down_proj(value * nn.functional.gelu(gate))
+        return self.down_proj(self.up_proj(hidden_states) * nn.functional.gelu(self.gate_proj(hidden_states)))
 
 
 def eager_attention(
@@ -150,6 +159,10 @@ class DacbertStack(nn.Module):
         if agreement_embeds is not None:  # the paper's Figure 5; both terms are normalised, so neither drowns
             hidden_states = hidden_states + agreement_embeds
         hidden_states = self.dropout(hidden_states)
+        if _is_bf16_autocast(
+            hidden_states.device
+        ):  # autocast alone leaves the residual stream, and its traffic, in fp32
+            hidden_states = hidden_states.bfloat16()
 
         layer_inputs, attentions = [], []
         for layer in self.layers:

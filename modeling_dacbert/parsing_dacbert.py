@@ -13,6 +13,7 @@ from .chunk_rules_dacbert import LABELS, find_chunks
 DEFAULT_PARSER = "en_core_web_sm"
 MAX_PASSAGE_CHARS = 20_000  # spaCy's memory grows with the text, and it refuses a million characters
 PASSAGES_PER_BATCH = 32
+MAX_WORD_CHARS = 200  # the time to split a run of punctuation grows with its square
 
 _UNUSED_COMPONENTS = ["tagger", "morphologizer", "attribute_ruler", "lemmatizer", "ner", "senter"]
 _PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
@@ -100,12 +101,13 @@ def _passages(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _single_spaced(text: str) -> tuple[str, np.ndarray]:
-    """The text with one space between words, and each of its characters' index in the original.
+    """The text with one space between words of bounded length, and each of its characters' index in the original.
 
     spaCy makes words of extra whitespace, which would change the tree.
     """
-    tidy = " ".join(text.split())
+    tidy = " ".join(word[:MAX_WORD_CHARS] for word in text.split())
     if tidy == text:
         return tidy, np.arange(len(text))
-    origin = [index for word in re.finditer(r"\S+", text) for index in range(word.start(), word.end() + 1)]
+    words = (word.span() for word in re.finditer(r"\S+", text))
+    origin = [index for start, end in words for index in range(start, min(end, start + MAX_WORD_CHARS) + 1)]
     return tidy, np.array(origin, dtype=np.int64)

@@ -6,19 +6,22 @@ The `conllu` package accepts cycles and short rows, splits a FORM at two spaces,
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from .errors import InputError
 from .storage import atomically
-from .text_files import read_lines_as_saved
+from .text_files import content_suffix, read_lines, read_lines_as_saved
 
 COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
+SUFFIXES = (".conllu", ".conll", ".conllx", ".conllup")
 BLANK = "_"
 MAX_ROWS = 10_000  # in a sentence
 _ID = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
 _FIRST_ROW = re.compile(r"(1|1-[0-9]+|0\.1)(\s|$)")
 _SENT_ID = re.compile(r"#\s*sent_id(?:\s*=\s*|\s+)([^=\s].*?)\s*")
+_WORD_ROW = re.compile(r"1(\t[^\t]+){5}\t([0-9]+|_)(\t[^\t]+){3}\s*")
 _BOM = "\ufeff"
 
 
@@ -86,6 +89,11 @@ class _Line(NamedTuple):
 
 class _Fault(Exception):
     """With the line, and what is wrong there."""
+
+
+def is_conllu(path: Path) -> bool:
+    """By its suffix or, whatever its name, by a word's row among its first lines."""
+    return content_suffix(path) in SUFFIXES or any(map(_WORD_ROW.fullmatch, islice(read_lines(path), 40)))
 
 
 def read_conllu(path: Path, id_prefix: str = "") -> Iterator[Sentence | BrokenSentence]:

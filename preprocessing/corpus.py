@@ -74,9 +74,13 @@ class Corpus:
         return "validation" if document_hash(document) in self.held_out else "train"
 
     def sample(self, words: int, cache_dir: Path) -> dict[str, "Corpus"]:
-        """For training, whole shards with about that many words, evenly spread; for validation, a shard of its own."""
-        count = max(1, min(len(self.shards), round(len(self.shards) * words / self.words)))
-        spread = [self.shards[(2 * number + 1) * len(self.shards) // (2 * count)] for number in range(count)]
+        """For training, evenly spread shards with at least that many words; for validation, a shard of its own."""
+        ends, spread = np.cumsum([shard.words for shard in self.shards]), self.shards
+        for count in range(max(1, int(words // np.diff(ends, prepend=0).max())), len(self.shards)):
+            places = np.unique(np.searchsorted(ends, (np.arange(count) + 0.5) / count * self.words))
+            if sum(self.shards[place].words for place in places) >= words:
+                spread = [self.shards[place] for place in places]
+                break
         held_out = [text for shard in self.shards for text in shard.documents() if self.split_of(text) == "validation"]
         step = max(1, round(sum(map(len, held_out)) / SHARD_CHARS))
         kinds = [[text for text in held_out[::step] if type(text) is kind] for kind in (str, ParsedDocument)]

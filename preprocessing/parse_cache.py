@@ -46,7 +46,7 @@ class ParseCache:
         return cls(parser_name, " and ".join(identities), cache_dir / "chunks" / parser_key(parser_name))
 
     def has(self, shard: Shard) -> bool:
-        return shard.is_parsed or self._path(shard).exists()
+        return shard.is_parsed or (self._path(shard).exists() and self._path(shard).stat().st_size > 0)
 
     def words_per_second(self, shard: Shard) -> float:
         """This machine's rate on one core, from a short trial."""

@@ -17,7 +17,7 @@ from .conllu import BrokenSentence, Sentence, Word, read_conllu
 from .errors import InputError, first_line
 from .text_files import content_suffix
 
-CONLLU, DOCBIN = (".conllu", ".conll"), (".spacy",)
+DOCBIN = (".spacy",)
 SAMPLE_SENTENCES = 1000  # from which the annotation scheme is told
 
 _ONLY_SPACY, _ONLY_UD = {"prep", "pobj", "attr", "acomp"}, {"obj", "obl", "cop", "case"}
@@ -94,7 +94,7 @@ def _docbin_sentences(path: Path) -> Iterator[Sentence]:
         raise InputError(f"cannot read {path} as a DocBin: {first_line(error)}") from error
     for number, doc in enumerate(docs, start=1):
         where = f"{path}, document {number}"
-        if not doc.has_annotation("DEP"):
+        if not (doc.has_annotation("DEP") and doc.has_annotation("SENT_START")):
             raise InputError(f"{where} has no dependency parse. Save the DocBin with HEAD and DEP")
         for span in doc.sents if len(doc) else ():
             heads = (

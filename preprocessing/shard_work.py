@@ -1,5 +1,6 @@
 """Do a job for each shard, together with any other process, on any machine, that has the same cache."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,7 +22,11 @@ def finish_shards(
 ) -> None:
     """A shard belongs to whoever holds its lock. The system frees the locks of a process that dies."""
 
+    starter = os.getpid()
+
     def take(shard: Shard, timeout: float) -> None:
+        if starter not in (os.getpid(), os.getppid()):  # a worker whose command was killed
+            os._exit(1)
         with suppress(Timeout), FileLock(locks / shard.key, timeout=timeout):
             if not is_done(shard):
                 job(shard)

@@ -5,13 +5,15 @@ import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from modeling_dacbert.parsing_dacbert import cut_at_sentences
 
+from . import conllu
 from .errors import InputError
 from .hub_datasets import HubDataset
-from .parsed_corpora import CONLLU, DOCBIN, read_parsed
+from .parsed_corpora import DOCBIN, read_parsed
 from .plain_text import split_documents
 from .tables import DELIMITED, JSON_LINES, PARQUET, Row, read_table, starts_as_json
 from .text_files import content_suffix, read_lines
@@ -23,7 +25,7 @@ PARAGRAPH_BREAK = "\n\n"
 
 _TEXT = ("", ".txt", ".text", ".raw", ".train", ".tokens")
 _TABLES = DELIMITED + JSON_LINES + PARQUET
-_PARSED = CONLLU + DOCBIN
+_PARSED = conllu.SUFFIXES + DOCBIN
 _OTHER_FORMATS = (".html", ".htm", ".xml", ".rtf")  # text, but not prose
 _OUR_RECORDS = ("run.json", "prepared.json", "results.json")
 _FORMATS = "plain text (.txt), JSON Lines, CSV, TSV, Parquet, CoNLL-U or DocBin"
@@ -38,9 +40,11 @@ class Source:
     def __str__(self) -> str:
         return self.place.name if isinstance(self.place, HubDataset) else str(self.place)
 
-    @property
+    @cached_property
     def is_parsed(self) -> bool:
-        return isinstance(self.place, Path) and content_suffix(self.place) in _PARSED
+        if isinstance(self.place, HubDataset) or content_suffix(self.place) in _TABLES:
+            return False
+        return content_suffix(self.place) in DOCBIN or conllu.is_conllu(self.place)
 
     def signature(self) -> list[object]:
         """What changes when the text does, found without reading it."""
@@ -100,9 +104,9 @@ def _files_at(path: Path, ignored: Path | None) -> list[Path]:
         subfolders[:] = sorted(name for name in subfolders if _may_hold_text(Path(folder, name), ignored))
         for file in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
             (readable if content_suffix(file) in _TEXT + _TABLES + _PARSED else skipped).append(file)
-    parsed = {file.with_name(file.name.partition(".")[0]) for file in readable if content_suffix(file) in _PARSED}
+    parsed = {_without_suffixes(file) for file in readable if content_suffix(file) in _PARSED}
     for file in [file for file in readable if parsed and content_suffix(file) in _TEXT]:
-        if file.with_name(file.name.partition(".")[0]) in parsed or file.stem == "LICENSE":  # as in a UD release
+        if _without_suffixes(file) in parsed or file.stem == "LICENSE":  # as in a UD release
             logger.info(f"Skipping {file}, which lies beside parsed text as its copy or its licence")
             readable.remove(file)
     if not readable:
@@ -111,6 +115,10 @@ def _files_at(path: Path, ignored: Path | None) -> list[Path]:
         examples = ", ".join(file.name for file in skipped[:3])
         logger.warning(f"Skipping {len(skipped)} file(s) in {path} that are not {_FORMATS}, such as {examples}")
     return readable
+
+
+def _without_suffixes(file: Path) -> str:
+    return str(file).lower().rpartition(content_suffix(file))[0] if content_suffix(file) else str(file).lower()
 
 
 def _may_hold_text(folder: Path, ignored: Path | None) -> bool:

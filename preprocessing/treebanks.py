@@ -7,26 +7,24 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
-from .conllu import BrokenSentence, Sentence, read_conllu
+from .conllu import SUFFIXES, BrokenSentence, Sentence, is_conllu, read_conllu
 from .errors import InputError
 from .model_names import short_labels
 from .raw_sentences import read_raw_text
 from .storage import read_versioned_json
-from .text_files import content_suffix, read_lines
+from .text_files import content_suffix
 from .ud_download import UD_NAME, download_treebank
 
 logger = logging.getLogger(__name__)
 
 Places = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
-_CONLLU, _TEXT = (".conllu", ".conll", ".conllx", ".conllup"), (".txt", ".text", "")
+_TEXT = (".txt", ".text", "")
 _SUFFIXES = re.compile(r"(\.(conll[uxp]?|te?xt))?(\.(gz|bz2|xz))?$", re.IGNORECASE)
 _SPLIT = re.compile(r"-ud-(train|dev|test)(-[a-z]{1,2})?(-[0-9])?$")  # a large split comes in parts, such as train-a-1
 _OUR_RECORDS = ("norms.json", "rank.json")
-_CONLLU_LINE = re.compile(r"#\s*(sent_id|text)\s*=|[0-9]+\t([^\t]*\t){8}")
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,7 @@ class TreebankReader:
             ours = _written_by_us(Path(folder))
             files += [Path(folder, name) for name in sorted(names) if not name.startswith(".") and name not in ours]
         # A release keeps its plain text and its licence beside the trees.
-        found, texts = ([file for file in files if content_suffix(file) in kind] for kind in (_CONLLU, _TEXT[:2]))
+        found, texts = ([file for file in files if content_suffix(file) in kind] for kind in (SUFFIXES, _TEXT[:2]))
         stems = {file.name.partition(".")[0] for file in found} | {"LICENSE", "README", "CONTRIBUTING"}
         if found and (passed_over := [file.name for file in texts if file.name.partition(".")[0] not in stems]):
             logger.warning(f"{path} holds CoNLL-U, so plain text such as {passed_over[0]} is read only if it is named.")
@@ -144,7 +142,7 @@ def _written_by_us(folder: Path) -> set[str]:
 
 
 def _is_conllu(path: Path) -> bool:
-    if content_suffix(path) in _CONLLU or any(map(_CONLLU_LINE.match, islice(read_lines(path), 20))):
+    if is_conllu(path):
         return True
     if content_suffix(path) not in _TEXT:
         raise InputError(f"{path} is not CoNLL-U. If it is plain text, give it a name that ends in .txt")

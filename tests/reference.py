@@ -48,7 +48,7 @@ def run_stack(stack, config, states, added=0, masks=()):
             full = (q @ k.T / q.shape[1] ** 0.5).softmax(dim=1) @ v
             heads.append((full + sum(attend(q, k, v, visible) for visible in masks)) / (1 + len(masks)) ** 0.5)
         states = states + layer.attention.o_proj(torch.cat(heads, dim=1))
-        value, gate = layer.mlp.up_proj(layer.mlp_norm(states)).chunk(2, dim=1)
+        value, gate = (half(layer.mlp_norm(states)) for half in (layer.mlp.up_proj, layer.mlp.gate_proj))
         states = states + layer.mlp.down_proj(value * gelu(gate))
     return stack.final_norm(states)
 

@@ -17,7 +17,7 @@ from training_dacbert.batches import Masker, TrainingBatches
 from training_dacbert.distillation import DistillationBatches
 from training_dacbert.trainer import PretrainingTrainer
 
-CHUNKER = {"hidden_size": 8, "num_layers": 2, "boundary_token_ids": [2, 3, 0]}
+CHUNKER = {"hidden_size": 8, "dilations": [1, 4], "boundary_token_ids": [2, 3, 0]}
 
 
 def chunker_weights(folder):

@@ -76,7 +76,7 @@ def test_the_slurm_script_requeues_when_one_process_is_signalled(data, tmp_path)
     stand_ins = {
         "dacbert": f'exec "{sys.executable}" "{WORKER}" "$@"',
         "scontrol": 'if [ "$1" = show ]; then echo 127.0.0.1; else echo "scontrol $*"; fi',
-        "srun": 'SLURM_PROCID=1 SLURM_LOCALID=1 "$@" & SLURM_PROCID=0 SLURM_LOCALID=0 "$@"; wait $!',
+        "srun": 'shift; SLURM_PROCID=1 SLURM_LOCALID=1 "$@" & SLURM_PROCID=0 SLURM_LOCALID=0 "$@"; wait $!',
     }
     for name, script in stand_ins.items():
         (tmp_path / name).write_text(f"#!/usr/bin/env bash\n{script}\n")

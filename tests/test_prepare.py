@@ -206,3 +206,18 @@ def test_an_endless_line_is_refused(tmp_path, monkeypatch):
     (tmp_path / "a.txt").write_text("Short.\n" + "long " * 300)
     with pytest.raises(InputError, match="line 2: longer than 1,000"):
         prepared(tmp_path / "a.txt", tmp_path)
+
+
+def test_a_sample_is_counted_in_words(tmp_path):
+    shards = [
+        corpus_module.Shard.store([f"w{n} " * words], tmp_path) for n, words in enumerate([900, 9, 9, 900, 900, 9])
+    ]
+    for wanted, words in [(500, 900), (1500, 1800), (9000, 2727)]:
+        assert corpus_module.Corpus(shards, 6, frozenset()).sample(wanted, tmp_path)["train"].words == words
+
+
+def test_a_long_run_of_punctuation_is_cut_for_the_parser():
+    text = "He sat in the bar " + "=" * 19_000 + " and she saw a dog."
+    assert {"in the bar", "saw a dog"} <= {
+        text[start:end] for _, start, end in load_parser("en_core_web_sm").spans([text])[0]
+    }

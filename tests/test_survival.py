@@ -155,3 +155,15 @@ def die():
     with suppress(OSError):
         os.kill(os.getpid(), signal.SIGKILL)
     time.sleep(60)
+
+
+def test_going_back_to_a_checkpoint_happens_once(finished_run, data, tmp_path, monkeypatch, capsys):
+    flags = [f"--prepared_dir={data.folder}", *SHORT_RUN, "--save_total_limit=3"]
+    for step, more in [(7, []), (5, [f"--resume_from_checkpoint={tmp_path / 'checkpoint-4'}"])]:
+        at_step(monkeypatch, step, lambda: signal.raise_signal(signal.SIGTERM))
+        with pytest.raises(SystemExit, match="143"):
+            pretrain(tmp_path, *flags, *more)
+    capsys.readouterr()
+    pretrain(tmp_path, *flags, *more)
+    assert "checkpoint-5." in capsys.readouterr().out and len(list(tmp_path.glob("abandoned-*"))) == 2
+    assert_close(weights(tmp_path), weights(finished_run), **EXACTLY)

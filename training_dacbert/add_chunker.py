@@ -11,7 +11,7 @@ from preprocessing.errors import InputError
 from preprocessing.loading import load_whole, loading_model
 from preprocessing.storage import atomically
 
-from .chunk_source import load_chunker
+from .chunk_source import load_chunker, warn_if_poor
 
 
 def add_chunker(checkpoint: str, chunker_name: str, output_dir: Path) -> None:
@@ -25,7 +25,11 @@ def add_chunker(checkpoint: str, chunker_name: str, output_dir: Path) -> None:
         model = load_whole(getattr(modeling_dacbert, architecture), checkpoint)
         tokenizer = DacbertTokenizer.from_pretrained(checkpoint, parser=None, trained_with_parser=None)
     donor = load_chunker(chunker_name, for_checkpoint=checkpoint)
-    model.base_model.chunker, model.config.chunker = donor.chunker.to(model.dtype), donor.config.chunker
+    model.base_model.chunker, model.config.chunker = (
+        donor.chunker.to(model.dtype),
+        {**(donor.config.chunker or {}), "is_added": True},
+    )
+    warn_if_poor(donor.config)
     model.config.finetuned_from = public_name(checkpoint)
     with atomically(output_dir.resolve()) as scratch:
         model.save_pretrained(scratch)

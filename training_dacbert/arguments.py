@@ -86,7 +86,7 @@ class PretrainingArguments(RunArguments):
     chunker_max_steps: int | None = HfArg(default=None, help="Optimiser steps of stage 0, which distils the chunker.")
     chunker_share: float = HfArg(default=0.1, help="The most that stage 0 takes of --budget, or adds to --max_steps.")
     chunker_epochs: float = HfArg(default=6.0, help="The most passes over the parsed sample.")
-    chunker_batch_size: int = HfArg(default=128, help="Rows in a step of stage 0.")
+    chunker_batch_size: int = HfArg(default=256, help="Rows in a step of stage 0.")
     chunker_learning_rate: float = HfArg(default=6e-3, help="The peak of stage 0's triangle.")
     total_batch_size: int = HfArg(default=4096, help="Rows in a step of stage 2 after the ramp, over all processes.")
     stage1_batch_size: int = HfArg(default=512, help="The same for stage 1. A row holds about 8 chunks of a type.")

@@ -1,7 +1,11 @@
 """Where a run's chunks come from: the parser, a chunker that it distils, or one that another run distilled."""
 
+import hashlib
+import logging
 from dataclasses import dataclass
 from typing import Any, Literal
+
+from safetensors.torch import save
 
 from modeling_dacbert import DacbertConfig, DacbertForChunking
 from preprocessing.errors import InputError
@@ -11,13 +15,17 @@ from preprocessing.vocabulary import load_tokenizer, tokenization_rules
 
 from .arguments import ModelArguments
 
-CHUNKER_SHAPE = {"hidden_size": 128, "num_layers": 2}
+logger = logging.getLogger(__name__)
+
+USEFUL_F1 = 0.8
+CHUNKER_SHAPE = {"hidden_size": 128, "dilations": [1, 1, 2, 4, 8, 1]}
 
 
 @dataclass(frozen=True)
 class ChunkSource:
     kind: Literal["spacy", "learned", "windows"] | None  # what training reads; None for Crammed BERT
     chunker: str | None = None  # a checkpoint that holds the learned chunker
+    fingerprint: str | None = None  # of that chunker's weights
 
     @classmethod
     def choose(cls, args: ModelArguments, config: DacbertConfig, stage: str | None) -> "ChunkSource":
@@ -30,11 +38,14 @@ class ChunkSource:
             if given or args.chunker == "spacy":
                 raise InputError("--stage 0 distils a new chunker. Drop --chunker and --chunker_name_or_path")
             return cls("learned")
-        if given:
-            load_chunker(given, for_checkpoint=checkpoint)
         own = checkpoint if config.chunker else None
-        is_learned = given or (own and not load_tokenizer(own).parser)
-        return cls(args.chunker or ("learned" if is_learned else "spacy"), given or own)
+        if not (name := given or own):
+            return cls(args.chunker or "spacy")
+        donor = load_chunker(name, for_checkpoint=checkpoint)
+        warn_if_poor(donor.config)
+        is_learned = given or not load_tokenizer(name).parser
+        fingerprint = hashlib.sha256(save(donor.state_dict())).hexdigest()[:20]
+        return cls(args.chunker or ("learned" if is_learned else "spacy"), name, fingerprint)
 
     @property
     def distils(self) -> bool:
@@ -54,6 +65,14 @@ def load_chunker(name: str, for_checkpoint: str | None = None) -> DacbertForChun
             f"`dacbert pretrain --stage 0 --tokenizer_name {for_checkpoint}`"
         )
     return chunker
+
+
+def warn_if_poor(config: DacbertConfig) -> None:
+    if config.chunker and (f1 := config.chunker.get("f1", {}).get("all", 1)) < USEFUL_F1:
+        logger.warning(
+            f"The chunker's F1 is only {f1:.2f}. Distil with more text or time (--chunker_share), or reuse a better "
+            "one (--chunker_name_or_path)."
+        )
 
 
 def new_chunker(data: PreparedData) -> dict[str, Any]:

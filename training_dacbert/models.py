@@ -95,6 +95,7 @@ def build_model(
         _copy_weights(load_stored(str(submodels), stage=1), model)
     if donor:
         model.base_model.chunker, model.config.chunker = donor.chunker.requires_grad_(False), donor.config.chunker
+        model.config.chunker.pop("is_added", None)
     return model
 
 

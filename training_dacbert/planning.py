@@ -1,7 +1,9 @@
 """From a masked batch to the model's inputs. All that depends on the data's content is worked out here, on the host, so
 that the device runs one compiled graph and is never waited for within it."""
 
+import copy
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -16,16 +18,36 @@ from modeling_dacbert.masked_lm_dacbert import labelled_slots, labelled_tokens
 Batch = dict[str, Tensor]
 Inputs = dict[str, Any]
 
-CHUNKER_TOKENS = {"cuda": 2**19, "cpu": 2**12}  # at once; an LSTM fills a GPU only with thousands of rows
+CHUNKER_TOKENS = {"cuda": 2**18, "cpu": 2**11}  # at once
 
 
-def with_learned_chunks(batches: Sequence[Batch], chunker: DacbertChunker) -> list[Batch]:
-    """Chunks from the masked ids alone. A whole step's micro-batches cost one wait for the device."""
-    device, masked_ids = chunker.readout.weight.device, torch.cat([batch["input_ids"] for batch in batches])
-    rows = max(1, CHUNKER_TOKENS.get(device.type, CHUNKER_TOKENS["cpu"]) // masked_ids.shape[1])
-    lengths = torch.cat([chunker.predict(ids).byte() for ids in _send(masked_ids, device).split(rows)]).cpu()
-    parts = lengths.split([len(batch["input_ids"]) for batch in batches])
-    return [batch | {"chunk_lengths": part} for batch, part in zip(batches, parts, strict=True)]
+class BatchChunker:
+    """Gives batches the chunks of their masked ids. It holds a copy, since FSDP lends weights only to a `forward`."""
+
+    def __init__(self, chunker: DacbertChunker, device: torch.device, dtype: torch.dtype, compile: bool) -> None:
+        predict = copy.deepcopy(chunker).to(device).predict
+        self.device, self.dtype, self.predict = (
+            device,
+            dtype,
+            torch.compile(predict, fullgraph=True) if compile else predict,
+        )
+        # On a stream of its own, the one wait for the chunks of a whole step does not wait for the step before.
+        self.stream = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
+        if self.stream:
+            self.stream.wait_stream(torch.cuda.current_stream(device))
+
+    def __call__(self, batches: Sequence[Batch]) -> list[Batch]:
+        if not batches:
+            return []
+        masked_ids = torch.cat([batch["input_ids"] for batch in batches])
+        rows = max(1, CHUNKER_TOKENS.get(self.device.type, CHUNKER_TOKENS["cpu"]) // masked_ids.shape[1])
+        with (
+            torch.cuda.stream(self.stream) if self.stream else nullcontext(),
+            torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32),
+        ):
+            parts = [self.predict(_varying(_send(ids, self.device))).byte() for ids in masked_ids.split(rows)]
+            lengths = torch.cat(parts).cpu().split([len(batch["input_ids"]) for batch in batches])
+        return [batch | {"chunk_lengths": part} for batch, part in zip(batches, lengths, strict=True)]
 
 
 def plan(batch: Batch, config: DacbertConfig, stage: int) -> Inputs:
@@ -49,11 +71,15 @@ def to_device(inputs: Inputs, device: torch.device) -> Inputs:
             return {name: send_planned(part) for name, part in value.items()}
         if isinstance(value, ChunkLayout):
             return ChunkLayout(*map(send_planned, value))
-        maybe_mark_dynamic(sent := _send(value, device), 0)
-        return sent
+        return _varying(_send(value, device))
 
     planned = ("predicted", "chunk_layouts")
     return {name: send_planned(value) if name in planned else _send(value, device) for name, value in inputs.items()}
+
+
+def _varying(tensor: Tensor) -> Tensor:
+    maybe_mark_dynamic(tensor, 0)
+    return tensor
 
 
 def _send(tensor: Tensor, device: torch.device) -> Tensor:

@@ -18,7 +18,7 @@ from preprocessing.errors import InputError, Stopped
 from preprocessing.prepared import PreparedData
 
 from .arguments import ModelArguments, PretrainingArguments
-from .chunk_source import ChunkSource, new_chunker
+from .chunk_source import ChunkSource, new_chunker, warn_if_poor
 from .locking import only_run_in
 from .memory import rows_that_fit
 from .models import build_config, build_model, check_attention, load_stored
@@ -31,8 +31,6 @@ from .training_data import load_data
 
 logger = logging.getLogger(__name__)
 
-USEFUL_F1 = 0.8
-
 
 def pretrain(
     model_args: ModelArguments, data_args: DataArguments, args: PretrainingArguments, recipe: str | None
@@ -41,6 +39,8 @@ def pretrain(
     config, checkpoint = build_config(model_args), model_args.model_name_or_path
     check_attention(model_args, args)
     source = ChunkSource.choose(model_args, config, args.stage)
+    if args.chunker_max_steps and not source.distils:
+        raise InputError("--chunker_max_steps has no effect in a run that distils no chunker. See --chunker learned")
     folders = stage_folders(args, source, has_checkpoint=bool(checkpoint))
     run = RunFolder(folders, {"recipe": recipe} | describe_flags(model_args, data_args, args))
     run.unfinished_record()  # a folder that is in the way is refused before the data is read
@@ -76,8 +76,9 @@ def pretrain(
             spent = sum(stage["seconds"] for stage in record["stages"].values())
             stage = plan_stage(number, _fitted(args, model, number, data), data, model.config, spent, folder)
             with args.main_process_first(local=False):
-                checkpoint_to_resume = run.checkpoint_to_resume(number, tidy=args.should_save)
-            record = _train(model, args, data, stage, record, checkpoint_to_resume, run.path)
+                if args.should_save:
+                    run.tidy(number, record)
+            record = _train(model, args, data, stage, record, run.checkpoint_to_resume(number), run.path)
     _summarise(record, run.path)
     if repo:
         push(Shareable.find(run.path), repo, args)
@@ -92,6 +93,8 @@ def _open_record(
         record = run.unfinished_record()
         if record and record["data"]["fingerprint"] != data.record["fingerprint"]:
             run.give_up("other text, or text prepared with other settings")
+        elif record and record["chunker_weights"] != source.fingerprint:
+            run.give_up(f"another chunker than the one that is now in {source.chunker}")
         elif record:
             before = (record["flags"]["per_device_train_batch_size"], record["hardware"]["processes"])
             if before != (args.per_device_train_batch_size, args.world_size):
@@ -106,6 +109,7 @@ def _open_record(
             **describe_machine(args),
             "data": data.record,
             "chunker": source.kind,
+            "chunker_weights": source.fingerprint,
             "chunks_from_unmasked_text": data.has_chunks,
             "preparation_seconds": seconds,
             "stages": {},
@@ -180,11 +184,7 @@ def _save_result(trainer: PretrainingTrainer, record: dict[str, Any], run_folder
         scores = record["stages"]["0"]["validation"]
         f1 = {name.removeprefix("f1_"): value for name, value in scores.items() if name.startswith("f1_")}
         trainer.config.chunker["f1"] = {"all": scores["f1"], **f1}
-        if scores["f1"] < USEFUL_F1:
-            logger.warning(
-                f"The chunker's F1 is only {scores['f1']:.2f}. Give it more text or time (--chunker_share), or reuse "
-                "a better one (--chunker_name_or_path)."
-            )
+        warn_if_poor(trainer.config)
     with explaining_failed_write(run_folder):
         trainer.save_model()
         if trainer.args.should_save:

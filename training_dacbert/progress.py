@@ -58,7 +58,7 @@ def describe_scores(logs: dict[str, float], loss_name: str) -> str:
     """Such as `loss 5.120  accuracy 21.0%  SV 19.5%`."""
     scores = {name.removeprefix("eval_"): value for name, value in logs.items()}
     if "loss" not in scores:
-        return "had no masked token to predict"
+        return "had no masked token to predict, or none in a chunk"
     parts = [f"{loss_name} {scores['loss']:.3f}"]
     for name, value in scores.items():
         if name.startswith("accuracy"):

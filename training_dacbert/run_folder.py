@@ -37,6 +37,7 @@ _DECISIVE_FLAGS = re.compile(
     r"stage.*|budget|max_steps|total_batch_size|batch_ramp_share|mlm_probability|learning_rate|weight_decay|adam_.*|"
     r"max_grad_norm|seed|data_seed|max_eval_samples|model_name_or_path|chunk(?!er_sample).*"
 )
+_DATA_FLAGS = ("vocab_size", "max_seq_length", "validation_split_percentage", "max_words", "chunker_sample_words")
 _LIBRARIES = ("dacbert", "torch", "transformers", "accelerate", "datasets", "tokenizers", "spacy", "numpy")
 
 
@@ -46,7 +47,9 @@ def describe_flags(model: ModelArguments, data: DataArguments, training: Pretrai
 
 
 def difference_in_flags(stored: dict[str, Any], flags: dict[str, Any]) -> str | None:
-    changed = (name for name in stored if _DECISIVE_FLAGS.fullmatch(name) and stored[name] != flags.get(name))
+    of_data = () if stored["prepared_dir"] or flags["prepared_dir"] else _DATA_FLAGS
+    decisive = (name for name in stored if _DECISIVE_FLAGS.fullmatch(name) or name in of_data)
+    changed = (name for name in decisive if stored[name] != flags.get(name))
     return next((f"--{name} {stored[name]}, not {flags.get(name)}" for name in changed), None)
 
 
@@ -86,7 +89,7 @@ def describe_checkpoint(folder: Path, record: dict[str, Any], with_curves: bool)
 class RunFolder:
     def __init__(self, stage_folders: dict[int, Path], flags: dict[str, Any]) -> None:
         self.stage_folders, self.flags = stage_folders, flags
-        self.path = Path(flags["output_dir"])
+        self.path, self.go_back_to = Path(flags["output_dir"]), flags["resume_from_checkpoint"]
 
     def unfinished_record(self) -> dict[str, Any] | None:
         """The record of the run that these flags go on with, or None if they start one. Changes nothing."""
@@ -98,7 +101,9 @@ class RunFolder:
         if record and (difference := difference_in_flags(record["flags"], self.flags)):
             self.give_up(difference)
             record = None
-        if chosen := self.flags["resume_from_checkpoint"]:
+        if record and record.get("went_back_to") == self.flags["resume_from_checkpoint"]:
+            self.go_back_to = None  # a requeued job repeats the flag, and must not go back again
+        if chosen := self.go_back_to:
             pending = [folder for n, folder in self.stage_folders.items() if record and str(n) not in record["stages"]]
             if not pending or Path(chosen).resolve() not in map(Path.resolve, _resumable(pending[0])):
                 raise InputError(
@@ -120,15 +125,22 @@ class RunFolder:
         for path in self._our_files():
             remove(path)
 
-    def checkpoint_to_resume(self, stage: int, tidy: bool) -> Path | None:
-        """With `tidy`, half-written checkpoints are deleted, or they would count among those to keep."""
+    def tidy(self, stage: int, record: dict[str, Any]) -> None:
+        """Leave the checkpoint to go on from as the stage's last. Half-written ones would count among those to keep."""
         whole = _resumable(self.stage_folders[stage])
-        for path in self.stage_folders[stage].glob("checkpoint-*") if tidy else ():
+        for path in self.stage_folders[stage].glob("checkpoint-*"):
             if _OUR_FILES.fullmatch(path.name) and path not in whole:
                 logger.warning(f"{path} was not saved to the end. It is deleted, and the run goes on from before it.")
                 remove(path)
-        chosen = Path(self.flags["resume_from_checkpoint"] or "").resolve()
-        return next((path for path in whole if path.resolve() == chosen), whole[-1] if whole else None)
+        if self.go_back_to:
+            for path in whole[[path.resolve() for path in whole].index(Path(self.go_back_to).resolve()) + 1 :]:
+                kept = path.replace(path.with_name(f"abandoned-{path.name}-{weights_digest(path)[:6]}"))
+                logger.info(f"The later checkpoint is now {kept}")
+            record["went_back_to"], self.go_back_to = self.go_back_to, None
+            write_record(self.path, record)
+
+    def checkpoint_to_resume(self, stage: int) -> Path | None:
+        return next(reversed(_resumable(self.stage_folders[stage])), None)
 
     def _stored_record(self) -> dict[str, Any] | None:
         if self.flags["overwrite_output_dir"]:

@@ -1,6 +1,5 @@
 """`Trainer` with a budget, a batch ramp and a data cursor. Every stage uses it."""
 
-import copy
 import itertools
 import math
 from collections.abc import Iterator
@@ -23,7 +22,7 @@ from preprocessing.prepared import PreparedData
 from .arguments import PretrainingArguments, parse_duration
 from .batches import Masker, TrainingBatches, validation_batches
 from .distillation import DistillationBatches, as_targets
-from .planning import Batch, Inputs, plan, to_device, with_learned_chunks
+from .planning import Batch, BatchChunker, Inputs, plan, to_device
 from .progress import Progress
 from .schedule import Clock, ramped, triangle
 from .stages import Stage
@@ -56,10 +55,9 @@ class PretrainingTrainer(Trainer):
         training, validation = _batches(args, data, stage)
         self.config, self.is_leaky = model.config, data.has_chunks and stage.number > 0
         name = loss_name("spacy" if self.is_leaky else self.config.chunker and "learned", stage.number)
-        # A copy, since FSDP lends a model's own weights only to its `forward`.
-        self.chunker = (
-            copy.deepcopy(model.base_model.chunker).to(args.device) if stage.number and self.config.chunker else None
-        )
+        self.chunker = None
+        if stage.number and self.config.chunker:
+            self.chunker = BatchChunker(model.base_model.chunker, args.device, args.compute_dtype, args.torch_compile)
         super().__init__(
             model,
             args,
@@ -103,8 +101,8 @@ class PretrainingTrainer(Trainer):
         micro_batches = list(itertools.islice(epoch_iterator, rounds))
         self.clock.rows += rounds * self.rows_per_round
         labelled = torch.stack([(batch["labels"] != IGNORE_INDEX).sum() for batch in micro_batches]).sum()
-        if self.reads_chunker:
-            micro_batches = self._with_learned_chunks(micro_batches)
+        if self.chunker and not self.is_leaky:
+            micro_batches = self.chunker(micro_batches)
         return [{"micro_batches": micro_batches}], self.accelerator.reduce(
             labelled.to(device, non_blocking=True), "sum"
         )
@@ -120,11 +118,6 @@ class PretrainingTrainer(Trainer):
         inputs = self.plan(inputs) if self.reads_chunker else inputs  # while the device is busy with the batch before
         self.operations += operations(self.config, inputs, self.stage.number) if self.stage.number else 0
         return to_device(inputs, self.args.device)
-
-    def _with_learned_chunks(self, batches: list[Batch]) -> list[Batch]:
-        assert self.chunker is not None
-        with self.accelerator.autocast():
-            return with_learned_chunks(batches, self.chunker) if batches else []
 
     def _new_tally(self) -> Tally:
         groups = {0: AGREEMENT_TYPES, 1: self.config.agreement_types, 2: ()}[self.stage.number]
@@ -142,9 +135,9 @@ class PretrainingTrainer(Trainer):
         """Means over predicted tokens. `Trainer`'s own loop would keep every logit, and average the batches' means."""
         self.model.eval()
         batches = self.eval_dataset[self.args.process_index :: self.args.world_size]
-        scores = self._score(self._with_learned_chunks(batches) if self.reads_chunker else batches)
+        scores = self._score(self.chunker(batches) if self.chunker and not self.is_leaky else batches)
         if self.is_leaky and self.chunker:
-            honest = self._score(self._with_learned_chunks(batches))
+            honest = self._score(self.chunker(batches))
             scores |= {f"leak_free_{name}": honest[name] for name in ("loss", "accuracy") if name in honest}
         metrics = {f"eval_{name}": value for name, value in scores.items()}
         self.log(metrics)
@@ -182,13 +175,18 @@ class PretrainingTrainer(Trainer):
         super().log(logs | {"tokens": tokens, "seconds": clock.seconds}, start_time)
 
     def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
-        """The first process writes the state that marks it as whole, and then deletes older ones: so it goes last."""
         with explaining_failed_write(self.stage.folder):
-            if not self.args.should_save:
-                super()._save_checkpoint(model, trial)
-            self.accelerator.wait_for_everyone()
-            if self.args.should_save:
-                super()._save_checkpoint(model, trial)
+            super()._save_checkpoint(model, trial)
+
+    def _save_rng_state(self, output_dir: str) -> None:
+        """The last file of each process. After it, the first marks the checkpoint as whole and deletes older ones."""
+        super()._save_rng_state(output_dir)
+        self.accelerator.wait_for_everyone()
+
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        """A tied decoder is saved once, and is not missing."""
+        missing = [key for key in load_result.missing_keys if key != "decoder.weight"]
+        super()._issue_warnings_after_load(load_result._replace(missing_keys=missing))
 
     def stage_record(self) -> dict[str, Any]:
         """This stage's part of the run's record, as of this step."""

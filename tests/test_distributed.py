@@ -93,7 +93,7 @@ def test_the_slurm_script_requeues_when_one_process_is_signalled(data, tmp_path)
     first = subprocess.check_output(command, env=environment, text=True, timeout=400)
     assert "scontrol requeue" in first and len(list(tmp_path.glob("out/checkpoint-*/rng_state_*"))) == 2
     second = subprocess.check_output(command, env=environment | {"STOP_AT": ""}, text=True, timeout=400)
-    assert "requeue" not in second and second.count("steps under DDP") == 2
+    assert "scontrol" not in second and second.count("steps under DDP") == 2
     assert read_record(tmp_path / "out")["stages"]["2"]["seconds"] >= 3
 
 

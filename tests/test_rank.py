@@ -27,7 +27,11 @@ def synthetic(signal, size=40, count=200):
     targets = signal * vectors[..., :2] + random.normal(size=(count, 5, 2))
     words = np.concatenate([vectors, np.ones((count, 5, 1)), targets], axis=-1)
     sums = np.stack([(rows := words[folds == fold].reshape(-1, size + 3)).T @ rows for fold in range(FOLDS)])
-    return Fitter(sums, folds, random.integers(5, 30, count), vectors.mean(1), targets.mean(1)), vectors, targets
+    return (
+        Fitter(sums, folds, np.zeros(count), random.integers(5, 30, count), vectors.mean(1), targets.mean(1)),
+        vectors,
+        targets,
+    )
 
 
 def test_the_probe_from_sums_is_ridge_regression():

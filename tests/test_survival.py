@@ -67,16 +67,14 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights(corpus, tmp_p
 
     _, all_writes = attempt(tmp_path / "alone")
     chance, phases, killed = random.Random(0), Counter(), tmp_path / "killed"
-    for _ in range(KILLS):
-        gap = chance.uniform(0.7, 1.5) * len(all_writes) / (KILLS + 1) + 6
+    while phases.total() < KILLS:
+        gap = chance.uniform(0.5, 1.1) * len(all_writes) / (KILLS + 1) + 4
         status, writes = attempt(killed, round(gap), chance.uniform(0, 0.03))
-        if status == 0 or ((killed / "out/run.json").exists() and read_record(killed / "out")["finished"]):
-            break
+        assert status == -signal.SIGKILL, f"the run ended after {phases.total()} kills"
         phases[phase_of(writes[-1])] += 1
-    else:
-        attempt(killed)
+    attempt(killed)
     print(f"Killed in: {dict(phases)}")
-    assert len(phases) >= 3
+    assert len(phases) >= min(4, KILLS // 2)
     assert_close(weights(killed / "out"), weights(tmp_path / "alone/out"), **EXACTLY)
 
 

@@ -4,7 +4,7 @@ A probe is linear, so its mean over a sentence's words is the probe applied to t
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import linalg
@@ -27,18 +27,21 @@ class Predictor:
         return self.intercept + np.log(length)[:, None] * self.of_log_length + vectors @ self.of_vector
 
 
+@dataclass(frozen=True)
 class Fitter:
     """
     Args:
         sums: For each fold, the Gram matrix of its words' `[vector, 1, distance, depth]`.
-        folds, length, vectors, metrics: One row for each sentence.
+        folds, treebanks, length, vectors, metrics: One row for each sentence.
     """
 
-    def __init__(
-        self, sums: np.ndarray, folds: np.ndarray, length: np.ndarray, vectors: np.ndarray, metrics: np.ndarray
-    ) -> None:
-        self.sums, self.folds, self.length, self.vectors, self.metrics = sums, folds, length, vectors, metrics
-        self._probes: dict[frozenset[int], np.ndarray] = {}
+    sums: np.ndarray
+    folds: np.ndarray
+    treebanks: np.ndarray
+    length: np.ndarray
+    vectors: np.ndarray
+    metrics: np.ndarray
+    _probes: dict[frozenset[int], np.ndarray] = field(default_factory=dict)
 
     def fit(self, folds: Iterable[int] = range(FOLDS)) -> Predictor:
         """Probes do better on the words they were fitted to, so each fold's are taken from the other folds."""
@@ -49,7 +52,11 @@ class Fitter:
             probe = self._probe(folds - {fold})
             probed[rows] = self.vectors[rows] @ probe[:-1] + probe[-1]
         rows = np.isin(self.folds, list(folds))
-        weights = regress(np.column_stack([np.log(self.length), probed])[rows], self.metrics[rows])
+        table = np.column_stack([np.log(self.length), probed, self.metrics])[rows]
+        overall = table.mean(axis=0)
+        for treebank in np.unique(self.treebanks[rows]):  # differences between languages must not bend the slopes
+            table[self.treebanks[rows] == treebank] += overall - table[self.treebanks[rows] == treebank].mean(axis=0)
+        weights = regress(table[:, :-2], table[:, -2:])
         through_probe = self._probe(folds) @ weights[2:]
         return Predictor(weights[0] + through_probe[-1], weights[1], through_probe[:-1])
 

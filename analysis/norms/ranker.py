@@ -85,7 +85,7 @@ class Ranker:
         folds, length, metrics = (trees[columns].to_numpy() for columns in ("fold", "n_words", list(METRICS)))
         if len(trees) < MIN_GOLD or len(set(folds)) < FOLDS:
             raise InputError(f"{len(trees)} gold sentences are too few to fit on. It takes {MIN_GOLD}")
-        fitter = Fitter(sums, folds, length, np.concatenate(vectors), metrics)
+        fitter = Fitter(sums, folds, pd.factorize(trees["treebank"])[0], length, np.concatenate(vectors), metrics)
         return cls(
             str(Path(source).resolve()) if Path(source).is_dir() else source,
             measurer.fingerprint,

@@ -8,6 +8,7 @@ import torch
 from transformers import PreTrainedModel
 
 from modeling_dacbert import DacbertConfig, DacbertForMaskedLM
+from training_dacbert.cpu_products import has_slow_products, use_convolutions
 from training_dacbert.planning import Inputs, plan, to_device
 from training_dacbert.throughput import operations
 
@@ -43,6 +44,8 @@ class Step:
     def ours(cls, config: DacbertConfig, rows: Rows, size: int, device: str = "cpu", **options: Any) -> "Step":
         with torch.device(device):
             model = DacbertForMaskedLM(config)
+        if device == "cpu" and has_slow_products():
+            use_convolutions(model)
         batches = [plan(rows.batch(size, config.vocab_size), config, 2) for _ in range(16)]
         return cls(model, batches, **options)
 

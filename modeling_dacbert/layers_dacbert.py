@@ -13,7 +13,7 @@ from .tree_masks_dacbert import tree_attention
 
 WAVELENGTH_BASE = 10_000.0  # of the original Transformer's sinusoids, and of rotary positions
 
-Rotation = tuple[Tensor, Tensor]  # cosines and sines
+Rotation = tuple[Tensor, Tensor]  # cosines and signed sines, as wide as a head
 
 
 def layer_norm(config: DacbertConfig) -> nn.LayerNorm:
@@ -36,8 +36,7 @@ def position_angles(position_ids: Tensor, size: int) -> Tensor:
 
 def rotate(states: Tensor, rotation: Rotation) -> Tensor:
     cos, sin = rotation
-    first, second = states.chunk(2, dim=-1)
-    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1).to(states.dtype)
+    return torch.addcmul(states * cos, states.roll(states.shape[-1] // 2, dims=-1), sin).to(states.dtype)
 
 
 class DacbertSinusoidalPositions(nn.Module):
@@ -153,7 +152,7 @@ class DacbertStack(nn.Module):
             token_embeds = token_embeds + self.positions(position_ids)
         else:
             angles = position_angles(position_ids, self.head_size)[:, None]  # (batch, 1, tokens, head_size / 2)
-            rotation = (angles.cos(), angles.sin())
+            rotation = (angles.cos().tile(2), torch.cat([-angles.sin(), angles.sin()], dim=-1))
 
         hidden_states = self.embedding_norm(token_embeds)
         if agreement_embeds is not None:  # the paper's Figure 5; both terms are normalised, so neither drowns

@@ -15,6 +15,7 @@ from transformers import AttentionInterface, AutoModel, AutoModelForMaskedLM
 from modeling_dacbert import DacbertConfig, DacbertForChunkMaskedLM, DacbertForMaskedLM, DacbertModel
 from modeling_dacbert.chunk_layout_dacbert import lay_out_chunks
 from modeling_dacbert.chunk_rules_dacbert import cut_chunks
+from training_dacbert import cpu_products
 from training_dacbert.batches import validation_batches
 from training_dacbert.planning import plan, to_device
 from training_dacbert.throughput import operations
@@ -253,3 +254,10 @@ def test_the_operations_of_a_step_are_those_that_torch_counts():
     with FlopCounterMode(display=False) as counter:
         model(**inputs).loss.backward()
     assert operations(model.config, inputs, 2) == counter.get_total_flops()
+
+
+def test_products_by_convolution_equal_the_plain_ones(monkeypatch):
+    monkeypatch.setattr(cpu_products, "SMALLEST", 1)
+    plain, fast, batch = small_model().train(), small_model().train(), random_batch()
+    cpu_products.use_convolutions(fast)
+    assert_close(gradients(fast, fast(**batch).loss), gradients(plain, plain(**batch).loss), **CLOSE)

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support import SHORT_RUN, SMALL, error_of, pretrain, read_record, weights
+from support import SHORT_RUN, SMALL, error_of, pretrain, weights
 from torch.testing import assert_close
 
 from preprocessing import corpus as corpus_module

@@ -7,6 +7,7 @@ import torch
 
 from modeling_dacbert import DacbertConfig
 
+from .cpu_products import has_slow_products, linear_by_convolution
 from .planning import Inputs
 
 PRODUCT_SHAPES = {"cuda": (8192, 8192, 8192), "cpu": (1024, 768, 1536)}
@@ -30,11 +31,13 @@ def peak_rate(device: torch.device, dtype: torch.dtype, seconds: float = 0.1) ->
     rows, inner, columns = PRODUCT_SHAPES.get(device.type, PRODUCT_SHAPES["cpu"])
     generator = torch.Generator().manual_seed(0)
     left, right = (torch.randn(n, inner, generator=generator).to(device, dtype) for n in (rows, columns))
+    is_slow = device.type == "cpu" and dtype == torch.float32 and has_slow_products()
+    multiply = linear_by_convolution if is_slow else torch.nn.functional.linear
     times: list[float] = []
     while len(times) < 3 or sum(times[1:]) < seconds:
         started = time.perf_counter()
         for _ in range(repeats := 1 if device.type == "cpu" else 8):
-            product = torch.nn.functional.linear(left, right)
+            product = multiply(left, right)
         product[0, 0].item()  # waits for the device
         times.append((time.perf_counter() - started) / repeats)
     return 2 * rows * inner * columns / min(times)

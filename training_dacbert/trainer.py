@@ -21,6 +21,7 @@ from preprocessing.prepared import PreparedData
 
 from .arguments import PretrainingArguments, parse_duration
 from .batches import Masker, TrainingBatches, validation_batches
+from .cpu_products import has_slow_products, use_convolutions
 from .distillation import DistillationBatches, as_targets
 from .planning import Batch, BatchChunker, Inputs, plan, to_device
 from .progress import Progress
@@ -55,6 +56,8 @@ class PretrainingTrainer(Trainer):
         training, validation = _batches(args, data, stage)
         self.config, self.is_leaky = model.config, data.has_chunks and stage.number > 0
         name = loss_name("spacy" if self.is_leaky else self.config.chunker and "learned", stage.number)
+        if args.device.type == "cpu" and has_slow_products() and not (args.bf16 or args.torch_compile):
+            use_convolutions(model)
         self.chunker = None
         if stage.number and self.config.chunker:
             self.chunker = BatchChunker(model.base_model.chunker, args.device, args.compute_dtype, args.torch_compile)

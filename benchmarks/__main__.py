@@ -15,7 +15,9 @@ import transformers
 from .rows import Rows
 from .timing import HEADER, Result
 
-PARTS = ("parity", "step", "baseline", "modernbert", "run", "prepare", "norms")
+# Each part, and the flag that it needs.
+NEEDS = {"parity": "gpu", "step": "gpu", "baseline": None, "modernbert": None}
+NEEDS |= {"run": "prepared_dir", "prepare": "corpus", "norms": "treebank"}
 
 
 def main() -> None:
@@ -27,10 +29,18 @@ def main() -> None:
     parser.add_argument("--encoder", default="google-bert/bert-base-multilingual-uncased", help="For the norms.")
     parser.add_argument("--micro_batch", type=int, default=512, help="Rows at once on the GPU.")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", nargs="+", choices=NEEDS)
     args = parser.parse_args()
     if args.gpu and not torch.cuda.is_available():
         parser.error("--gpu: PyTorch finds no GPU")
+    if args.micro_batch < 1 or 4096 % args.micro_batch:
+        parser.error("--micro_batch must divide 4096")
+    possible = [
+        part for part, flag in NEEDS.items() if (flag == "gpu") == args.gpu and (not flag or getattr(args, flag))
+    ]
+    if impossible := set(args.only or ()) - set(possible):
+        parser.error(f"--only {impossible.pop()} does not fit the other flags, which allow {', '.join(possible)}")
+    args.only = args.only or possible
 
     transformers.logging.set_verbosity_error()
     device = torch.cuda.get_device_name() if args.gpu else f"{torch.get_num_threads()} CPU thread(s)"
@@ -61,11 +71,11 @@ def _on_cpu(args: argparse.Namespace) -> Iterator[Result]:
         yield from cpu.against_the_baseline(rows, args.rounds)
     if "modernbert" in args.only:
         yield from cpu.against_modernbert(rows, args.rounds)
-    if "run" in args.only and args.prepared_dir:
+    if "run" in args.only:
         yield from commands.whole_run(args.prepared_dir, args.rounds)
-    if "prepare" in args.only and args.corpus:
+    if "prepare" in args.only:
         yield from commands.preparation(args.corpus, args.rounds)
-    if "norms" in args.only and args.treebank:
+    if "norms" in args.only:
         yield from commands.norms(args.encoder, args.treebank, args.rounds)
 
 

@@ -4,7 +4,8 @@ import contextlib
 import io
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,27 +21,32 @@ from preprocessing.arguments import DataArguments
 from preprocessing.conllu import Sentence, read_conllu
 from preprocessing.corpus import read_corpus
 from preprocessing.prepare import prepare
+from preprocessing.prepared import PreparedData
 from preprocessing.sources import PARAGRAPH_BREAK, find_sources
 
 from .rows import Rows
 from .steps import Step, config_of
 from .timing import Result, race
 
-RUN_STEPS, NORM_SENTENCES = 200, 200
+RUN_STEPS, NORM_SENTENCES = 400, 200
 
 
 def whole_run(prepared_dir: Path, rounds: int) -> Iterator[Result]:
-    """Stage 2 of `tiny`, where overhead weighs most, with its logs and a checkpoint."""
-    step, ratios = Step.ours(config_of("tiny"), Rows(prepared_dir), 16), []
+    """Stage 2 of `tiny`, where overhead weighs most. It is a tenth of a usual run, and validates on a tenth of the rows."""
+    config, ratios = config_of("tiny", vocab_size=len(PreparedData.load(prepared_dir).tokenizer)), []
+    step = Step.ours(config, Rows(prepared_dir), 16)
     flags = ["--recipe=tiny", f"--prepared_dir={prepared_dir}", "--stage=2", f"--max_steps={RUN_STEPS}", "--use_cpu"]
-    flags += ["--logging_steps=20", "--save_steps=0.5", "--eval_strategy=no", "--max_eval_samples=16"]
     for _ in range(rounds):
-        before = race({"bare": [step]}, RUN_STEPS // 4)["bare"].mean()
+        before = race({"bare": [step]}, RUN_STEPS // 8, warm_up=16)["bare"].mean()
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-            seconds = pretrain.run([*flags, f"--output_dir={folder}"])["stages"]["2"]["seconds"]
-        after = race({"bare": [step]}, RUN_STEPS // 4)["bare"].mean()
+            started = time.perf_counter()
+            record = pretrain.run([*flags, "--max_eval_samples=200", f"--output_dir={folder}"])
+            seconds = np.array([record["stages"]["2"]["seconds"], time.perf_counter() - started])
+        after = race({"bare": [step]}, RUN_STEPS // 8)["bare"].mean()
         ratios.append(RUN_STEPS * (before + after) / 2 / seconds)
-    yield Result("a `tiny` run, speed over its bare step's", np.array(ratios), "at least 0.95")
+    within_budget, whole = np.transpose(ratios)
+    yield Result("a `tiny` run within its budget, speed over its bare step's", within_budget, "at least 0.95")
+    yield Result("the same from start to end", whole, "at least 0.95", f"{seconds[1]:.0f} s")
 
 
 def preparation(corpus: list[str], rounds: int) -> Iterator[Result]:
@@ -57,21 +63,27 @@ def preparation(corpus: list[str], rounds: int) -> Iterator[Result]:
             for _ in nlp.pipe(paragraphs, batch_size=PASSAGES_PER_BATCH):
                 pass
 
-    core_seconds = []  # the tokenizer has threads of its own, so even one worker may use more than a core
-
     def ours(workers: int) -> None:
-        started = time.process_time()
         with tempfile.TemporaryDirectory() as cache:
             prepare(
                 DataArguments(train_file=corpus, cache_dir=cache, vocab_size=8192, preprocessing_num_workers=workers)
             )
-        if workers == 1:
-            core_seconds.append(time.process_time() - started)
 
-    rivals = {"bare": [bare], "one": [lambda: ours(1)], "two": [lambda: ours(2)]}
-    seconds = {name: times[:, 0] for name, times in race(rivals, rounds, warm_up=0).items()}
+    core_seconds: dict[str, list[float]] = {"bare": [], "one": []}  # the tokenizer has threads of its own
+
+    def counted(name: str, work: Callable[[], None]) -> None:
+        started = time.process_time()
+        work()
+        core_seconds[name].append(time.process_time() - started)
+
+    rivals = {
+        "bare": partial(counted, "bare", bare),
+        "one": partial(counted, "one", partial(ours, 1)),
+        "two": partial(ours, 2),
+    }
+    seconds = {name: times[:, 0] for name, times in race({n: [one] for n, one in rivals.items()}, rounds, 0).items()}
     note = f"bare {text.words / np.median(seconds['bare']):,.0f} words/s"
-    per_core = seconds["bare"] / core_seconds
+    per_core = np.divide(core_seconds["bare"], core_seconds["one"])
     yield Result("`prepare`, speed per core over bare `nlp.pipe`'s", per_core, "at least 0.9", note)
     yield Result("`prepare`, two workers' speed over one's", seconds["one"] / seconds["two"], "at least 1.8")
 

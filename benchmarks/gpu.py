@@ -29,7 +29,9 @@ def gpu_results(rows: Rows, micro_batch: int, rounds: int) -> Iterator[Result]:
         for _ in range(2):
             steps[name](2)
         memory[name] = (torch.cuda.max_memory_allocated() - before) / 2**30
-    chunker = BatchChunker(DacbertForChunking(config_of("paper", chunker=CHUNKER)).chunker, GPU, torch.bfloat16, True)
+    chunker = BatchChunker(
+        DacbertForChunking(config_of("paper", chunker=CHUNKER)).chunker, GPU, torch.bfloat16, "inductor"
+    )
     batches = [rows.batch(micro_batch, config.vocab_size) for _ in range(count)]
 
     def step_with_chunks(is_learned: bool) -> None:

@@ -18,11 +18,16 @@ from .steps import config_of
 
 GPU = torch.device("cuda")
 CHUNKER = {"hidden_size": 128, "dilations": [1, 1, 2, 4, 8, 1], "boundary_token_ids": [2, 3, 0]}
-TOLERANCE = {torch.float32: 2e-3, torch.bfloat16: 5e-2}  # of the gradient's norm; the first allows for TF32
+TOLERANCE = {
+    torch.float32: 5e-3,
+    torch.float16: 2e-2,
+    torch.bfloat16: 5e-2,
+}  # of the gradient's norm; the first allows for TF32
 
 
 def check_parity(rows: Rows) -> Iterator[str]:
     """Yield a line for each check, and raise at one that fails."""
+    torch.set_float32_matmul_precision("high")  # TF32
     for stage, kind in {2: DacbertForMaskedLM, 1: DacbertForChunkMaskedLM}.items():
         torch.manual_seed(0)
         positions = "rotary" if stage == 1 else "sinusoidal"
@@ -38,6 +43,7 @@ def check_parity(rows: Rows) -> Iterator[str]:
         batches = [rows.batch(16, plain.config.vocab_size) for _ in range(6)]
         expected = _gradient(plain, plain(**batches[-1]).loss)
         paths = [("sdpa", torch.float32, False), ("sdpa", torch.bfloat16, True), (VARLEN, torch.bfloat16, stage == 2)]
+        paths += [("sdpa", torch.float16, False)]
         paths += [("flash_attention_2", torch.bfloat16, False)] * bool(find_spec("flash_attn"))
         for attention, dtype, is_compiled in paths:
             model = copy.deepcopy(plain).to(GPU)
@@ -50,6 +56,7 @@ def check_parity(rows: Rows) -> Iterator[str]:
             )
             assert error < TOLERANCE[dtype], line
             yield f"{line}, with no wait for the device"
+    yield _check_depth(rows)
     yield _check_chunker(rows)
     yield _check_fitting()
 
@@ -77,11 +84,24 @@ def _fast_gradient(model: Any, batches: list[Batch], stage: int, dtype: torch.dt
     return gradient.cpu()
 
 
+def _check_depth(rows: Rows) -> str:
+    """The residual stream's rounding grows with depth."""
+    with GPU:
+        model = DacbertForMaskedLM(config_of("paper"))
+    batches = [rows.batch(16, model.config.vocab_size)]
+    expected = _fast_gradient(model, batches, 2, torch.float32, False)
+    model.gradient_checkpointing_enable()
+    error = float((_fast_gradient(model, batches, 2, torch.bfloat16, False) - expected).norm() / expected.norm())
+    line = f"the paper's shape, bf16 with checkpointing against TF32: gradients differ by {error:.1e}"
+    assert error < TOLERANCE[torch.bfloat16], line
+    return line
+
+
 def _check_chunker(rows: Rows) -> str:
     model: Any = DacbertForMaskedLM(config_of("tiny", chunker=CHUNKER, initializer_range=0.1))
     batch = rows.batch(64, model.config.vocab_size)
     expected = model.model.chunker.predict(batch["input_ids"])
-    (found,) = BatchChunker(model.model.chunker, GPU, torch.bfloat16, compile=True)([batch])
+    (found,) = BatchChunker(model.model.chunker, GPU, torch.bfloat16, "inductor")([batch])
     same = float((found["chunk_lengths"] == expected).float().mean())
     assert same > 0.9, f"the chunker gives only {same:.1%} of the CPU's lengths"
     assert model.to(GPU, torch.bfloat16)(batch["input_ids"].to(GPU)).logits.isfinite().all()

@@ -43,4 +43,6 @@ def _read(folder: Path) -> tuple[np.ndarray, np.ndarray]:
     if "chunk_lengths" not in table.column_names:
         raise SystemExit(f"{folder} has no chunks. Prepare it with --chunker spacy")
     ids, lengths = (table[name].combine_chunks().flatten().to_numpy() for name in ("input_ids", "chunk_lengths"))
+    if len(ids) != len(table) * ROW_LENGTH:
+        raise SystemExit(f"{folder} does not have rows of {ROW_LENGTH} tokens")
     return ids.reshape(len(table), -1), lengths.reshape(len(table), -1, len(MEAN_LENGTHS))

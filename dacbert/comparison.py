@@ -111,6 +111,8 @@ class Comparison:
             "seed": seed,
             "settings": self._settings(arm),
             "data": digest(tokenization_rules(load_tokenizer(str(folder / "model"))), record["data"]["rows"]),
+            "chunker_weights": record["chunker_weights"],
+            "is_timed": bool(record["flags"]["budget"]),
             "hardware": record["hardware"],
             "parameters": last["parameters"],
             "tokens": sum(stage["tokens"] for stage in record["stages"].values()),

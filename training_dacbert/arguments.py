@@ -1,6 +1,5 @@
 """The flags of pretraining. Their defaults are the paper's settings."""
 
-import math
 import re
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -138,9 +137,6 @@ class PretrainingArguments(RunArguments):
         has_gpu = torch.cuda.is_available() and not self.use_cpu
         if self.dataloader_num_workers is None:
             self.dataloader_num_workers = GPU_WORKERS if has_gpu else 0
-        if self.dataloader_num_workers and self.dataloader_prefetch_factor is None:  # a step takes its batches at once
-            rounds = self.total_batch_size / max(1, self.per_device_train_batch_size)
-            self.dataloader_prefetch_factor: int = max(2, math.ceil(rounds / self.dataloader_num_workers))
         if self.torch_compile is None:
             is_long = parse_duration(self.budget) >= 1800 if self.budget else (self.max_steps or 0) >= 10_000
             self.torch_compile = has_gpu and is_long and has_triton()

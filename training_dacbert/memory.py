@@ -12,6 +12,7 @@ from .planning import Inputs, plan, to_device
 
 COPIES_OF_WEIGHTS = 4  # beyond the weights and one gradient: AdamW's two, the accumulated gradient, and DDP's buckets
 HEADROOM = 0.05  # of the card
+CHUNKER_BYTES = 2**30
 
 
 def rows_that_fit(model: PreTrainedModel, stage: int, rows: int, length: int, rate: float, dtype: torch.dtype) -> int:
@@ -29,6 +30,7 @@ def _fits(model: PreTrainedModel, stage: int, shape: tuple[int, int], rate: floa
     batch = {"input_ids": ids, "labels": labels if stage else lengths, "chunk_lengths": lengths}
     device = model.device
     reserved = COPIES_OF_WEIGHTS * 4 * model.num_parameters() + HEADROOM * torch.cuda.mem_get_info(device)[1]
+    reserved += CHUNKER_BYTES * bool(model.config.chunker)
     try:
         _run(model, to_device(plan(batch, model.config, stage), device), int(reserved), dtype)
     except torch.OutOfMemoryError:

@@ -71,8 +71,8 @@ def _checkpoint_config(name: str, architecture: str | None, shape: dict[str, obj
 def check_attention(args: ModelArguments, training: PretrainingArguments) -> None:
     """transformers would fetch a kernel from the Hub, or fail only at the first step."""
     if args.attn_implementation == "flash_attention_2":
-        if training.device.type != "cuda":
-            raise InputError("--attn_implementation flash_attention_2 needs a GPU")
+        if training.device.type != "cuda" or torch.cuda.get_device_capability(training.device) < (8, 0):
+            raise InputError("--attn_implementation flash_attention_2 needs a GPU, of Ampere's generation or later")
         if not (training.bf16 or training.fp16):
             raise InputError("--attn_implementation flash_attention_2 needs --bf16 or --fp16")
 

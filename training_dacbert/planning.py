@@ -24,12 +24,12 @@ CHUNKER_TOKENS = {"cuda": 2**18, "cpu": 2**11}  # at once
 class BatchChunker:
     """Gives batches the chunks of their masked ids. It holds a copy, since FSDP lends weights only to a `forward`."""
 
-    def __init__(self, chunker: DacbertChunker, device: torch.device, dtype: torch.dtype, compile: bool) -> None:
+    def __init__(self, chunker: DacbertChunker, device: torch.device, dtype: torch.dtype, backend: str | None) -> None:
         predict = copy.deepcopy(chunker).to(device).predict
         self.device, self.dtype, self.predict = (
             device,
             dtype,
-            torch.compile(predict, fullgraph=True) if compile else predict,
+            torch.compile(predict, backend=backend, fullgraph=True) if backend else predict,
         )
         # On a stream of its own, the one wait for the chunks of a whole step does not wait for the step before.
         self.stream = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None

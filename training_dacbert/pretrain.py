@@ -134,7 +134,7 @@ def _fitted(args: PretrainingArguments, model: PreTrainedModel, stage: int, data
     if not rows:
         raise InputError("the model and its optimiser do not fit the GPU's free memory, even with one row at a time")
     if rows < wanted:
-        logger.info(f"{wanted} rows at once do not fit the GPU, and {rows} do.")
+        logger.warning(f"{wanted} rows at once do not fit the GPU, so it takes {rows}. The ramp's steps follow that.")
     return args.for_trainer(per_device_train_batch_size=rows)
 
 

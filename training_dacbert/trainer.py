@@ -60,7 +60,9 @@ class PretrainingTrainer(Trainer):
             use_convolutions(model)
         self.chunker = None
         if stage.number and self.config.chunker:
-            self.chunker = BatchChunker(model.base_model.chunker, args.device, args.compute_dtype, args.torch_compile)
+            self.chunker = BatchChunker(
+                model.base_model.chunker, args.device, args.compute_dtype, args.torch_compile_backend
+            )
         super().__init__(
             model,
             args,
@@ -78,14 +80,16 @@ class PretrainingTrainer(Trainer):
         self.rows_per_round = stage.micro_batch * args.world_size  # one micro-batch on every process
 
     def get_train_dataloader(self) -> DataLoader:
+        workers, rounds = self.args.dataloader_num_workers, self.stage.batch_size // self.rows_per_round
+        whole_step = max(2, math.ceil(rounds / workers)) if workers else None  # a step takes its batches at once
         return DataLoader(
             self.train_dataset,
             batch_size=None,
             sampler=CursorSampler(self.clock, self.args.process_index * self.stage.micro_batch, self.rows_per_round),
             collate_fn=None if self.reads_chunker else self.plan,
             worker_init_fn=outlive_signals,
-            num_workers=self.args.dataloader_num_workers,
-            prefetch_factor=self.args.dataloader_prefetch_factor,
+            num_workers=workers,
+            prefetch_factor=self.args.dataloader_prefetch_factor or whole_step,
             pin_memory=self.args.dataloader_pin_memory and self.args.device.type == "cuda",
             generator=torch.Generator(),  # or starting the loader would draw from the generator that dropout uses
         )
@@ -197,6 +201,7 @@ class PretrainingTrainer(Trainer):
         return {
             "is_partial": self.clock.share < 1,
             "parameters": self.model.num_parameters(),
+            "micro_batch": self.stage.micro_batch,
             "steps": self.clock.steps,
             "tokens": self.clock.rows * self.row_length,
             "epochs": self.clock.rows / len(self.train_dataset.rows),

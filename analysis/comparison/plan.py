@@ -15,6 +15,7 @@ _OURS = {"output_dir", "seed", "overwrite_output_dir", "model_name_or_path", "re
 _SHARED = {field.name for field in fields(DataArguments)} | {
     *("recipe", "prepared_dir", "chunker_name_or_path", "budget", "max_steps", "total_batch_size"),
     *("per_device_train_batch_size", "batch_ramp_share", "max_eval_samples"),
+    *("stage1_max_steps", "stage1_share", "stage1_batch_size", "stage1_max_chunks"),
 }
 
 
@@ -46,6 +47,8 @@ class Plan:
                     f"{path}: the arm {name} sets {min(unfair)}, which all arms share. Put it in `pretrain:`"
                 )
         for name, flags in (*sections.items(), *arms.items()):
+            if flags.get("stage", ["2"]) not in (["2"], ["both"]):
+                raise InputError(f"{path}: {name} sets a stage that leaves no encoder to score. Choose both or 2")
             if taken := flags.keys() & _OURS:
                 raise InputError(f"{path}: {name} sets {min(taken)}, which the comparison sets for each run")
         seeds = _seeds(path, nodes["seeds"]) if "seeds" in nodes else [1, 2, 3]

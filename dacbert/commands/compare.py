@@ -53,6 +53,10 @@ def run(argv: Sequence[str]) -> None:
             raise InputError(
                 f"the results in {folder} come from different text or vocabularies, and cannot be compared"
             )
+        if len({result["chunker_weights"] for result in results} - {None}) > 1:
+            raise InputError(f"the results in {folder} come from different chunkers. Give each machine a copy of one")
+        if len({str(result["hardware"]) for result in results if result["is_timed"]}) > 1:
+            raise InputError(f"the results in {folder} had a budget in time on different hardware, which is not fair")
         write_report(
             results, baseline, [f"{arm}-{seed}" for (arm, seed), result in found.items() if not result], folder
         )

@@ -11,4 +11,4 @@ chunker_batch_size: 16
 per_device_train_batch_size: 16
 learning_rate: 2e-3
 logging_steps: 0.02
-eval_steps: 0.1
+eval_steps: 0.2

@@ -32,7 +32,7 @@ RUN_STEPS, NORM_SENTENCES = 400, 200
 
 
 def whole_run(prepared_dir: Path, rounds: int) -> Iterator[Result]:
-    """Stage 2 of `tiny`, where overhead weighs most. It is a tenth of a usual run, and validates on a tenth of the rows."""
+    """Stage 2 of `tiny`, where overhead weighs most: a tenth of a usual run, validated on a tenth of the rows."""
     config, ratios = config_of("tiny", vocab_size=len(PreparedData.load(prepared_dir).tokenizer)), []
     step = Step.ours(config, Rows(prepared_dir), 16)
     flags = ["--recipe=tiny", f"--prepared_dir={prepared_dir}", "--stage=2", f"--max_steps={RUN_STEPS}", "--use_cpu"]

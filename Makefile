@@ -10,7 +10,7 @@ demo: install
 	$(BIN)/dacbert demo $(if $(CORPUS),--train_file "$$CORPUS")
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -20,7 +20,7 @@ BLANK = "_"
 MAX_ROWS = 10_000  # in a sentence
 _ID = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
 _FIRST_ROW = re.compile(r"(1|1-[0-9]+|0\.1)(\s|$)")
-_SENT_ID = re.compile(r"#\s*sent_id(?:\s*=\s*|\s+)([^=\s].*?)\s*")
+_SENT_ID = re.compile(r"#\s*sent_id(?:\s*=\s*|\s+(?!\s*=))(\S.*?)\s*")
 _WORD_ROW = re.compile(r"1(\t[^\t]+){5}\t([0-9]+|_)(\t[^\t]+){3}\s*")
 _BOM = "\ufeff"
 

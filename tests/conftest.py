@@ -10,6 +10,7 @@ for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING", "
     del os.environ[name]
 os.environ.update(HF_ENDPOINT=HUB.url, HF_HOME=HOME.name, HF_HUB_DISABLE_XET="1", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ.update(HF_UPDATE_DOWNLOAD_COUNTS="0", no_proxy="127.0.0.1")
+os.environ["OMP_NUM_THREADS"] = "1"  # the models are tiny, and the files run side by side
 
 import pytest
 import torch

@@ -50,7 +50,8 @@ def test_each_step_has_a_card_with_only_its_own_results(data, tmp_path):
 
 def test_stage_1s_card_has_each_submodels_accuracy(finished_run):
     card = card_of(finished_run / "stage1")
-    assert "Masked-token accuracy (POBJ, within chunks)" in [result.metric_name for result in card.data.eval_results]
+    name = "Masked-token accuracy (POBJ, within chunks, leaky: chunks from the unmasked text)"
+    assert name in [result.metric_name for result in card.data.eval_results]
     assert "--model_name_or_path" in card.text
 
 

@@ -151,7 +151,7 @@ def test_accelerate_launch_beside_a_users_own_modules(data, tmp_path):
 
 def test_the_demo_shows_chunks_and_masks_and_keeps_an_earlier_one(corpus, cache_dir, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("preprocessing.arguments.HF_HOME", cache_dir)
+    monkeypatch.setattr("preprocessing.storage.HF_HOME", cache_dir)
     (tmp_path / "out" / "demo").mkdir(parents=True)
     main(["demo", "--budget=10s", f"--train_file={corpus}"])
     shown = capsys.readouterr().out

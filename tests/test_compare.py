@@ -9,7 +9,7 @@ from scipy import stats
 from support import error_of, read_record
 
 from analysis.comparison.plan import Plan
-from analysis.comparison.report import differences
+from analysis.comparison.report import _curves, differences
 from dacbert.cli import main
 from dacbert.commands import pretrain
 from dacbert.comparison import Comparison
@@ -78,6 +78,11 @@ def test_the_interval_is_welchs():
     expected = stats.ttest_ind(values["new"], values["base"], equal_var=False).confidence_interval()
     assert list(table.loc["new", "x"][["difference", "ci_low", "ci_high"]]) == pytest.approx([1.5, *expected])
     assert table.loc["new", "y"].drop("seeds").isna().all()
+
+
+@pytest.mark.parametrize(("devices", "panels"), [("aa", 2), ("ab", 1)])
+def test_times_are_drawn_only_for_one_kind_of_hardware(devices, panels):
+    assert len(_curves([{"arm": "x", "hardware": device, "curve": [[1, 2, 3]]} for device in devices]).axes) == panels
 
 
 @pytest.mark.parametrize(

@@ -68,16 +68,19 @@ def write_report(results: Sequence[Result], baseline: str, missing: Sequence[str
 
 
 def _curves(results: Sequence[Result]) -> Figure:
+    """Against tokens and, if all ran on the same hardware, against time."""
     figure = Figure(figsize=(10, 4.2), layout="constrained")
-    by_tokens, by_time = figure.subplots(1, 2, sharey=True)
+    has_time = len({str(result["hardware"]) for result in results}) == 1
+    panels = figure.subplots(1, 1 + has_time, sharey=True, squeeze=False)[0]
     arms, lines = list(dict.fromkeys(result["arm"] for result in results)), {}
     for result in results:
         tokens, seconds, loss = np.array(result["curve"], dtype=float).reshape(-1, 3).T
         style = {"color": f"C{arms.index(result['arm'])}", "linewidth": 1, "marker": ".", "markersize": 3}
-        (lines[f" {result['arm']}"],) = by_tokens.plot(tokens, loss, **style)  # a leading underscore would hide it
-        by_time.plot(seconds / 60, loss, **style)
-    by_tokens.set(xlabel="tokens seen in stage 2", ylabel="leak-free held-out loss, in nats")
-    by_tokens.xaxis.set_major_formatter(EngFormatter())
-    by_time.set(xlabel="minutes, with stage 1")
+        for panel, spent in zip(panels, (tokens, seconds / 60), strict=False):
+            (lines[f" {result['arm']}"],) = panel.plot(spent, loss, **style)  # a leading underscore would hide it
+    for panel, label in zip(panels, ("tokens seen in stage 2", "minutes, with stage 1"), strict=False):
+        panel.set_xlabel(label)
+    panels[0].set_ylabel("leak-free held-out loss, in nats")
+    panels[0].xaxis.set_major_formatter(EngFormatter())
     figure.legend(lines.values(), lines, loc="outside right upper", frameon=False, title="a line for each seed")
     return figure

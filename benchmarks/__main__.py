@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("--corpus", nargs="+", help="Text on which to time `prepare`: about a million words.")
     parser.add_argument("--treebank", type=Path, help="A CoNLL-U file on which to time the norms.")
     parser.add_argument("--encoder", default="google-bert/bert-base-multilingual-uncased", help="For the norms.")
-    parser.add_argument("--micro_batch", type=int, default=512, help="Rows at once on the GPU.")
+    parser.add_argument("--micro_batch", type=int, default=256, help="Rows at once on the GPU.")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=NEEDS)
     args = parser.parse_args()

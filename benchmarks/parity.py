@@ -85,7 +85,7 @@ def _fast_gradient(model: Any, batches: list[Batch], stage: int, dtype: torch.dt
 
 
 def _check_depth(rows: Rows) -> str:
-    """The residual stream's rounding grows with depth."""
+    """Rounding grows with depth."""
     with GPU:
         model = DacbertForMaskedLM(config_of("paper"))
     batches = [rows.batch(16, model.config.vocab_size)]

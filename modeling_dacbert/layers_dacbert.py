@@ -20,14 +20,6 @@ def layer_norm(config: DacbertConfig) -> nn.LayerNorm:
     return nn.LayerNorm(config.hidden_size, eps=config.layer_norm_eps)
 
 
-def _is_bf16_autocast(device: torch.device) -> bool:
-    return (
-        device.type == "cuda"
-        and torch.is_autocast_enabled("cuda")
-        and torch.get_autocast_dtype("cuda") == torch.bfloat16
-    )
-
-
 def position_angles(position_ids: Tensor, size: int) -> Tensor:
     """(batch, tokens) -> (batch, tokens, size / 2). Computed on each call, so there is no buffer and no limit."""
     exponents = torch.arange(0, size, 2, device=position_ids.device, dtype=torch.float32) / size
@@ -158,10 +150,6 @@ class DacbertStack(nn.Module):
         if agreement_embeds is not None:  # the paper's Figure 5; both terms are normalised, so neither drowns
             hidden_states = hidden_states + agreement_embeds
         hidden_states = self.dropout(hidden_states)
-        if _is_bf16_autocast(
-            hidden_states.device
-        ):  # autocast alone leaves the residual stream, and its traffic, in fp32
-            hidden_states = hidden_states.bfloat16()
 
         layer_inputs, attentions = [], []
         for layer in self.layers:

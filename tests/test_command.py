@@ -25,7 +25,7 @@ def test_the_paper_recipe_is_the_papers(parse):
     model, data, args = parse("--recipe=paper")
     assert build_config(model) == DacbertConfig()
     assert (data.vocab_size, data.max_seq_length, len(data.dataset_name)) == (32768, 128, 2)
-    assert (args.budget, args.total_batch_size, args.per_device_train_batch_size) == ("24h", 4096, 512)
+    assert (args.budget, args.total_batch_size, args.per_device_train_batch_size) == ("24h", 4096, 256)
     assert (args.learning_rate, args.adam_beta2, args.adam_epsilon, args.max_grad_norm) == (1e-3, 0.98, 1e-12, 0.5)
     assert build_config(parse("--recipe=paper", "--architecture=crammed")[0]).num_hidden_layers == 16
 

@@ -4,5 +4,5 @@ dataset_name:
   - wikimedia/wikipedia:20231101.en
   - lucadiliello/bookcorpusopen
 budget: 24h
-per_device_train_batch_size: 512  # the paper's 128 leave a fast GPU waiting for its host
+per_device_train_batch_size: 256  # the paper's 128 leave a fast GPU waiting for its host
 eval_steps: 0.01

@@ -38,7 +38,7 @@ class Scorer:
     def score(self, sentences: Sequence[str]) -> np.ndarray:
         distinct = list(dict.fromkeys(sentences))
         encodings = self.tokenizer(distinct, verbose=False, split_special_tokens=True).encodings
-        scores = {}
+        scores: dict[str, float] = {}
         by_length = sorted(zip(distinct, encodings, strict=True), key=lambda pair: -len(pair[1]))
         if len(by_length[0][1]) > self.limit:
             raise InputError(f"the sentence {by_length[0][0][:40]!r}... has more than {self.limit} tokens")

@@ -154,7 +154,8 @@ def _finished(folder: Path, argv: list[str]) -> dict[str, Any]:
 def _glue_scores(folder: Path, seed: int) -> dict[str, float | None]:
     stored = read_results(folder)
     assert stored is not None
-    results, scores = Results(folder, stored["settings"], {}, {}, stored), {}
+    results = Results(folder, stored["settings"], {}, {}, stored)
+    scores: dict[str, float | None] = {}
     rates = list(dict.fromkeys(run["learning_rate"] for run in results.runs))
     for task, facts in results.tasks.items():
         (run,) = results.at_best_rate(results.runs[0]["model"], task, rates, [seed])

@@ -94,8 +94,8 @@ def build_model(
     if submodels:
         _copy_weights(load_stored(str(submodels), stage=1), model)
     if donor:
-        model.base_model.chunker, model.config.chunker = donor.chunker.requires_grad_(False), donor.config.chunker
-        model.config.chunker.pop("is_added", None)
+        model.base_model.chunker = donor.chunker.requires_grad_(False)
+        model.config.chunker = {key: value for key, value in (donor.config.chunker or {}).items() if key != "is_added"}
     return model
 
 

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import random
+import re
 import resource
 import signal
 import sys
@@ -28,18 +29,18 @@ FRESH = multiprocessing.get_context("forkserver")  # processes that start with t
 FRESH.set_forkserver_preload(["dacbert.commands.pretrain", "spacy"])
 
 
-def run_until_write(folder, flags, fatal_write, delay):
-    """The whole job is killed `delay` seconds after it opens its so-manieth file. Each is listed in `writes`."""
+def run_until_write(folder, flags, fatal_writes, delay):
+    """The whole job is killed `delay` seconds after it opens one of those files. All are listed in `writes`."""
     os.setsid()
     corpus_module.SHARD_CHARS = 5000
-    writes = []
     log = (folder / "writes").open("w", buffering=1)
 
     def count(event, args):
         is_write = event == "open" and args[2] & os.O_WRONLY
         if (is_write or event == "os.rename") and str(folder) in str(args[0]) and "lock" not in str(args[0]):
-            writes.append(print(args[0], file=log))
-            if len(writes) == fatal_write:
+            name = re.sub("[0-9a-f]{8,}", "", str(args[0]).removeprefix(str(folder)))
+            print(name, file=log)
+            if name in fatal_writes:
                 threading.Timer(delay, os.killpg, [0, signal.SIGKILL]).start()
 
     sys.addaudithook(count)
@@ -57,19 +58,20 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights(corpus, tmp_p
     flags += ["--chunker=learned", "--chunker_max_steps=60", "--chunker_batch_size=8", "--stage1_max_steps=8"]
     flags += ["--preprocessing_num_workers=1", "--save_total_limit=2", "--save_steps=0.25", "--eval_strategy=no"]
 
-    def attempt(folder, fatal_write=None, delay=0):
+    def attempt(folder, fatal_writes=(), delay=0):
         folder.mkdir(exist_ok=True)
-        process = FRESH.Process(target=run_until_write, args=(folder, flags, fatal_write, delay))
+        process = FRESH.Process(target=run_until_write, args=(folder, flags, fatal_writes, delay))
         process.start()
         process.join()
         assert process.exitcode in (0, -signal.SIGKILL)
         return process.exitcode, (folder / "writes").read_text().splitlines()
 
-    _, all_writes = attempt(tmp_path / "alone")
+    files = list(dict.fromkeys(attempt(tmp_path / "alone")[1]))
+    last = max(place for place, name in enumerate(files) if "/out/checkpoint" in name)  # later, the run might finish
     chance, phases, killed = random.Random(0), Counter(), tmp_path / "killed"
-    while phases.total() < KILLS:
-        gap = chance.uniform(0.5, 1.1) * len(all_writes) / (KILLS + 1) + 4
-        status, writes = attempt(killed, round(gap), chance.uniform(0, 0.03))
+    for kill in range(KILLS):
+        place = int((kill + chance.random()) * last / KILLS)
+        status, writes = attempt(killed, files[place:], chance.uniform(0, 0.03))
         assert status == -signal.SIGKILL, f"the run ended after {phases.total()} kills"
         phases[phase_of(writes[-1])] += 1
     attempt(killed)

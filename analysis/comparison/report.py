@@ -20,6 +20,10 @@ RECORD_NAME, LOSS = "compare.json", "leak-free loss"
 Result = dict[str, Any]  # one arm and seed, as `results/ARM-SEED.json` holds it
 
 
+def on_same_hardware(results: Sequence[Result]) -> bool:
+    return len({str(result["hardware"]) for result in results}) <= 1
+
+
 def differences(results: Sequence[Result], baseline: str) -> pd.DataFrame:
     """Each arm's mean and deviation over seeds, and its difference from the baseline with Welch's 95% interval."""
     scores = pd.DataFrame([{"arm": result["arm"], **result["scores"]} for result in results]).set_index("arm")
@@ -70,17 +74,18 @@ def write_report(results: Sequence[Result], baseline: str, missing: Sequence[str
 def _curves(results: Sequence[Result]) -> Figure:
     """Against tokens and, if all ran on the same hardware, against time."""
     figure = Figure(figsize=(10, 4.2), layout="constrained")
-    has_time = len({str(result["hardware"]) for result in results}) == 1
+    has_time = on_same_hardware(results)
     panels = figure.subplots(1, 1 + has_time, sharey=True, squeeze=False)[0]
     arms, lines = list(dict.fromkeys(result["arm"] for result in results)), {}
     for result in results:
         tokens, seconds, loss = np.array(result["curve"], dtype=float).reshape(-1, 3).T
         style = {"color": f"C{arms.index(result['arm'])}", "linewidth": 1, "marker": ".", "markersize": 3}
-        for panel, spent in zip(panels, (tokens, seconds / 60), strict=False):
-            (lines[f" {result['arm']}"],) = panel.plot(spent, loss, **style)  # a leading underscore would hide it
-    for panel, label in zip(panels, ("tokens seen in stage 2", "minutes, with stage 1"), strict=False):
-        panel.set_xlabel(label)
-    panels[0].set_ylabel("leak-free held-out loss, in nats")
+        (lines[f" {result['arm']}"],) = panels[0].plot(tokens, loss, **style)  # a leading underscore would hide it
+        if has_time:
+            panels[1].plot(seconds / 60, loss, **style)
+    if has_time:
+        panels[1].set(xlabel="minutes, with stage 1")
+    panels[0].set(xlabel="tokens seen in stage 2", ylabel="leak-free held-out loss, in nats")
     panels[0].xaxis.set_major_formatter(EngFormatter())
     figure.legend(lines.values(), lines, loc="outside right upper", frameon=False, title="a line for each seed")
     return figure

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from analysis.comparison.plan import Plan
-from analysis.comparison.report import tables, write_report
+from analysis.comparison.report import on_same_hardware, tables, write_report
 from dacbert.comparison import Comparison
 from dacbert.flags import FlagParser
 from preprocessing.errors import InputError
@@ -55,7 +55,7 @@ def run(argv: Sequence[str]) -> None:
             )
         if len({result["chunker_weights"] for result in results} - {None}) > 1:
             raise InputError(f"the results in {folder} come from different chunkers. Give each machine a copy of one")
-        if len({str(result["hardware"]) for result in results if result["is_timed"]}) > 1:
+        if not on_same_hardware([result for result in results if result["is_timed"]]):
             raise InputError(f"the results in {folder} had a budget in time on different hardware, which is not fair")
         write_report(
             results, baseline, [f"{arm}-{seed}" for (arm, seed), result in found.items() if not result], folder

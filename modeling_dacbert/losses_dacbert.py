@@ -24,8 +24,10 @@ class Scores(ModelOutput):
 
 def count_right(logits: Tensor, labels: Tensor) -> Tensor:
     """A row of `Scores.counts`, from `(predictions, vocabulary)`."""
-    if logits.dtype == torch.float32:  # ties are rare, and on a CPU this is far quicker than `argmax`
-        is_right = logits.detach().gather(1, labels[:, None]).squeeze(1) == logits.detach().amax(dim=1)
+    logits = logits.detach()
+    if logits.device.type == "cpu":  # where `argmax` is slow. A tie counts as wrong
+        best_other = logits.scatter(1, labels[:, None], -torch.inf).amax(dim=1)
+        is_right = logits.gather(1, labels[:, None]).squeeze(1) > best_other
     else:
         is_right = logits.argmax(dim=1) == labels
     total = torch.ones_like(labels).sum()

@@ -98,6 +98,7 @@ class PretrainingArguments(RunArguments):
     )
     per_device_eval_batch_size: int = HfArg(default=32, help="The same in validation.")
     learning_rate: float = HfArg(default=1e-3, help="The peak of the triangle, which starts at a quarter of it.")
+    muon: bool = HfArg(default=False, help="Train the layers' matrices with Muon, and only the rest with AdamW.")
     adam_beta2: float = HfArg(default=0.98, help="AdamW's.")
     adam_epsilon: float = HfArg(default=1e-12, help="AdamW's.")
     max_grad_norm: float = HfArg(default=0.5, help="Gradients are clipped to this norm.")

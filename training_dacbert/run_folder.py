@@ -35,7 +35,7 @@ _OUR_FILES = re.compile(
 _DECISIVE_FLAGS = re.compile(
     r"architecture|hidden_size|num_.*_(layers|heads)|intermediate_size|position_embedding_type|share_embeddings|"
     r"stage.*|budget|max_steps|total_batch_size|batch_ramp_share|mlm_probability|learning_rate|weight_decay|adam_.*|"
-    r"max_grad_norm|seed|data_seed|max_eval_samples|model_name_or_path|chunk(?!er_sample).*"
+    r"muon|max_grad_norm|seed|data_seed|max_eval_samples|model_name_or_path|chunk(?!er_sample).*"
 )
 _DATA_FLAGS = ("vocab_size", "max_seq_length", "validation_split_percentage", "max_words", "chunker_sample_words")
 _LIBRARIES = ("dacbert", "torch", "transformers", "accelerate", "datasets", "tokenizers", "spacy", "numpy")

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader, Sampler
 from transformers import PreTrainedModel, PrinterCallback, ProgressCallback, Trainer
@@ -23,6 +24,7 @@ from .arguments import PretrainingArguments, parse_duration
 from .batches import Masker, TrainingBatches, validation_batches
 from .cpu_products import has_slow_products, use_convolutions
 from .distillation import DistillationBatches, as_targets
+from .muon import MuonAndAdamW
 from .planning import Batch, BatchChunker, Inputs, plan, to_device
 from .progress import Progress
 from .schedule import Clock, ramped, triangle
@@ -93,6 +95,12 @@ class PretrainingTrainer(Trainer):
             pin_memory=self.args.dataloader_pin_memory and self.args.device.type == "cuda",
             generator=torch.Generator(),  # or starting the loader would draw from the generator that dropout uses
         )
+
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> Optimizer:
+        adamw = super().create_optimizer(*args, **kwargs)
+        if self.args.muon and self.stage.number:
+            self.optimizer: Optimizer = MuonAndAdamW(self.model, adamw, self.args.learning_rate, self.args.weight_decay)
+        return self.optimizer
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> LambdaLR:
         self.lr_scheduler = LambdaLR(optimizer or self.optimizer, lambda _: triangle(self.clock.share))

@@ -15,8 +15,9 @@ _OURS = {"output_dir", "seed", "overwrite_output_dir", "model_name_or_path", "re
 _SHARED = {field.name for field in fields(DataArguments)} | {
     *("recipe", "prepared_dir", "chunker_name_or_path", "budget", "max_steps", "total_batch_size"),
     *("per_device_train_batch_size", "batch_ramp_share", "max_eval_samples"),
-    *("stage1_max_steps", "stage1_share", "stage1_batch_size", "stage1_max_chunks"),
 }
+# These divide a budget in time, but add to one in steps.
+_OF_STAGE_1 = {"stage1_max_steps", "stage1_share", "stage1_batch_size", "stage1_max_chunks"}
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,12 @@ class Plan:
             raise InputError(f"{path} needs `pretrain:` with the shared flags, and `arms:` with each arm's own")
         sections = {name: read_flags(path, nodes[name]) for name in nodes.keys() - {"seeds", "arms"}}
         arms = {name: read_flags(path, node) for name, node in read_mapping(path, nodes["arms"]).items()}
+        is_timed = "budget" in sections["pretrain"] and "max_steps" not in sections["pretrain"]
+        shared = _SHARED if is_timed else _SHARED | _OF_STAGE_1
         for name, flags in arms.items():
             if not re.fullmatch(r"\w[\w.+-]{0,60}", name) or sum(name.lower() == a.lower() for a in arms) > 1:
                 raise InputError(f"{path}: the arm {name!r} needs a name of its own, in letters, digits and - _ . +")
-            if unfair := flags.keys() & _SHARED:
+            if unfair := flags.keys() & shared:
                 raise InputError(
                     f"{path}: the arm {name} sets {min(unfair)}, which all arms share. Put it in `pretrain:`"
                 )

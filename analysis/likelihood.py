@@ -15,14 +15,14 @@ from modeling_dacbert.parsing_dacbert import load_parser
 from preprocessing.errors import InputError
 from preprocessing.loading import load_whole, loading_model
 
-VARIANTS = ("original", "within_word_l2r")  # Salazar et al. 2020; Kauf and Ivanova 2023, who also mask the word's rest
+SCORINGS = ("original", "within_word_l2r")  # Salazar et al. 2020; Kauf and Ivanova 2023, who also mask the word's rest
 TOKENS_PER_BATCH = {"cpu": 2048, "cuda": 65_536}
 SENTENCES_AT_ONCE, MAX_TOKENS = 256, 512
 HIDDEN_WORD = "MASK"  # what the parser reads in a masked word's place
 
 
 class Scorer:
-    def __init__(self, name: str, variant: str, device: torch.device, trust_remote_code: bool = False) -> None:
+    def __init__(self, name: str, scoring: str, device: torch.device, trust_remote_code: bool = False) -> None:
         options: dict[str, Any] = {"trust_remote_code": trust_remote_code}
         with loading_model(name):
             config = AutoConfig.from_pretrained(name, **options)
@@ -33,7 +33,7 @@ class Scorer:
             self.tokenizer = AutoTokenizer.from_pretrained(name, **options, **{"parser": None} if is_ours else {})
             self.model = load_whole(AutoModelForMaskedLM, name, dtype=torch.float32, **options).to(device)
         self.parser = load_parser(parser) if is_ours and parser and not config.chunker else None
-        self.variant, self.limit = variant, MAX_TOKENS if is_ours else min(MAX_TOKENS, self.tokenizer.model_max_length)
+        self.scoring, self.limit = scoring, MAX_TOKENS if is_ours else min(MAX_TOKENS, self.tokenizer.model_max_length)
 
     def score(self, sentences: Sequence[str]) -> np.ndarray:
         distinct = list(dict.fromkeys(sentences))
@@ -71,7 +71,7 @@ class Scorer:
     def _masked_copies(self, encoding: Any) -> Iterator[tuple[int, int, np.ndarray]]:
         ids, words = np.array(encoding.ids), encoding.word_ids
         for place in (place for place, word in enumerate(words) if word is not None):
-            end = encoding.word_to_tokens(words[place])[1] if self.variant == "within_word_l2r" else place + 1
+            end = encoding.word_to_tokens(words[place])[1] if self.scoring == "within_word_l2r" else place + 1
             masked = ids.copy()
             masked[place:end] = self.tokenizer.mask_token_id
             yield place, ids[place], masked

@@ -1,6 +1,5 @@
 """Write a command's files into a folder, replacing only what the command itself wrote there and nobody has changed."""
 
-import hashlib
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from preprocessing.errors import InputError
-from preprocessing.storage import read_versioned_json, write_json
+from preprocessing.storage import checksum, read_versioned_json, write_json
 
 RECORD_FORMAT = 1
 
@@ -26,7 +25,7 @@ def check_folder(folder: Path, record_name: str, overwrite: bool, inputs: Sequen
         raise InputError(
             f"the input {lost[0]} is part of the output that this would replace. Choose another --output_dir"
         )
-    _refuse([folder / name for name in present if _checksum(folder / name) != recorded[name]], overwrite)
+    _refuse([folder / name for name in present if checksum(folder / name) != recorded[name]], overwrite)
     return present
 
 
@@ -39,7 +38,7 @@ def writing_into(folder: Path, record_name: str, record: dict[str, Any], overwri
         yield Path(scratch)
         files = {p.relative_to(scratch).as_posix(): p for p in sorted(Path(scratch).rglob("*")) if p.is_file()}
         _refuse([folder / name for name in files if name not in earlier and (folder / name).exists()], overwrite)
-        checksums = {name: _checksum(path) for name, path in files.items()}
+        checksums = {name: checksum(path) for name, path in files.items()}
         for name in earlier:
             (folder / name).unlink()
         write_json(folder / record_name, {"format_version": RECORD_FORMAT, **record, "files": checksums})
@@ -58,8 +57,3 @@ def _refuse(paths: list[Path], overwrite: bool) -> None:
 
 def _lies_in(folder: Path, name: str) -> bool:
     return (folder / name).resolve().is_relative_to(folder.resolve())
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:20]

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from model_cards.records import read_run
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, cut_chunks
 from modeling_dacbert.chunker_dacbert import DacbertChunker
@@ -46,7 +47,10 @@ def main() -> None:
         DacbertTokenizer.from_pretrained(args.checkpoint, parser=name, trained_with_parser=None)
         for name in (DEFAULT_PARSER, args.other_parser)
     )
-    corpus = read_corpus(find_sources(args.corpus, [], "text"), cache_root(None), 0.01)
+    run = read_run(Path(args.checkpoint))
+    assert run, f"{args.checkpoint} has no record of its run"
+    held_out = run["flags"]["validation_split_percentage"] / 100
+    corpus = read_corpus(find_sources(args.corpus, [], "text"), cache_root(None), held_out)
     documents = [text for shard in corpus.shards for text in shard.documents() if corpus.split_of(text) == "validation"]
 
     print(f"| against {DEFAULT_PARSER} | all | {' | '.join(AGREEMENT_TYPES)} |\n|{' --- |' * 6}")

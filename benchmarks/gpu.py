@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from modeling_dacbert import DacbertForChunking
-from training_dacbert.planning import BatchChunker, plan
+from training_dacbert.batch_chunker import BatchChunker
+from training_dacbert.planning import plan
 from training_dacbert.throughput import peak_rate
 
 from .parity import CHUNKER, GPU

@@ -9,7 +9,8 @@ from modeling_dacbert.chunk_rules_dacbert import cut_chunks
 from modeling_dacbert.losses_dacbert import IGNORE_INDEX
 from training_dacbert.planning import Batch
 
-ROW_LENGTH, PREDICTED_IN_ROW, MASK_ID = 128, 19, 4
+ROW_LENGTH, MASK_ID = 128, 4  # as in our vocabularies
+PREDICTED_IN_ROW = round(0.15 * ROW_LENGTH)
 CHUNKS_PER_TOKEN, MEAN_LENGTHS = (0.057, 0.029, 0.078, 0.031), (5.1, 4.5, 4.0, 6.2)  # as in docs/results.md
 
 

@@ -6,7 +6,7 @@ from dacbert.imports import import_ours
 
 if TYPE_CHECKING:
     from analysis.explain import explain
-    from analysis.explanation import Explanation
+    from analysis.explanation import Chunk, Explanation
     from analysis.norms.model_study import study_norms
     from analysis.norms.ranker import Ranker
     from analysis.norms.ranking import Ranking
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Chunk",
     "Explanation",
     "InputError",
     "NormStudy",
@@ -29,6 +30,7 @@ __all__ = [
 
 _HOMES = {
     "explain": "analysis.explain",
+    "Chunk": "analysis.explanation",
     "Explanation": "analysis.explanation",
     "study_trees": "analysis.norms.tree_study",
     "study_norms": "analysis.norms.model_study",

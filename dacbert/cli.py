@@ -12,7 +12,7 @@ from dacbert import __version__
 COMMANDS = {
     "demo": "pretrain a small model in a few minutes, and use it",
     "prepare": "parse a corpus, build its vocabulary and pack it into rows",
-    "pretrain": "run both pretraining stages, preparing the data if needed",
+    "pretrain": "pretrain DACBERT or Crammed BERT, preparing the data if needed",
     "add-chunker": "put a learned chunker into a checkpoint, so that it needs no parser",
     "glue": "fine-tune and score encoders on GLUE, or on your own labelled text",
     "norms": "measure tree complexity, and correlate it with encoders' vector norms",

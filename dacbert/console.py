@@ -16,6 +16,7 @@ import transformers
 from tqdm.auto import tqdm
 
 from preprocessing.errors import Stopped
+from preprocessing.launcher import place
 
 OUR_PACKAGES = ("analysis", "dacbert", "model_cards", "preprocessing", "training_dacbert")
 
@@ -31,7 +32,7 @@ _HANDLER = AboveProgressBars()
 
 
 def is_first_process() -> bool:
-    return int(os.environ.get("RANK", 0)) == 0
+    return place().number == 0
 
 
 def report_excluded(excluded: pd.DataFrame, folder: Path) -> None:

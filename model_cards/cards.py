@@ -67,7 +67,7 @@ def model_card(
     folder: Path, weights: str, options: CardOptions, with_curves: bool, record: dict[str, Any] | None = None
 ) -> Card:
     config, tokenizer = (read_json(folder / name) for name in ("config.json", "tokenizer_config.json"))
-    record = record or own_record(folder, weights) or {"flags": {}, "started_from": config.get("finetuned_from")}
+    record = record or own_record(folder, weights) or {"flags": {}, "started_from": config.get("started_from")}
     architecture = config["architectures"][0]
     head = HEADS.get(re.sub(r".*(?=For[A-Z])", "Dacbert", architecture, count=1), HEADS["DacbertModel"])
     name = options.repo_id.rpartition("/")[2] if options.repo_id else record.get("name", folder.resolve().name)
@@ -155,7 +155,7 @@ def _pretraining_results(run: dict[str, Any]) -> list[EvalResult]:
     number, stage = max(run["stages"].items())
     if number == "0":
         return []
-    source = {"spacy": "leaky: chunks from the unmasked text", "learned": "leak-free"}.get(run["chunker"])
+    source = {"spacy": "leaky: chunks from the unmasked text", "learned": "leak-free"}.get(run["chunk_source"])
     results = []
     for key, value in stage["validation"].items():
         metric, _, submodel = key.removeprefix("leak_free_").partition("_")

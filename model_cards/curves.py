@@ -15,8 +15,8 @@ LEAK_NOTE = (
 )
 
 
-def loss_name(chunker: str | None, stage: int) -> str:
-    return {"spacy": "leaky loss", "learned": "leak-free loss"}.get(chunker or "", "loss") if stage else "loss"
+def loss_name(chunk_source: str | None, stage: int) -> str:
+    return {"spacy": "leaky loss", "learned": "leak-free loss"}.get(chunk_source or "", "loss") if stage else "loss"
 
 
 def plot_curves(record: dict[str, Any], path: Path | BinaryIO) -> None:
@@ -32,14 +32,14 @@ def plot_curves(record: dict[str, Any], path: Path | BinaryIO) -> None:
                 _draw(axes, stage["history"], f"eval_{metric}", label="validation", marker=".")
                 if f"leak_free_{metric}" in stage["validation"]:
                     _draw(axes, stage["history"], f"eval_leak_free_{metric}", label="validation, leak-free", marker=".")
-            titles = {"f1": "the chunker's F1", "loss": loss_name(record["chunker"], int(number))}
+            titles = {"f1": "the chunker's F1", "loss": loss_name(record["chunk_source"], int(number))}
             axes.set(title=f"Stage {number}: {titles.get(metric, 'masked-token accuracy')}", xlabel="tokens seen")
             axes.xaxis.set_major_formatter(EngFormatter())
             axes.legend(frameon=False)
             axes.grid(alpha=0.25)
         row[0].yaxis.set_major_formatter(PercentFormatter(1))
         row[1].set_ylabel("nats")
-    if record["chunks_from_unmasked_text"]:
+    if record["chunk_source"] == "spacy":
         figure.supxlabel(LEAK_NOTE, fontsize="small")
     figure.savefig(path, format="png", dpi=120)
 

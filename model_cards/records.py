@@ -1,6 +1,5 @@
 """The records that a run leaves beside its weights, and that its card is made from."""
 
-import hashlib
 import json
 import re
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.errors import InputError
-from preprocessing.storage import digest, read_versioned_json
+from preprocessing.storage import checksum, digest, read_versioned_json
 
 RUN_RECORD, RUN_FORMAT = "run.json", 1
 FINETUNING_RECORD, FINETUNING_FORMAT = "finetuning.json", 1
@@ -49,11 +48,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def weights_digest(folder: Path) -> str:
     """Ties a record or a card to the weights that it was made for."""
-    hashes = []
-    for path in sorted(folder.glob("*.safetensors")):
-        with path.open("rb") as file:
-            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return digest(hashes)
+    return digest([checksum(path) for path in sorted(folder.glob("*.safetensors"))])
 
 
 def parser_package(tokenizer_config: dict[str, Any]) -> str | None:

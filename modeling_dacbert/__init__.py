@@ -14,6 +14,7 @@ from .auto_dacbert import (
     DacbertModel,
     DacbertTokenizer,
 )
+from .layers_dacbert import DacbertLayer
 from .remote_code_dacbert import AUTO_MODELS
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "DacbertForQuestionAnswering",
     "DacbertForSequenceClassification",
     "DacbertForTokenClassification",
+    "DacbertLayer",
     "DacbertModel",
     "DacbertTokenizer",
 ]

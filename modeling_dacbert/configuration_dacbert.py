@@ -30,7 +30,7 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
         num_masks: 1 makes a Crammed BERT attend along the dependency tree too, as Syntax Crammed BERT does.
         position_embedding_type: `"sinusoidal"`, scaled by one learned number, or `"rotary"`.
         max_position_embeddings: The row length in pretraining. Positions are computed, so longer inputs run.
-        finetuned_from: The checkpoint that this one was trained from: its Hub name, or its folder's name.
+        started_from: The checkpoint that this one was trained from: its Hub name, or its folder's name.
         format_version: Version of the checkpoint's layout.
     """
 
@@ -56,7 +56,7 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
     attention_probs_dropout_prob: float | int = 0.0
     pad_token_id: int | None = 0
     tie_word_embeddings: bool = True
-    finetuned_from: str | None = None
+    started_from: str | None = None
     format_version: int = CHECKPOINT_FORMAT
 
     def __post_init__(self, **kwargs: Any) -> None:

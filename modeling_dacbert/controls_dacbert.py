@@ -5,7 +5,7 @@ import numpy as np
 from .chunk_rules_dacbert import AGREEMENT_TYPES, cut_chunks
 
 WINDOW = 4  # tokens; about a real chunk's mean length
-MAX_DRAWS = 100
+MAX_DRAWS = 100  # a chunk that has found no free start by then is dropped
 
 
 def windows(is_token: np.ndarray) -> np.ndarray:

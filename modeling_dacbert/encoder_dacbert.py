@@ -71,7 +71,7 @@ class DacbertPreTrainedModel(AlwaysRemoteCode, PreTrainedModel):
         source = self.config.name_or_path
         is_changed = self._was_in_training or self.config.architectures != [type(self).__name__]
         if source and is_changed and Path(source).resolve() != Path(save_directory).resolve():
-            self.config.finetuned_from = public_name(source)
+            self.config.started_from = public_name(source)
         super().save_pretrained(save_directory, *args, **kwargs)
 
 

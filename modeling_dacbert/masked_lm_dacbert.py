@@ -43,7 +43,7 @@ class DacbertForMaskedLM(DacbertPreTrainedModel):
         labels: Tensor | None = None,
         sparse_prediction: bool | None = None,
         num_items_in_batch: Tensor | int | None = None,
-        predicted: Tensor | None = None,
+        label_places: Tensor | None = None,
         chunk_labels: Tensor | None = None,
         **kwargs: Any,
     ) -> MaskedLMOutput | Scores:
@@ -52,19 +52,19 @@ class DacbertForMaskedLM(DacbertPreTrainedModel):
             labels: `(batch, tokens)`: the ids to predict, and -100 elsewhere.
             sparse_prediction: Decode only labelled tokens, so that `logits` is `(labelled tokens, vocabulary)`.
                 By default, on in training mode and off in evaluation mode.
-            predicted: Pretraining's path: `labelled_tokens`, found beforehand. The result is then only `Scores`.
+            label_places: Pretraining's path: `labelled_tokens`, found beforehand. The result is then only `Scores`.
             chunk_labels: The unmasked text's `chunk_lengths`, for the auxiliary loss.
             kwargs: As for `DacbertModel`.
         """
         outputs = self.model(input_ids, attention_mask, chunk_lengths, syntax_ids, **kwargs, return_dict=True)
         states = outputs.last_hidden_state
-        is_sparse = predicted is not None or (self.training if sparse_prediction is None else sparse_prediction)
+        is_sparse = label_places is not None or (self.training if sparse_prediction is None else sparse_prediction)
         if labels is not None and is_sparse:
-            places = labelled_tokens(labels) if predicted is None else predicted
+            places = labelled_tokens(labels) if label_places is None else label_places
             states, labels = states.flatten(0, 1).index_select(0, places), labels.flatten()[places]
         logits = self.decoder(states)
         loss = mean_cross_entropy(logits, labels, num_items_in_batch)
-        if labels is not None and predicted is not None:
+        if labels is not None and label_places is not None:
             if self.chunk_head and chunk_labels is not None and loss is not None:
                 scores = self.chunk_head(outputs.last_hidden_state).unflatten(-1, (4, -1))
                 auxiliary = per_label(summed_cross_entropy(scores, chunk_labels), labels, num_items_in_batch)
@@ -106,18 +106,18 @@ class DacbertForChunkMaskedLM(DacbertPreTrainedModel):
         attention_mask: Tensor | None = None,
         num_items_in_batch: Tensor | int | None = None,
         chunk_layouts: dict[str, ChunkLayout] | None = None,
-        predicted: dict[str, Tensor] | None = None,
+        label_places: dict[str, Tensor] | None = None,
         **kwargs: Any,
     ) -> Scores:
         """Takes the same masked rows as `DacbertForMaskedLM`, and cuts the chunks out of them.
 
         A token is predicted once in each chunk that covers it, which may be never. The loss is summed over these
-        predictions, per labelled token. `predicted` is `labelled_slots`, if they were found beforehand.
+        predictions, per labelled token. `label_places` is `labelled_slots`, if they were found beforehand.
         """
         shared_embeds = self.tok_embeddings(input_ids) if self.tok_embeddings else None
         layouts = chunk_layouts or self.lay_out(input_ids, chunk_lengths, attention_mask)
         losses, counts = [], []
-        for name, slots in (predicted or labelled_slots(layouts, labels)).items():
+        for name, slots in (label_places or labelled_slots(layouts, labels)).items():
             states = self.submodels[name](input_ids, shared_embeds, layouts[name]).last_hidden_state
             logits = nn.functional.linear(states.flatten(0, 1).index_select(0, slots), self._table_of(name).weight)
             targets = labels.flatten()[layouts[name].token_index.flatten()[slots]]

@@ -3,7 +3,6 @@
 from typing import Any
 
 from torch import Tensor, nn
-from torch.nn.attention.varlen import varlen_attn
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
@@ -25,6 +24,8 @@ def varlen_attention(
         return sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
     if kwargs["dropout"]:
         raise ValueError(f"{VARLEN} attention has no dropout. Use sdpa.")
+    from torch.nn.attention.varlen import varlen_attn  # here, so that a checkpoint loads with an older PyTorch
+
     query, key, value = (states.transpose(1, 2).flatten(0, 1) for states in (query, key, value))
     return varlen_attn(query, key, value, cu_seq_lens_q, cu_seq_lens_q, max_length_q, max_length_q), None
 

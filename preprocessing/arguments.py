@@ -11,6 +11,7 @@ from transformers.hf_argparser import HfArg
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER
 
 from .errors import InputError
+from .launcher import place
 from .storage import cache_root
 
 SOURCE_FLAGS = ("train_file", "dataset_name", "dataset_config_name")
@@ -18,7 +19,9 @@ SOURCE_FLAGS = ("train_file", "dataset_name", "dataset_config_name")
 
 @dataclass
 class ParsingArguments:
-    parser: str = HfArg(default=DEFAULT_PARSER, help="Name or folder of the spaCy pipeline.")
+    parser: str | None = HfArg(
+        default=None, help=f"Name or folder of the spaCy pipeline; by default a checkpoint's own, or {DEFAULT_PARSER}."
+    )
     preprocessing_num_workers: int | None = HfArg(default=None, help="Processes that parse; by default one per core.")
     cache_dir: str | None = HfArg(default=None, help="Where parses and rows are kept; by default $HF_HOME/dacbert.")
 
@@ -26,7 +29,7 @@ class ParsingArguments:
     def workers(self) -> int:
         # Under Slurm a job may use fewer cores than the machine has.
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return self.preprocessing_num_workers or max(1, (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        return self.preprocessing_num_workers or max(1, (cores or 1) // place().on_this_machine)
 
     @property
     def cache_path(self) -> Path:

@@ -22,7 +22,6 @@ class Pair(NamedTuple):
     bad: str
     phenomenon: str
     paradigm: str
-    where: str
 
 
 def load_pairs(data_dir: Path | None, dataset_name: str, max_pairs: int | None) -> list[Pair]:
@@ -33,9 +32,7 @@ def load_pairs(data_dir: Path | None, dataset_name: str, max_pairs: int | None) 
             if not (isinstance(cell, str) and cell.strip()):
                 raise InputError(f"{where}: {name} holds no text")
         good, bad, phenomenon, paradigm = (" ".join(cell.split()) for cell in cells)
-        by_paradigm.setdefault(paradigm, []).append(
-            Pair(good, bad, _PHENOMENA.get(phenomenon, phenomenon), paradigm, where)
-        )
+        by_paradigm.setdefault(paradigm, []).append(Pair(good, bad, _PHENOMENA.get(phenomenon, phenomenon), paradigm))
     if not by_paradigm:
         raise InputError(f"{data_dir or dataset_name} holds no minimal pairs")
     return [pair for pairs in by_paradigm.values() for pair in islice(pairs, max_pairs)]

@@ -1,6 +1,5 @@
 """Tell models apart without loading them: by a short label for people, and by a fingerprint for caches."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from huggingface_hub import hf_hub_download
 
 from .errors import InputError
 from .loading import explaining_failure
-from .storage import digest
+from .storage import checksum, digest
 
 _DECISIVE_FILES = ("*.safetensors", "config.json", "tokenizer*.json", "vocab.*", "merges.txt", "*.model")
 
@@ -33,8 +32,4 @@ def model_fingerprint(name: str) -> str:
             return Path(hf_hub_download(name, "config.json")).parent.name
     if not any(folder.glob("*.safetensors")):
         raise InputError(f"cannot use the model {name}: it has no weights in safetensors")
-    checksums = {}
-    for path in {path for pattern in _DECISIVE_FILES for path in folder.glob(pattern)}:
-        with path.open("rb") as file:
-            checksums[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return digest(checksums)
+    return digest({path.name: checksum(path) for pattern in _DECISIVE_FILES for path in folder.glob(pattern)})

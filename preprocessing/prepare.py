@@ -15,11 +15,12 @@ from tqdm import tqdm
 
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, MAX_CHUNK_LENGTHS
+from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER
 from modeling_dacbert.remote_code_dacbert import public_name
 
 from .arguments import DataArguments
 from .corpus import Corpus, Shard, read_corpus
-from .errors import InputError
+from .errors import InputError, warn_of_unused
 from .packing import Packer
 from .parse_cache import ParseCache
 from .prepared import PREPARED_FORMAT, RECORD_NAME, SAMPLE_FOLDER, PreparedData
@@ -45,8 +46,12 @@ def prepare(args: DataArguments, to_parse: str = "all", output_dir: Path | None 
         raise InputError("no text to read: give --train_file or --dataset_name")
     if output_dir and (held := {path.name for path in output_dir.glob("*")}) and not held & {RECORD_NAME, SCRATCH}:
         raise InputError(f"--output_dir {output_dir} is not empty. Choose a new folder")
+    if args.tokenizer_name:
+        warn_of_unused(args.given(), "vocab_size", "with --tokenizer_name")
+    if not args.dataset_name:
+        warn_of_unused(args.given(), "streaming", "without --dataset_name")
     sources = find_sources(args.train_file, args.hub_names, args.text_column_name, args.cache_path, args.streaming)
-    parses = ParseCache.open(args.parser, args.cache_path, sources) if to_parse != "nothing" else None
+    parses = ParseCache.open(args.parser or DEFAULT_PARSER, args.cache_path, sources) if to_parse != "nothing" else None
     given = load_tokenizer(args.tokenizer_name) if args.tokenizer_name else None
     corpus = read_corpus(sources, args.cache_path, args.validation_split_percentage / 100, args.max_words)
 

@@ -15,6 +15,7 @@ from .errors import InputError
 from .hub_datasets import HubDataset
 from .parsed_corpora import DOCBIN, read_parsed
 from .plain_text import split_documents
+from .storage import REPORT_RECORDS
 from .tables import DELIMITED, JSON_LINES, PARQUET, Row, read_table, starts_as_json
 from .text_files import content_suffix, read_lines
 
@@ -27,7 +28,7 @@ _TEXT = ("", ".txt", ".text", ".raw", ".train", ".tokens")
 _TABLES = DELIMITED + JSON_LINES + PARQUET
 _PARSED = conllu.SUFFIXES + DOCBIN
 _OTHER_FORMATS = (".html", ".htm", ".xml", ".rtf")  # text, but not prose
-_OUR_RECORDS = ("run.json", "prepared.json", "results.json")
+_OUR_RECORDS = ("run.json", "prepared.json", "results.json", *REPORT_RECORDS)
 _FORMATS = "plain text (.txt), JSON Lines, CSV, TSV, Parquet, CoNLL-U or DocBin"
 
 

@@ -14,6 +14,8 @@ from huggingface_hub.constants import HF_HOME
 
 from .errors import InputError
 
+REPORT_RECORDS = ("norms.json", "rank.json", "blimp.json", "compare.json")  # each lists the files beside it
+
 
 def cache_root(cache_dir: str | Path | None) -> Path:
     return Path(cache_dir).expanduser() if cache_dir else Path(HF_HOME, "dacbert")
@@ -22,6 +24,11 @@ def cache_root(cache_dir: str | Path | None) -> Path:
 def digest(*values: Any) -> str:
     """A short name that changes whenever any of the JSON-serialisable values does."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from .conllu import SUFFIXES, BrokenSentence, Sentence, is_conllu, read_conllu
 from .errors import InputError
 from .model_names import short_labels
 from .raw_sentences import read_raw_text
-from .storage import read_versioned_json
+from .storage import REPORT_RECORDS, read_versioned_json
 from .text_files import content_suffix
 from .ud_download import UD_NAME, download_treebank
 
@@ -24,7 +24,6 @@ Places = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 _TEXT = (".txt", ".text", "")
 _SUFFIXES = re.compile(r"(\.(conll[uxp]?|te?xt))?(\.(gz|bz2|xz))?$", re.IGNORECASE)
 _SPLIT = re.compile(r"-ud-(train|dev|test)(-[a-z]{1,2})?(-[0-9])?$")  # a large split comes in parts, such as train-a-1
-_OUR_RECORDS = ("norms.json", "rank.json")
 
 
 @dataclass(frozen=True)
@@ -135,7 +134,7 @@ def _distinct_names(keys: list[str]) -> dict[str, str]:
 
 def _written_by_us(folder: Path) -> set[str]:
     """The output of an earlier command would count each sentence twice."""
-    records = [folder / name for name in _OUR_RECORDS if (folder / name).exists()]
+    records = [folder / name for name in REPORT_RECORDS if (folder / name).exists()]
     if records:
         logger.info(f"Passing over the earlier output in {folder}. To read one of its files, name it.")
     return {name for record in records for name in read_versioned_json(record, sys.maxsize).get("files", ())}

@@ -7,7 +7,7 @@ import torch
 from support import error_of, real_data
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
-from analysis.likelihood import VARIANTS, Scorer
+from analysis.likelihood import SCORINGS, Scorer
 from dacbert.cli import main
 from preprocessing.blimp import load_pairs
 
@@ -15,8 +15,8 @@ CPU = torch.device("cpu")
 SENTENCES = ["The zebras are in the list.", "The zebras is in the list.", "Names bind."]
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_scores_equal_those_of_one_mask_at_a_time(learned_run, variant):
+@pytest.mark.parametrize("scoring", SCORINGS)
+def test_scores_equal_those_of_one_mask_at_a_time(learned_run, scoring):
     model, tokenizer = AutoModelForMaskedLM.from_pretrained(learned_run), AutoTokenizer.from_pretrained(learned_run)
     expected = []
     for sentence in SENTENCES:
@@ -24,11 +24,11 @@ def test_scores_equal_those_of_one_mask_at_a_time(learned_run, variant):
         expected.append(0)
         for place in range(1, len(ids) - 1):
             hides = [
-                i == place or (variant != "original" and i > place and w == words[place]) for i, w in enumerate(words)
+                i == place or (scoring != "original" and i > place and w == words[place]) for i, w in enumerate(words)
             ]
             masked = torch.tensor([ids]).masked_fill(torch.tensor(hides), tokenizer.mask_token_id)
             expected[-1] += model(masked).logits[0, place].log_softmax(dim=0)[ids[place]].item()
-    assert Scorer(str(learned_run), variant, CPU).score(SENTENCES) == pytest.approx(expected, rel=1e-5)
+    assert Scorer(str(learned_run), scoring, CPU).score(SENTENCES) == pytest.approx(expected, rel=1e-5)
 
 
 def test_the_parser_never_sees_the_masked_word(finished_run):

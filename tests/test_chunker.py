@@ -101,7 +101,7 @@ def test_nothing_the_model_receives_depends_on_the_masked_words(learned_run, dat
 
 def test_a_run_distils_freezes_and_reports(learned_run):
     record, config = read_record(learned_run), json.loads((learned_run / "config.json").read_text())
-    assert list(record["stages"]) == ["0", "1", "2"] and not record["chunks_from_unmasked_text"]
+    assert list(record["stages"]) == ["0", "1", "2"] and record["chunk_source"] == "learned"
     assert config["chunker"]["f1"]["POBJ"] == record["stages"]["0"]["validation"]["f1_POBJ"] > 0.1
     assert_close(chunker_weights(learned_run), chunker_weights(learned_run / "chunker"), atol=0, rtol=0)
     card = (learned_run / "README.md").read_text()
@@ -144,7 +144,7 @@ def test_adding_a_chunker_changes_no_other_weight(learned_run, finished_run, tmp
 
 def test_the_analyses_work_with_it(learned_run, treebank):
     assert any(dacbert.explain(learned_run, "The value of the name is in the list.").chunks.values())
-    assert "circular" in dacbert.study_norms(learned_run, treebank).warnings[0]
+    assert "circular" in dacbert.study_norms(treebank, learned_run).warnings[0]
 
 
 def test_refusals(learned_run, finished_run, corpus, data, tmp_path, capsys):

@@ -12,7 +12,7 @@ from analysis.comparison.plan import Plan
 from analysis.comparison.report import _curves, differences
 from dacbert.cli import main
 from dacbert.commands import pretrain
-from dacbert.comparison import Comparison
+from dacbert.commands.compare_runs import Comparison
 
 PLAN = """
 seeds: [1, 2]
@@ -55,7 +55,7 @@ def test_a_comparison_in_pieces(corpus, cache_dir, minimal_pairs, tmp_path, caps
 
     table = pd.read_csv(out / "differences.csv").set_index(["arm", "metric"])["mean"]
     validation = read_record(out / "runs/parser-1/model")["stages"]["2"]["validation"]
-    assert table["parser", "leak-free loss"] == pytest.approx(validation["leak_free_loss"], abs=1e-5)
+    assert table["parser", "leak_free_loss"] == pytest.approx(validation["leak_free_loss"], abs=1e-5)
     assert len(table) == 4 * 3 and table.notna().all()
     assert json.loads((out / "runs/windows-1/model/config.json").read_text())["chunker"] is None
 
@@ -65,10 +65,16 @@ def test_a_comparison_in_pieces(corpus, cache_dir, minimal_pairs, tmp_path, caps
     for changed, message in [
         (plan.replace("max_steps: 2\n", "max_steps: 3\n"), "made with other flags"),
         (plan.replace("{chunk_control: random}", "{max_steps: 9}"), "all arms share"),
+        (plan.replace("blimp:", "  new: {stage1_share: 0.3}\nblimp:"), "stage1_share adds to a budget in steps"),
+        (plan.replace("blimp:", "  new: {architecture: crammed, chunk_control: random}\nblimp:"), "the arm new: Cramm"),
+        (plan.replace("glue: {", "glue: {ablate: evaluation, "), "no place for"),
         (plan.replace("blimp:", "  new: {lerning_rate: 1}\nblimp:"), "the arm new: unknown flag --lerning_rate"),
     ]:
         file.write_text(changed)
         assert message in error_of(capsys, *command)
+    file.write_text(plan)
+    (out / "report.html").write_text("My notes")
+    assert "would be lost" in error_of(capsys, *command)
 
 
 def test_the_interval_is_welchs():
@@ -82,7 +88,8 @@ def test_the_interval_is_welchs():
 
 @pytest.mark.parametrize(("devices", "panels"), [("aa", 2), ("ab", 1)])
 def test_times_are_drawn_only_for_one_kind_of_hardware(devices, panels):
-    assert len(_curves([{"arm": "x", "hardware": device, "curve": [[1, 2, 3]]} for device in devices]).axes) == panels
+    curve = [{"tokens": 1, "seconds": 2, "leak_free_loss": 3}]
+    assert len(_curves([{"arm": "x", "hardware": device, "curve": curve} for device in devices]).axes) == panels
 
 
 @pytest.mark.parametrize(

@@ -222,7 +222,7 @@ def test_a_downloaded_checkpoint_keeps_its_results_and_is_named_as_a_base(hub, f
     push(downloaded, "--hub_model_id=tester/copy")
     assert hub.files("tester/copy") == hub.files("tester/run")
     AutoModelForMaskedLM.from_pretrained(downloaded).train().save_pretrained(tmp_path)
-    assert AutoModelForMaskedLM.from_pretrained(tmp_path).config.finetuned_from == "tester/run"
+    assert AutoModelForMaskedLM.from_pretrained(tmp_path).config.started_from == "tester/run"
 
 
 def test_a_parser_in_a_local_folder_goes_by_its_name(hub, finished_run, tmp_path):

@@ -23,7 +23,7 @@ CONTRACTION = conllu([0, 4, 4, 1], ["values", "of", "the", "expression"]).replac
 
 @pytest.fixture(scope="module")
 def study(bert, treebank, cache_dir):
-    return dacbert.study_norms(bert, treebank, mean_padded=True, cache_dir=cache_dir)
+    return dacbert.study_norms(treebank, bert, mean_padded=True, cache_dir=cache_dir)
 
 
 def test_the_norms_equal_those_of_one_sentence_at_a_time(study, bert, treebank):
@@ -76,7 +76,7 @@ def test_the_statistics_against_scipy_and_the_textbook():
 
 def test_a_second_study_runs_no_model(study, bert, treebank, cache_dir, monkeypatch):
     monkeypatch.setattr(measurer, "_encoder", None)
-    again = dacbert.study_norms(bert, treebank, convention="liu", cache_dir=cache_dir)
+    again = dacbert.study_norms(treebank, bert, convention="liu", cache_dir=cache_dir)
     assert again.norms["cls"].mean() == pytest.approx(study.norms["cls"].mean(), rel=1e-3)
     assert "mean_padded" not in again.norms
 
@@ -85,7 +85,7 @@ def test_a_multiword_token_stands_for_its_words_on_request(bert, tmp_path):
     (tmp_path / "a.conllu").write_text(CONTRACTION)
     (tmp_path / "b.conllu").write_text(conllu([0, 3, 1], ["values", "ofthe", "expression"]))
     for as_written in (True, False):
-        norms = dacbert.study_norms(bert, tmp_path, control=False, as_written=as_written).norms
+        norms = dacbert.study_norms(tmp_path, bert, control=False, as_written=as_written).norms
         first, second = (rows[["root", "mean"]].to_numpy() for _, rows in norms.groupby("treebank"))
         assert np.allclose(first, second) == as_written
 

@@ -181,7 +181,7 @@ def test_the_baseline_has_the_submodels_depth_and_needs_no_chunks(rows, tmp_path
         AutoModel.from_pretrained(tmp_path),
         AutoTokenizer.from_pretrained(tmp_path)("A", return_tensors="pt"),
     )
-    assert (list(record["stages"]), record["chunks_from_unmasked_text"]) == (["2"], False)
+    assert (list(record["stages"]), record["chunk_source"]) == (["2"], None)
     assert "chunk_lengths" not in inputs
     assert len(model(**inputs, output_hidden_states=True).hidden_states) == 1 + 2
 

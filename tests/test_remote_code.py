@@ -90,7 +90,7 @@ assert logits("AutoModelForSequenceClassification", "saved_again").equal(torch.l
     tuned = AutoModelForSequenceClassification.from_pretrained(fine_tuned)(**inputs).logits
     assert_close(torch.load(tmp_path / "logits.pt"), [pretrained, pretrained, tuned])
     again, first = (transformers.AutoConfig.from_pretrained(path) for path in (tmp_path / "saved_again", fine_tuned))
-    assert (again.auto_map, again.finetuned_from) == (first.auto_map, "out")
+    assert (again.auto_map, again.started_from) == (first.auto_map, "out")
     assert {path.name for path in tmp_path.glob("saved_again/*.py")} == {path.name for path in fine_tuned.glob("*.py")}
 
 

@@ -241,4 +241,4 @@ def test_a_compiled_model_is_saved_like_any_other(checkpoint, tokenizer, tmp_pat
     assert_close(loaded.state_dict(), model.state_dict())
     assert set(loaded.config.auto_map) == {"AutoConfig", *AUTO_MODELS}
     assert (tmp_path / "checkpoint-1" / "auto_dacbert.py").exists()
-    assert loaded.config.finetuned_from == "pretrained"
+    assert loaded.config.started_from == "pretrained"

@@ -9,8 +9,8 @@ from support import real_data
 
 from preprocessing.errors import InputError
 from preprocessing.glue import GLUE_TASKS, glue_task_names, load_glue_task
+from preprocessing.own_task import load_own_task
 from preprocessing.tables import read_table
-from preprocessing.tasks import load_own_task
 
 ROWS = [('"Open quote', "good"), ("n/a", "bad"), ('She said "no", twice; café', "bad"), ("NA", "good")]
 FRAME = pd.DataFrame(ROWS, columns=["text", "label"])

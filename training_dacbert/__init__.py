@@ -1,1 +1,1 @@
-"""The two pretraining stages. Internal: users go through `dacbert pretrain`."""
+"""Pretraining and fine-tuning. Internal: users go through `dacbert pretrain` and `dacbert glue`."""

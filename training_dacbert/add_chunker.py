@@ -20,7 +20,8 @@ def add_chunker(checkpoint: str, chunker_name: str, output_dir: Path) -> None:
     with loading_model(checkpoint):
         stored, _ = DacbertConfig.get_config_dict(checkpoint)
         architecture = (stored.get("architectures") or [""])[0]
-        if not stored.get("agreement_types") or architecture not in modeling_dacbert.__all__:
+        reads_chunks = stored.get("agreement_types") and stored.get("chunk_control") != "windows"
+        if not reads_chunks or architecture not in modeling_dacbert.__all__:
             raise ValueError("it is not a DACBERT that reads chunks")
         model = load_whole(getattr(modeling_dacbert, architecture), checkpoint)
         tokenizer = DacbertTokenizer.from_pretrained(checkpoint, parser=None, trained_with_parser=None)
@@ -30,7 +31,7 @@ def add_chunker(checkpoint: str, chunker_name: str, output_dir: Path) -> None:
         {**(donor.config.chunker or {}), "is_added": True},
     )
     warn_if_poor(donor.config)
-    model.config.finetuned_from = public_name(checkpoint)
+    model.config.started_from = public_name(checkpoint)
     with atomically(output_dir.resolve()) as scratch:
         model.save_pretrained(scratch)
         tokenizer.save_pretrained(scratch)

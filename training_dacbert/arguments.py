@@ -2,10 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import ClassVar, Literal
 
 import torch
-from torch.utils._triton import has_triton
 from transformers.hf_argparser import HfArg
 
 from preprocessing.arguments import require_at_least
@@ -74,9 +74,9 @@ class PretrainingArguments(RunArguments):
     prepared_dir: str | None = HfArg(
         default=None, help="Train on this result of `dacbert prepare`: a folder, or a Hub name."
     )
-    stage: Literal["both", "0", "1", "2"] | None = HfArg(
+    stage: Literal["all", "0", "1", "2"] | None = HfArg(
         default=None,
-        help="By default both; for Crammed BERT, or with --model_name_or_path, stage 2. 0 only distils a chunker.",
+        help="By default all; for Crammed BERT, or with --model_name_or_path, stage 2. 0 only distils a chunker.",
     )
     budget: str | None = HfArg(default=None, help="Wall-clock time for all stages, such as 24h or 10m.")
     max_steps: int | None = HfArg(default=None, help="Optimiser steps of stage 2.")
@@ -141,4 +141,8 @@ class PretrainingArguments(RunArguments):
             self.dataloader_num_workers = GPU_WORKERS if has_gpu else 0
         if self.torch_compile is None:
             is_long = parse_duration(self.budget) >= 1800 if self.budget else (self.max_steps or 0) >= 10_000
-            self.torch_compile = has_gpu and is_long and has_triton()
+            self.torch_compile = has_gpu and is_long and _can_compile()
+
+
+def _can_compile() -> bool:
+    return bool(find_spec("triton")) and torch.cuda.get_device_capability() >= (7, 0)  # the oldest that Triton serves

@@ -1,23 +1,19 @@
 """PyTorch multiplies fp32 matrices with Intel's MKL, which is slow on AMD's recent CPUs. Its convolutions are not."""
 
-import platform
-from contextlib import suppress
 from functools import cache, partial
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+
+from .machine import cpu_description
 
 SMALLEST = 2**22  # multiplications, below which a convolution's set-up costs more than it saves
 
 
 @cache
 def has_slow_products() -> bool:
-    description = platform.processor()
-    with suppress(OSError):
-        description += Path("/proc/cpuinfo").read_text()
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    return has_both and "AuthenticAMD" in description and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return has_both and "AuthenticAMD" in cpu_description() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def use_convolutions(model: nn.Module) -> None:

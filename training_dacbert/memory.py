@@ -12,7 +12,7 @@ from .planning import Inputs, plan, to_device
 
 COPIES_OF_WEIGHTS = 4  # beyond the weights and one gradient: AdamW's two, the accumulated gradient, and DDP's buckets
 HEADROOM = 0.05  # of the card
-CHUNKER_BYTES = 2**30
+CHUNKER_BYTES = 2**30  # for the activations of `BatchChunker`, which runs beside the model
 
 
 def rows_that_fit(model: PreTrainedModel, stage: int, rows: int, length: int, rate: float, dtype: torch.dtype) -> int:

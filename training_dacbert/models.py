@@ -83,7 +83,7 @@ def build_model(
 ) -> PreTrainedModel:
     """A stage's model, with the checkpoint's weights for it, then this run's submodels, then the chunker."""
     attention: str = args.attn_implementation
-    if attention == "flash_attention_2" and (stage == 0 or find_spec("flash_attn") is None):
+    if attention == "flash_attention_2" and (stage == 0 or find_spec("flash_attn") is None):  # 0 has no attention
         attention = VARLEN
     config = DacbertConfig.from_dict(config.to_dict(), attn_implementation=attention)
     with torch.random.fork_rng(devices=[]):

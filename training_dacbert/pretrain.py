@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +15,19 @@ from model_cards.publish import push
 from model_cards.shareable import Shareable
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.arguments import DataArguments
-from preprocessing.errors import InputError, Stopped
+from preprocessing.errors import InputError, Stopped, warn_of_unused
 from preprocessing.prepared import PreparedData
 
 from .arguments import ModelArguments, PretrainingArguments
 from .chunk_source import ChunkSource, new_chunker, warn_if_poor
 from .locking import only_run_in
+from .machine import describe_machine
 from .memory import rows_that_fit
 from .models import build_config, build_model, check_attention, load_stored
 from .progress import describe_scores
-from .run_folder import RunFolder, describe_checkpoint, describe_flags, describe_machine, write_record
-from .stages import BATCH_FLAGS, Stage, plan_stage, stage_folders
+from .run_flags import describe_flags
+from .run_folder import RunFolder, describe_checkpoint, write_record
+from .stages import BATCH_FLAGS, OWN_FLAGS, Stage, plan_stage, stage_folders
 from .stopping import explaining_dead_worker, explaining_failed_write
 from .trainer import PretrainingTrainer
 from .training_data import load_data
@@ -33,15 +36,28 @@ logger = logging.getLogger(__name__)
 
 
 def pretrain(
-    model_args: ModelArguments, data_args: DataArguments, args: PretrainingArguments, recipe: str | None
+    model_args: ModelArguments,
+    data_args: DataArguments,
+    args: PretrainingArguments,
+    recipe: str | None,
+    given: Sequence[str],
 ) -> dict[str, Any]:
-    """Run the stages that are not yet done in `args.output_dir`, and return the run's record."""
+    """Run the stages that are not yet done in `args.output_dir`, and return the run's record.
+
+    `given` names the flags that the user set, beside the recipe's.
+    """
     config, checkpoint = build_config(model_args), model_args.model_name_or_path
     check_attention(model_args, args)
     source = ChunkSource.choose(model_args, config, args.stage)
-    if args.chunker_max_steps and not source.distils:
-        raise InputError("--chunker_max_steps has no effect in a run that distils no chunker. See --chunker learned")
     folders = stage_folders(args, source, has_checkpoint=bool(checkpoint))
+    for number in OWN_FLAGS.keys() - folders.keys():
+        warn_of_unused(given, OWN_FLAGS[number], f"in a run without stage {number}")
+    if list(folders) == [0]:
+        warn_of_unused(given, "learning_rate|muon", "on the chunker")
+    if not source.kind:
+        warn_of_unused(given, "share_embeddings", "on Crammed BERT")
+    if not (source.kind == "spacy" or source.distils or args.prepared_dir):
+        warn_of_unused(given, "parser", "in a run that parses nothing")
     run = RunFolder(folders, {"recipe": recipe} | describe_flags(model_args, data_args, args))
     run.unfinished_record()  # a folder that is in the way is refused before the data is read
     if checkpoint:  # and so are damaged weights
@@ -108,9 +124,8 @@ def _open_record(
             "flags": run.flags,
             **describe_machine(args),
             "data": data.record,
-            "chunker": source.kind,
+            "chunk_source": source.kind,
             "chunker_weights": source.fingerprint,
-            "chunks_from_unmasked_text": data.has_chunks,
             "preparation_seconds": seconds,
             "stages": {},
         }
@@ -197,11 +212,11 @@ def _summarise(record: dict[str, Any], folder: Path) -> None:
     for number, stage in record["stages"].items():
         logger.info(
             f"Stage {number} saw {stage['tokens']:,} tokens in {tqdm.format_interval(stage['seconds'])}. "
-            f"Validation {describe_scores(stage['validation'], loss_name(record['chunker'], int(number)))}"
+            f"Validation {describe_scores(stage['validation'], loss_name(record['chunk_source'], int(number)))}"
         )
-    if record["chunks_from_unmasked_text"]:
+    if record["chunk_source"] == "spacy":
         logger.info(LEAK_NOTE)
-    if record["chunks_from_unmasked_text"] or "0" in record["stages"]:
+    if record["chunk_source"] == "spacy" or "0" in record["stages"]:
         parsing = tqdm.format_interval(record["data"]["parsing_core_seconds"])
         logger.info(f"Parsing, which is outside the budget, took {parsing} of one core's time.")
     logger.info(f"The checkpoint, its record and its curves are in {folder}")

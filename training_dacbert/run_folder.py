@@ -1,29 +1,22 @@
 """A run's `--output_dir`: its record, its resumable checkpoints, and the rule that nothing is overwritten unasked."""
 
-import json
 import logging
-import platform
 import re
 import zipfile
 from contextlib import suppress
-from dataclasses import asdict
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import SafetensorError, safe_open
-from transformers import TrainingArguments
 
 from model_cards.cards import write_model_card
 from model_cards.curves import CURVES_NAME, plot_curves
 from model_cards.records import RUN_FORMAT, RUN_RECORD, STAGE_FOLDERS, read_run, weights_digest, whole_checkpoints
 from model_cards.shareable import CHECKPOINT_FILES
-from preprocessing.arguments import DataArguments
 from preprocessing.errors import InputError
 from preprocessing.storage import remove, write_json
 
-from .arguments import ModelArguments, PretrainingArguments
+from .run_flags import difference_in_flags
 
 logger = logging.getLogger(__name__)
 
@@ -31,46 +24,6 @@ _OUR_FILES = re.compile(
     rf"{CHECKPOINT_FILES.pattern}|{RUN_RECORD}|{CURVES_NAME}|checkpoint-\d+|training_args\.bin|"
     + "|".join(STAGE_FOLDERS.values())
 )
-# With another value of any of these, the rest of a run would not continue its first part. The data has a fingerprint.
-_DECISIVE_FLAGS = re.compile(
-    r"architecture|hidden_size|num_.*_(layers|heads)|intermediate_size|position_embedding_type|share_embeddings|"
-    r"stage.*|budget|max_steps|total_batch_size|batch_ramp_share|mlm_probability|learning_rate|weight_decay|adam_.*|"
-    r"muon|max_grad_norm|seed|data_seed|max_eval_samples|model_name_or_path|chunk(?!er_sample).*"
-)
-_DATA_FLAGS = ("vocab_size", "max_seq_length", "validation_split_percentage", "max_words", "chunker_sample_words")
-_LIBRARIES = ("dacbert", "torch", "transformers", "accelerate", "datasets", "tokenizers", "spacy", "numpy")
-
-
-def describe_flags(model: ModelArguments, data: DataArguments, training: PretrainingArguments) -> dict[str, Any]:
-    """All flags as JSON values. `to_dict` blanks out tokens."""
-    return json.loads(json.dumps(asdict(model) | asdict(data) | training.to_dict(), default=str))
-
-
-def difference_in_flags(stored: dict[str, Any], flags: dict[str, Any]) -> str | None:
-    of_data = () if stored["prepared_dir"] or flags["prepared_dir"] else _DATA_FLAGS
-    decisive = (name for name in stored if _DECISIVE_FLAGS.fullmatch(name) or name in of_data)
-    changed = (name for name in decisive if stored[name] != flags.get(name))
-    return next((f"--{name} {stored[name]}, not {flags.get(name)}" for name in changed), None)
-
-
-def describe_machine(args: TrainingArguments) -> dict[str, Any]:
-    is_gpu = args.device.type == "cuda"
-    return {
-        "versions": {"python": platform.python_version()} | {name: _version(name) for name in _LIBRARIES},
-        "hardware": {
-            "device": torch.cuda.get_device_name(args.device) if is_gpu else args.device.type,
-            "machine": platform.machine(),
-            "processes": args.world_size,
-            "threads": torch.get_num_threads(),
-        },
-    }
-
-
-def _version(library: str) -> str | None:
-    try:
-        return version(library)
-    except PackageNotFoundError:  # a cluster's node may run from a checkout, and needs no spaCy for prepared rows
-        return None
 
 
 def write_record(folder: Path, record: dict[str, Any]) -> None:
@@ -163,7 +116,15 @@ class RunFolder:
         return record if has_work else None
 
     def _our_files(self) -> list[Path]:
-        return sorted(path for path in self.path.glob("*") if _OUR_FILES.fullmatch(path.name))
+        """A folder called `chunker` may be another run, unless this run or the earlier one here has that stage."""
+        stages = set(self.stage_folders)
+        with suppress(InputError):
+            if record := read_run(self.path):
+                stages |= set(map(int, record["stages"]) if record["finished"] else STAGE_FOLDERS)
+        others = {name for number, name in STAGE_FOLDERS.items() if number not in stages}
+        return sorted(
+            path for path in self.path.glob("*") if _OUR_FILES.fullmatch(path.name) and path.name not in others
+        )
 
     def _refuse_deleting_inputs(self) -> None:
         doomed = [path.resolve() for path in self._our_files()]

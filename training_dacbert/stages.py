@@ -16,6 +16,7 @@ from .chunk_source import ChunkSource
 from .schedule import Limits, micro_batch_size
 
 BATCH_FLAGS = {0: "chunker_batch_size", 1: "stage1_batch_size", 2: "total_batch_size"}
+OWN_FLAGS = {0: "chunker_(?!name_or_path).*", 1: "stage1_.*", 2: "total_batch_size|batch_ramp_share"}
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,10 @@ class Stage:
 
 def stage_folders(args: PretrainingArguments, source: ChunkSource, has_checkpoint: bool) -> dict[int, Path]:
     """The stages to run, by number. The last one ends in `output_dir` itself."""
-    if not source.kind and args.stage in ("1", "both"):
+    if not source.kind and args.stage in ("1", "all"):
         raise InputError(f"--stage {args.stage}: Crammed BERT has no submodels, so it has no stage 1")
-    stage = args.stage or ("both" if source.kind and not has_checkpoint else "2")
-    *earlier, last = sorted({*[0] * source.distils, *((1, 2) if stage == "both" else (int(stage),))})
+    stage = args.stage or ("all" if source.kind and not has_checkpoint else "2")
+    *earlier, last = sorted({*[0] * source.distils, *((1, 2) if stage == "all" else (int(stage),))})
     folders = {number: Path(args.output_dir, STAGE_FOLDERS[number]) for number in earlier} | {
         last: Path(args.output_dir)
     }

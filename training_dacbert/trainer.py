@@ -21,11 +21,12 @@ from preprocessing.errors import InputError
 from preprocessing.prepared import PreparedData
 
 from .arguments import PretrainingArguments, parse_duration
+from .batch_chunker import BatchChunker
 from .batches import Masker, TrainingBatches, validation_batches
 from .cpu_products import has_slow_products, use_convolutions
 from .distillation import DistillationBatches, as_targets
 from .muon import MuonAndAdamW
-from .planning import Batch, BatchChunker, Inputs, plan, to_device
+from .planning import Batch, Inputs, plan, to_device
 from .progress import Progress
 from .schedule import Clock, ramped, triangle
 from .stages import Stage

@@ -16,8 +16,6 @@ def load_data(
 ) -> PreparedData:
     """With the parser's chunks in its rows only if training is to read those."""
     checkpoint = checkpoint or source.chunker
-    if "chunker_sample_words" in args.given() and not source.distils:
-        raise InputError("--chunker_sample_words has no effect in a run that distils no chunker")
     if not prepared_dir:
         to_parse = "all" if source.kind == "spacy" else "sample" if source.distils else "nothing"
         return prepare(_in_terms_of(checkpoint, args) if checkpoint else args, to_parse)
@@ -42,5 +40,6 @@ def _in_terms_of(checkpoint: str, args: DataArguments) -> DataArguments:
     if named not in (None, tokenization_rules(tokenizer)) or "vocab_size" in given:
         flag = "vocab_size" if "vocab_size" in given else "tokenizer_name"
         raise InputError(f"--{flag} has no effect with {checkpoint}, which brings its own vocabulary")
-    own_parser = None if "parser" in given else getattr(tokenizer, "parser", None)
-    return dataclasses.replace(args, tokenizer_name=checkpoint, parser=own_parser or args.parser)
+    return dataclasses.replace(
+        args, tokenizer_name=checkpoint, parser=args.parser or getattr(tokenizer, "parser", None)
+    )

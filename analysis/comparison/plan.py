@@ -16,8 +16,6 @@ _SHARED = {field.name for field in fields(DataArguments)} | {
     *("recipe", "prepared_dir", "chunker_name_or_path", "budget", "max_steps", "total_batch_size"),
     *("per_device_train_batch_size", "batch_ramp_share", "max_eval_samples"),
 }
-# These divide a budget in time, but add to one in steps.
-_OF_STAGE_1 = {"stage1_max_steps", "stage1_share", "stage1_batch_size", "stage1_max_chunks"}
 
 
 @dataclass(frozen=True)
@@ -40,20 +38,22 @@ class Plan:
             raise InputError(f"{path} needs `pretrain:` with the shared flags, and `arms:` with each arm's own")
         sections = {name: read_flags(path, nodes[name]) for name in nodes.keys() - {"seeds", "arms"}}
         arms = {name: read_flags(path, node) for name, node in read_mapping(path, nodes["arms"]).items()}
-        is_timed = "budget" in sections["pretrain"] and "max_steps" not in sections["pretrain"]
-        shared = _SHARED if is_timed else _SHARED | _OF_STAGE_1
         for name, flags in arms.items():
             if not re.fullmatch(r"\w[\w.+-]{0,60}", name) or sum(name.lower() == a.lower() for a in arms) > 1:
                 raise InputError(f"{path}: the arm {name!r} needs a name of its own, in letters, digits and - _ . +")
-            if unfair := flags.keys() & shared:
+            if unfair := flags.keys() & _SHARED:
                 raise InputError(
                     f"{path}: the arm {name} sets {min(unfair)}, which all arms share. Put it in `pretrain:`"
                 )
         for name, flags in (*sections.items(), *arms.items()):
-            if flags.get("stage", ["2"]) not in (["2"], ["both"]):
-                raise InputError(f"{path}: {name} sets a stage that leaves no encoder to score. Choose both or 2")
+            if flags.get("stage", ["2"]) not in (["2"], ["all"]):
+                raise InputError(f"{path}: {name} sets a stage that leaves no encoder to score. Choose all or 2")
             if taken := flags.keys() & _OURS:
                 raise InputError(f"{path}: {name} sets {min(taken)}, which the comparison sets for each run")
+        if extra := sections.get("glue", {}).keys() & {"variants", "ablate"}:
+            raise InputError(f"{path}: glue sets {min(extra)}, which the report has no place for. Use `dacbert glue`")
+        if "chunker" in sections and "chunker_name_or_path" in sections["pretrain"]:
+            raise InputError(f"{path}: `chunker:` distils one, but chunker_name_or_path gives one. Drop either")
         seeds = _seeds(path, nodes["seeds"]) if "seeds" in nodes else [1, 2, 3]
         return cls(
             seeds, arms, sections["pretrain"], sections.get("chunker", {}), sections.get("blimp"), sections.get("glue")

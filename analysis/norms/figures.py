@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from .trees import METRICS
+from .trees import METRICS, find_convention
 
 if TYPE_CHECKING:
     from .study import NormStudy
@@ -77,5 +77,5 @@ def heat_maps(study: "NormStudy", model: str, metric: str) -> Figure:
 
 def _figure(study: "NormStudy", width: float, height: float) -> Figure:
     figure = Figure(figsize=(width, height), layout="constrained")
-    figure.supxlabel(f"Convention: {study.convention.description}.", fontsize="x-small", color="0.4")
+    figure.supxlabel(f"Convention: {find_convention(study.convention).description}.", fontsize="x-small", color="0.4")
     return figure

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from preprocessing import launcher
 from preprocessing.conllu import Sentence
 from preprocessing.errors import InputError
 
@@ -21,7 +22,7 @@ WINDOW = 4096  # sentences that are tokenised and sorted together; a multiple of
 
 def run_pass(encoder: Encoder, sentences: Sequence[Sentence], request: Request, as_written: bool) -> Measurement:
     """Under `accelerate launch` the processes take turns at the batches, and each gets the whole result."""
-    (rank, world_size), folds = processes.place(), fold_numbers(sentences)
+    (rank, world_size, _), folds = launcher.place(), fold_numbers(sentences)
     batch_pieces = PIECES_PER_BATCH.get(encoder.device.type, PIECES_PER_BATCH["cpu"])
     left_out: dict[int, str] = {}
     arrays = _empty_arrays(len(sentences), encoder, request)

@@ -14,7 +14,7 @@ from .trees import find_convention
 
 
 def study_norms(
-    model_name_or_path: Places, treebank: Places, *, control: bool = True, mean_padded: bool = False, **options: Any
+    treebank: Places, model_name_or_path: Places, *, control: bool = True, mean_padded: bool = False, **options: Any
 ) -> NormStudy:
     """Correlate each layer's norms with MDD and MHD, for one model or several.
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from preprocessing.errors import InputError
+from preprocessing.model_names import short_labels
 from preprocessing.storage import read_versioned_json, write_json
 from preprocessing.treebanks import Places, Treebank
 
@@ -17,9 +18,9 @@ from .measurement import FOLDS, Measurement, Request, fold_numbers
 from .measurer import Measurer
 from .options import ANY_LANGUAGE, Options
 from .probe import Fitter, Predictor, regress
-from .ranking import Ranking
+from .ranking import Ranking, in_order
+from .sentence_tables import EXCLUDED_COLUMNS, circularity_warning, excluded_rows, left_out_rows, measure_trees
 from .statistics import pearson
-from .study import EXCLUDED_COLUMNS, circularity_warning, excluded_rows, left_out_rows, measure_trees
 from .trees import METRICS, find_convention
 
 logger = logging.getLogger(__name__)
@@ -66,14 +67,14 @@ class Ranker:
             find_convention(settings.convention),
             Request(vectors=True, probe=True, vector_layer=layer),
         )
-        measurer = Measurer.open(source, source, settings)
+        measurer = Measurer.open(source, short_labels([source])[source], settings)
         gold, vectors, excluded, sums = [], [], [], np.zeros(())
         for part in settings.reader().read(treebank, needs_trees=True):
             if part.warning:
                 logger.warning(part.warning)
             trees = measure_trees(part, convention).assign(fold=fold_numbers(part.sentences))
             measurement = measurer.measure(part.name, part.sentences, request)
-            excluded += excluded_rows(part, trees) + left_out_rows(part, measurement, source)
+            excluded += excluded_rows(part, trees) + left_out_rows(part, measurement, measurer.label)
             trees = trees.assign(mean_norm=measurement.arrays["mean"][:, -1]).dropna()
             gold.append(trees)
             vectors.append(measurement.arrays["vectors"][trees.index])
@@ -100,7 +101,7 @@ class Ranker:
 
     def rank(
         self,
-        text: Places,
+        input_file: Places,
         *,
         metric: str = "mhd",
         model_name_or_path: str | os.PathLike[str] | None = None,
@@ -116,22 +117,22 @@ class Ranker:
         ):
             raise InputError("--convention and --as_written are chosen in the fit, and this ranker has others")
         settings.as_written, source = self.as_written, os.fspath(model_name_or_path or self.model)
-        measurer = Measurer.open(source, source, settings)
+        measurer = Measurer.open(source, short_labels([source])[source], settings)
         if measurer.fingerprint != self.fingerprint and (source != self.model or Path(source).is_dir()):
             raise InputError(f"{source} is not the model that the ranker was fitted on. Name that one, or fit anew")
         if measurer.fingerprint != self.fingerprint:
             logger.warning(f"{source} has a new commit on the Hub since the fit. If its weights changed, fit anew.")
 
-        treebanks = settings.reader(ANY_LANGUAGE).read(text, needs_trees=False)
+        treebanks = settings.reader(ANY_LANGUAGE).read(input_file, needs_trees=False)
         tables, excluded = [], []
         for part in treebanks:
             if part.warning:
                 logger.warning(part.warning)
             measurement = measurer.measure(part.name, part.sentences, Request(vectors=True, vector_layer=self.layer))
             tables.append(self._predict(part, measurement, measure_trees(part, convention, may_be_empty=True)))
-            excluded += excluded_rows(part) + left_out_rows(part, measurement, source)
+            excluded += excluded_rows(part) + left_out_rows(part, measurement, measurer.label)
         table = pd.concat(tables, ignore_index=True)
-        return Ranking.of(table, treebanks, metric.lower(), self.convention, excluded)
+        return in_order(table, treebanks, metric.lower(), self.convention, excluded)
 
     def _predict(self, treebank: Treebank, measurement: Measurement, trees: pd.DataFrame) -> pd.DataFrame:
         length, vectors = trees["n_words"].to_numpy(), measurement.arrays["vectors"]
@@ -150,18 +151,17 @@ class Ranker:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As one JSON file. It names the model, and does not hold it."""
+        """As one JSON file, which in a folder is `ranker.json`. It names the model, and does not hold it."""
         settings = {name: getattr(self, name) for name in _SETTINGS}
         scores = self.cross_validation.astype(object).where(self.cross_validation.notna(), None)
         record = {"format_version": RANKER_FORMAT, **settings, "cross_validation": scores.to_dict("records")}
         record["predictor"] = {name: values.tolist() for name, values in asdict(self.predictor).items()}
-        write_json(Path(path).expanduser(), record | {"by_length": self.by_length.tolist()})
+        write_json(_ranker_file(path), record | {"by_length": self.by_length.tolist()})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Ranker":
         """From the file, or from the output folder that holds it as `ranker.json`."""
-        file = Path(path).expanduser()
-        file = file / "ranker.json" if file.is_dir() else file
+        file = _ranker_file(path)
         if not file.is_file():
             raise InputError(f"there is no ranker at {file}")
         record = read_versioned_json(file, RANKER_FORMAT)
@@ -177,6 +177,11 @@ class Ranker:
             )
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{file} is damaged, or is not a ranker ({error!r})") from error
+
+
+def _ranker_file(path: str | os.PathLike[str]) -> Path:
+    file = Path(path).expanduser()
+    return file / "ranker.json" if file.is_dir() else file
 
 
 def _cross_validation(trees: pd.DataFrame, held_out: np.ndarray) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from preprocessing.errors import InputError
 from preprocessing.spreadsheets import write_spreadsheet
 from preprocessing.treebanks import Treebank
 
-from .study import EXCLUDED_COLUMNS, Excluded
+from .sentence_tables import EXCLUDED_COLUMNS, Excluded
 from .trees import METRICS
 
 NO_TREES = "--review needs trees: give parsed CoNLL-U, in the annotation scheme of the gold trees"
@@ -33,21 +33,6 @@ class Ranking:
     excluded: pd.DataFrame
     _sentences: list[Sentence]
     _broken: list[BrokenSentence]
-
-    @classmethod
-    def of(
-        cls, table: pd.DataFrame, treebanks: Sequence[Treebank], metric: str, convention: str, excluded: list[Excluded]
-    ) -> "Ranking":
-        table = table.sort_values(f"predicted_{metric}", ascending=False, kind="stable")
-        table = table.drop(columns=[name for name in METRICS if table[name].isna().all()])
-        table.insert(0, "rank", np.arange(1, len(table) + 1))
-        return cls(
-            table.assign(convention=convention),
-            metric,
-            pd.DataFrame(excluded, columns=EXCLUDED_COLUMNS),
-            [sentence for treebank in treebanks for sentence in treebank.sentences],
-            [sentence for treebank in treebanks for sentence in treebank.broken],
-        )
 
     def batches(self, experts: int = 1, novices: int = 1, expert_share: float | None = None) -> dict[str, pd.DataFrame]:
         """The hardest sentences go to the experts. By default every batch has about as many words."""
@@ -80,9 +65,25 @@ class Ranking:
         else:
             raise InputError(f"{file} must end in .tsv, .csv or .conllu")
 
-    def write_broken(self, path: Path) -> None:
+    def write_broken(self, path: str | Path) -> None:
+        """The sentences that `skip_broken` left out, as CoNLL-U. If there are none, no file is made."""
         if self._broken:
-            write_conllu(path, self._broken)
+            write_conllu(Path(path).expanduser(), self._broken)
+
+
+def in_order(
+    table: pd.DataFrame, treebanks: Sequence[Treebank], metric: str, convention: str, excluded: list[Excluded]
+) -> Ranking:
+    table = table.sort_values(f"predicted_{metric}", ascending=False, kind="stable")
+    table = table.drop(columns=[name for name in METRICS if table[name].isna().all()])
+    table.insert(0, "rank", np.arange(1, len(table) + 1))
+    return Ranking(
+        table.assign(convention=convention),
+        metric,
+        pd.DataFrame(excluded, columns=EXCLUDED_COLUMNS),
+        [sentence for treebank in treebanks for sentence in treebank.sentences],
+        [sentence for treebank in treebanks for sentence in treebank.broken],
+    )
 
 
 def check_split(experts: int, novices: int, expert_share: float | None) -> None:

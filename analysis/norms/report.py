@@ -15,7 +15,7 @@ from ..output_folder import writing_into
 from ..pages import render
 from . import figures
 from .tables import Table, last_layer_table, summary_table, tree_table
-from .trees import METRICS
+from .trees import METRICS, find_convention
 
 if TYPE_CHECKING:
     from .study import NormStudy
@@ -25,8 +25,8 @@ LISTED_IN_PAGE = 50  # excluded sentences
 
 
 def write_report(study: "NormStudy", folder: Path, overwrite: bool) -> None:
-    convention = study.convention.name
-    record = {"convention": convention, "models": study.controls, "warnings": study.warnings}
+    convention = study.convention
+    record = {"convention": convention, "controls": study.controls, "warnings": study.warnings}
     with writing_into(folder, RECORD_NAME, record, overwrite) as scratch:
         for name in ("sentences", "baseline", "excluded", *["correlations"] * bool(study.controls)):
             write_spreadsheet(getattr(study, name).assign(convention=convention), scratch / f"{name}.csv")
@@ -35,7 +35,13 @@ def write_report(study: "NormStudy", folder: Path, overwrite: bool) -> None:
         with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from")  # the tables beside the figure have the name
             parts = _Parts(study, scratch).write_all()
-        page = render("norms.html", study=study, excluded=study.excluded.head(LISTED_IN_PAGE), **parts)
+        page = render(
+            "norms.html",
+            study=study,
+            rule=find_convention(convention).description,
+            excluded=study.excluded.head(LISTED_IN_PAGE),
+            **parts,
+        )
         (scratch / "report.html").write_text(page, encoding="utf-8", errors="replace")
 
 
@@ -70,7 +76,7 @@ class _Parts:
         return {"tables": list(map(self._table, tables)), "heat_maps": maps}
 
     def _table(self, table: Table) -> Table:
-        table.save(self.folder / "tables", self.study.convention.name)
+        table.save(self.folder / "tables", self.study.convention)
         return table
 
     def _figure(self, figure: Figure, name: str) -> str:

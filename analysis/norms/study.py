@@ -14,14 +14,12 @@ from preprocessing.treebanks import Treebank
 
 from .measurement import Measurement, Request
 from .report import write_report
+from .sentence_tables import EXCLUDED_COLUMNS, circularity_warning, excluded_rows, left_out_rows, measure_trees
 from .statistics import correlate
 from .trees import METRICS, Convention
 
 if TYPE_CHECKING:
     from .measurer import Measurer
-
-EXCLUDED_COLUMNS = ["treebank", "sent_id", "where", "model", "reason"]
-Excluded = tuple[str, str, str, str, str]
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class NormStudy:
         warnings: What a reader of the figures must know.
     """
 
-    convention: Convention
+    convention: str
     sentences: pd.DataFrame
     baseline: pd.DataFrame
     norms: pd.DataFrame
@@ -47,9 +45,9 @@ class NormStudy:
     controls: dict[str, str | None]
     warnings: list[str]
 
-    def save(self, output_dir: str | os.PathLike[str], overwrite: bool = False) -> None:
+    def save(self, output_dir: str | os.PathLike[str], overwrite_output_dir: bool = False) -> None:
         """Write the tables, the figures and `report.html`."""
-        write_report(self, Path(output_dir).expanduser(), overwrite)
+        write_report(self, Path(output_dir).expanduser(), overwrite_output_dir)
 
 
 def run_study(
@@ -76,7 +74,7 @@ def run_study(
 
     control_of = {measurer.source: measurer.label for measurer in measurers if measurer.is_untrained}
     return NormStudy(
-        convention,
+        convention.name,
         pd.concat(trees.values(), ignore_index=True).dropna().reset_index(drop=True),
         pd.concat([_labelled(_baseline_rows(t), treebank=name) for name, t in trees.items()], ignore_index=True),
         pd.concat(norms, ignore_index=True) if norms else pd.DataFrame(),
@@ -84,38 +82,6 @@ def run_study(
         pd.DataFrame(excluded, columns=EXCLUDED_COLUMNS),
         {measurer.label: control_of.get(measurer.source) for measurer in measurers if not measurer.is_untrained},
         warnings,
-    )
-
-
-def measure_trees(treebank: Treebank, convention: Convention, may_be_empty: bool = False) -> pd.DataFrame:
-    """A row for each sentence, with NaN for one that has no dependency to measure."""
-    rows = [
-        (treebank.name, s.sent_id, len(s.words), *((s.is_parsed and convention.measure(s)) or (np.nan, np.nan)))
-        for s in treebank.sentences
-    ]
-    trees = pd.DataFrame(rows, columns=["treebank", "sent_id", "n_words", *METRICS])
-    if trees["mdd"].isna().all() and not may_be_empty:
-        raise InputError(f"{treebank.name} has no sentence of two words or more")
-    return trees
-
-
-def excluded_rows(treebank: Treebank, trees: pd.DataFrame | None = None) -> list[Excluded]:
-    """The broken sentences, and those that `trees` has no metrics for."""
-    single = [] if trees is None else [treebank.sentences[place] for place in np.flatnonzero(trees["mdd"].isna())]
-    return [(treebank.name, s.sent_id, s.where, "", f"broken: {s.fault}") for s in treebank.broken] + [
-        (treebank.name, s.sent_id, s.where, "", "one word: it has no dependency to measure") for s in single
-    ]
-
-
-def left_out_rows(treebank: Treebank, measurement: Measurement, model: str) -> list[Excluded]:
-    sentences = ((treebank.sentences[place], reason) for place, reason in measurement.left_out.items())
-    return [(treebank.name, sentence.sent_id, sentence.where, model, reason) for sentence, reason in sentences]
-
-
-def circularity_warning(model: str) -> str:
-    return (
-        f"{model} reads dependency chunks or a parse with its input, so a correlation with the tree is circular: "
-        "it does not show that the model learned syntax. Its untrained copy reads them too."
     )
 
 

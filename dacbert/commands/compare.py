@@ -2,18 +2,20 @@
 Run the same command again, or on other machines, to go on."""
 
 import logging
-import os
 from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
 from filelock import FileLock
 
+from analysis.comparison.differences import on_same_hardware, tables
 from analysis.comparison.plan import Plan
-from analysis.comparison.report import on_same_hardware, tables, write_report
-from dacbert.comparison import Comparison
+from analysis.comparison.report import RECORD_NAME, write_report
+from analysis.output_folder import check_folder
+from dacbert.commands.compare_runs import Comparison
 from dacbert.flags import FlagParser
 from preprocessing.errors import InputError
+from preprocessing.launcher import place
 
 logger = logging.getLogger(__name__)
 
@@ -26,14 +28,17 @@ def run(argv: Sequence[str]) -> None:
     parser.add_argument("--arms", nargs="+", default=[], help="Run only these.")
     parser.add_argument("--seeds", nargs="+", type=int, default=[], help="Run only these.")
     parser.add_argument("--report_only", action="store_true", help="Train nothing.")
+    parser.add_argument("--overwrite_output_dir", action="store_true", help="Also replace a report that was changed.")
     (args,) = parser.parse(argv)
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+    if place().processes > 1:
         raise InputError("an arm takes one process. Start the command once for each GPU, without a launcher")
     plan, folder = Plan.read(args.file.expanduser()), args.output_dir.expanduser()
     for flag, known in (("arms", list(plan.arms)), ("seeds", plan.seeds)):
         if unknown := set(getattr(args, flag)) - set(known):
             raise InputError(f"--{flag} {unknown.pop()} is not in {args.file}, which has {', '.join(map(str, known))}")
 
+    with FileLock(folder / ".locks" / ".report"):
+        check_folder(folder, RECORD_NAME, args.overwrite_output_dir)
     comparison, everything = Comparison(plan, folder), list(product(plan.arms, plan.seeds))
     missing = [job for job in everything if not comparison.result(*job)]
     jobs = [
@@ -49,7 +54,7 @@ def run(argv: Sequence[str]) -> None:
         results, baseline = list(filter(None, found.values())), next(iter(plan.arms))
         if not results:
             raise InputError(f"{folder} holds no result yet")
-        if len({result["data"] for result in results}) > 1:
+        if len({result["data_fingerprint"] for result in results}) > 1:
             raise InputError(
                 f"the results in {folder} come from different text or vocabularies, and cannot be compared"
             )
@@ -57,9 +62,8 @@ def run(argv: Sequence[str]) -> None:
             raise InputError(f"the results in {folder} come from different chunkers. Give each machine a copy of one")
         if not on_same_hardware([result for result in results if result["is_timed"]]):
             raise InputError(f"the results in {folder} had a budget in time on different hardware, which is not fair")
-        write_report(
-            results, baseline, [f"{arm}-{seed}" for (arm, seed), result in found.items() if not result], folder
-        )
+        pending = [f"{arm}-{seed}" for (arm, seed), result in found.items() if not result]
+        write_report(results, baseline, pending, folder, args.overwrite_output_dir)
     scores, gaps = tables(results, baseline)
     logger.info(f"\n{scores.to_string()}")
     if len(gaps):

@@ -9,9 +9,11 @@ from analysis.norms.options import Options
 from analysis.norms.report import RECORD_NAME
 from analysis.norms.tables import summary_table, tree_table
 from analysis.norms.tree_study import study_trees
+from analysis.norms.trees import find_convention
 from analysis.output_folder import check_folder
 from dacbert.console import is_first_process, report_excluded
-from dacbert.flags import FlagParser
+from dacbert.flags import FlagParser, flag_names
+from preprocessing.errors import warn_of_unused
 
 logger = logging.getLogger(__name__)
 
@@ -38,13 +40,14 @@ def run(argv: Sequence[str]) -> None:
         from analysis.norms.model_study import study_norms  # it imports torch
 
         extras = {"control": not args.no_control, "mean_padded": args.mean_padded}
-        study = study_norms(args.model_name_or_path, args.treebank, **extras, **asdict(options))
+        study = study_norms(args.treebank, args.model_name_or_path, **extras, **asdict(options))
     else:
+        warn_of_unused(flag_names(argv), "mean_padded|no_control|as_written", "without a model")
         study = study_trees(args.treebank, **asdict(options))
     if not is_first_process():
         return
     study.save(folder, args.overwrite_output_dir)
-    logger.info(f"{tree_table(study)}\nConvention {study.convention.name}, {study.convention.description}.")
+    logger.info(f"{tree_table(study)}\nConvention {study.convention}, {find_convention(study.convention).description}.")
     if study.controls:
         logger.info(f"\n{summary_table(study)}")
     for warning in study.warnings:

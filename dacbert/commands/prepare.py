@@ -4,10 +4,14 @@ from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
-from dacbert.flags import FlagParser
-from preprocessing.arguments import SOURCE_FLAGS, DataArguments
+from dacbert.commands.pretrain import DISPLACES
+from dacbert.flags import FlagParser, flag_names
+from preprocessing.arguments import DataArguments
+from preprocessing.errors import warn_of_unused
 from preprocessing.prepare import prepare
 from training_dacbert.arguments import ModelArguments, PretrainingArguments
+
+DECIDE_THE_PARSING = {"architecture", "chunker", "chunker_name_or_path"}
 
 
 def run(argv: Sequence[str]) -> None:
@@ -17,12 +21,20 @@ def run(argv: Sequence[str]) -> None:
     parser.add_argument(
         "--architecture", choices=["dacbert", "crammed"], default="dacbert", help="crammed skips the parser."
     )
-    parser.add_argument("--chunker", choices=["spacy", "learned"], default="spacy", help="learned parses a sample.")
+    parser.add_argument("--chunker", choices=["spacy", "learned"], help="spacy parses all, and learned a sample.")
+    parser.add_argument("--chunker_name_or_path", help="Use this chunker's vocabulary, as a run that reuses it will.")
     of_training = {field.name for kind in (ModelArguments, PretrainingArguments) for field in fields(kind)}
-    displaces = {"train_file": SOURCE_FLAGS, "dataset_name": SOURCE_FLAGS}
-    args, other = parser.parse(parser.with_recipe(argv, displaces, ignored=of_training - {"architecture", "chunker"}))
+    args, other = parser.parse(parser.with_recipe(argv, DISPLACES, ignored=of_training - DECIDE_THE_PARSING))
+    args.tokenizer_name = args.tokenizer_name or other.chunker_name_or_path
 
-    to_parse = "nothing" if other.architecture == "crammed" else "sample" if other.chunker == "learned" else "all"
+    if other.architecture == "crammed" or (other.chunker_name_or_path and other.chunker != "spacy"):
+        to_parse = "nothing"
+        warn_of_unused(flag_names(argv), "parser|chunker_sample_words", "where nothing is parsed")
+    elif other.chunker == "learned":
+        to_parse = "sample"
+    else:
+        to_parse = "all"
+        warn_of_unused(flag_names(argv), "chunker_sample_words", "without --chunker learned")
     data = prepare(args, to_parse, other.output_dir and other.output_dir.expanduser())
     print(data.report())
     print(f"The prepared data is in {data.folder}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
-from dacbert.flags import FlagParser
+from dacbert.flags import FlagParser, flag_names
 from preprocessing.arguments import SOURCE_FLAGS, DataArguments
 from training_dacbert.arguments import ModelArguments, PretrainingArguments
 from training_dacbert.models import SHAPE_FLAGS
@@ -32,4 +32,4 @@ def parse(argv: Sequence[str]) -> tuple[Any, ...]:
 
 def run(argv: Sequence[str]) -> dict[str, Any]:
     model_args, data_args, args, other = parse(argv)
-    return pretrain(model_args, data_args, args, other.recipe)
+    return pretrain(model_args, data_args, args, other.recipe, flag_names(argv))

@@ -14,8 +14,8 @@ from analysis.norms.ranking import NO_TREES, Ranking, check_split
 from analysis.norms.trees import METRICS
 from analysis.output_folder import check_folder, writing_into
 from dacbert.console import is_first_process, report_excluded
-from dacbert.flags import FlagParser
-from preprocessing.errors import InputError
+from dacbert.flags import FlagParser, flag_names
+from preprocessing.errors import InputError, warn_of_unused
 from preprocessing.spreadsheets import write_spreadsheet
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def run(argv: Sequence[str]) -> None:
     excluded = pd.concat([ranker.excluded, *([ranking.excluded] if ranking else [])]).drop_duplicates()
     record = {"convention": ranker.convention, "metric": args.metric}
     with writing_into(folder, RECORD_NAME, record, args.overwrite_output_dir) as scratch:
-        ranker.save(scratch / "ranker.json")
+        ranker.save(scratch)
         for name, table in {"cross_validation": ranker.cross_validation, "excluded": excluded}.items():
             write_spreadsheet(table.assign(convention=ranker.convention), scratch / f"{name}.csv")
         if ranking:
@@ -80,6 +80,8 @@ def _parse(argv: Sequence[str]) -> tuple[Options, Namespace]:
         raise InputError("give the sentences to rank with --input_file")
     if args.ranker and args.layer is not None:
         raise InputError("--layer is chosen in the fit, and has no effect with --ranker")
+    if not args.input_file:
+        warn_of_unused(flag_names(argv), "metric|experts|novices|expert_share|output_format", "without --input_file")
     check_split(args.experts, args.novices, args.expert_share)
     return options, args
 

@@ -10,7 +10,8 @@ from transformers.hf_argparser import HfArg
 from preprocessing.arguments import ParsingArguments, require_at_least
 from preprocessing.errors import InputError
 from preprocessing.glue import HUB_GLUE, glue_task_names, load_glue_task
-from preprocessing.tasks import Task, load_own_task
+from preprocessing.own_task import load_own_task
+from preprocessing.tasks import Task
 
 from ..run_arguments import RunArguments
 
@@ -20,7 +21,6 @@ ABLATIONS = ("evaluation", "finetuning")
 
 @dataclass
 class TaskArguments(ParsingArguments):
-    parser: str | None = HfArg(default=None, help="The spaCy pipeline; by default each checkpoint's own.")  # type: ignore[assignment]
     task_name: list[str] = HfArg(
         default_factory=list, help="cola, sst2, mrpc, stsb, qqp, mnli, qnli, rte, wnli or all."
     )
@@ -53,6 +53,8 @@ class TaskArguments(ParsingArguments):
                 raise InputError(f"--{given[0]} is for your own task, and has no effect with --task_name")
             if self.label_column_name != "label":
                 raise InputError("--label_column_name is for your own task, and has no effect with --task_name")
+            if self.data_dir and self.dataset_name != HUB_GLUE:
+                raise InputError("give --data_dir or --dataset_name, not both")
         elif self.data_dir or self.dataset_name != HUB_GLUE:
             raise InputError("--data_dir and --dataset_name are for GLUE, and have no effect with --train_file")
         elif not self.validation_file:
@@ -109,6 +111,8 @@ class FinetuningArguments(RunArguments):
     def __post_init__(self) -> None:
         if not self.model_name_or_path:
             raise InputError("--model_name_or_path is required")
+        if self.base_model and len(self.model_name_or_path) > 1:
+            raise InputError("--base_model names one model, so it takes one --model_name_or_path")
         for name, choices in (("variants", VARIANTS), ("ablate", ABLATIONS)):
             if unknown := set(getattr(self, name)) - set(choices):
                 raise InputError(f"--{name} takes {', '.join(choices)}, not {unknown.pop()}")

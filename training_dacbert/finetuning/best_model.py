@@ -7,7 +7,7 @@ from typing import Any
 from transformers import Trainer
 
 from model_cards.cards import own_record, write_model_card
-from model_cards.records import FINETUNING_FORMAT, FINETUNING_RECORD, weights_digest
+from model_cards.records import FINETUNING_FORMAT, FINETUNING_RECORD, read_finetuning, weights_digest
 from preprocessing.storage import write_json
 
 from .results import Run, mean_score
@@ -36,5 +36,7 @@ class BestModel:
     def describe(self, run: Run, runs_compared: int) -> None:
         weights = weights_digest(self.folder)
         record = {"weights": weights, **self.facts, "runs_compared": runs_compared, "run": run}
+        earlier = (read_finetuning(self.folder) or {}).get("flags", {})  # a later command need not repeat these
+        record["flags"] = {name: earlier.get(name) for name in ("license", "base_model")} | self.facts["flags"]
         write_json(self.folder / FINETUNING_RECORD, {"format_version": FINETUNING_FORMAT, **record})
         write_model_card(self.folder, weights)

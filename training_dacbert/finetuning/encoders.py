@@ -3,22 +3,20 @@
 import copy
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
 
-from model_cards.records import weights_digest
 from modeling_dacbert import DacbertConfig
 from modeling_dacbert.chunker_dacbert import DacbertChunker
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER, load_parser
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.errors import InputError
 from preprocessing.loading import load_whole, loading_model
-from preprocessing.model_names import short_labels
-from preprocessing.storage import digest
+from preprocessing.model_names import model_fingerprint, short_labels
 from preprocessing.tasks import Task
+from preprocessing.vocabulary import load_tokenizer
 
 from ..chunk_source import load_chunker
 from .arguments import FinetuningArguments, TaskArguments
@@ -81,12 +79,12 @@ def find_encoders(args: FinetuningArguments, tasks: TaskArguments) -> list[Encod
                 raise InputError(f"{source} holds only {part}, and no encoder to fine-tune")
             if variant == "syntax" and (not is_ours or config.agreement_types or config.num_masks):
                 continue
-            options = _adapt(config, variant, args.dropout, tasks.parser) if is_ours else {}
+            options = _adapt(source, config, variant, args.dropout, tasks.parser) if is_ours else {}
             with loading_model(source):
                 tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=args.trust_remote_code, **options)
             _check_tokenizer(source, tokenizer, is_ours, tasks.max_seq_length)
             label = name if variant == "pretrained" else f"{name}-{variant}"
-            encoders.append(Encoder(label, source, variant, config, tokenizer, _fingerprint(source)))
+            encoders.append(Encoder(label, source, variant, config, tokenizer, model_fingerprint(source)))
 
     if "syntax" in args.variants and not any(encoder.variant == "syntax" for encoder in encoders):
         raise InputError("--variants syntax needs a Crammed BERT checkpoint among the models")
@@ -99,16 +97,16 @@ def find_encoders(args: FinetuningArguments, tasks: TaskArguments) -> list[Encod
     return encoders
 
 
-def _adapt(config: DacbertConfig, variant: str, dropout: float, parser: str | None) -> dict[str, Any]:
+def _adapt(source: str, config: DacbertConfig, variant: str, dropout: float, parser: str | None) -> dict[str, Any]:
     """Set one of our configs up for fine-tuning, and return the options that its tokenizer then needs."""
     config.hidden_dropout_prob = config.attention_probs_dropout_prob = dropout
     if variant == "untrained":
-        config.name_or_path, config.finetuned_from = "", None
+        config.name_or_path, config.started_from = "", None
     if variant == "syntax":
         config.num_masks = 1
         parser = parser or DEFAULT_PARSER
         return {"parser": parser, "trained_with_parser": load_parser(parser).identity, "parse_field": "syntax_ids"}
-    return {"parser": parser} if parser and (config.agreement_types or config.num_masks) else {}
+    return {"parser": parser} if parser and load_tokenizer(source).parser else {}
 
 
 def _check_tokenizer(source: str, tokenizer: Any, is_ours: bool, max_seq_length: int) -> None:
@@ -120,12 +118,3 @@ def _check_tokenizer(source: str, tokenizer: Any, is_ours: bool, max_seq_length:
             load_parser(tokenizer.parser)
     elif max_seq_length > tokenizer.model_max_length:
         raise InputError(f"--max_seq_length {max_seq_length} is more than the {tokenizer.model_max_length} of {source}")
-
-
-def _fingerprint(source: str) -> str:
-    """Of a folder's weights. A name on the Hub stands for itself."""
-    if not Path(source).is_dir():
-        return digest(source)
-    if not any(Path(source).glob("*.safetensors")):
-        raise InputError(f"{source} has no weights in safetensors")
-    return weights_digest(Path(source))

@@ -20,7 +20,7 @@ from transformers import (
 
 from preprocessing.tasks import Task
 
-from ..run_folder import describe_machine
+from ..machine import describe_machine
 from .arguments import FinetuningArguments
 from .encoded import Collator
 from .encoders import Encoder

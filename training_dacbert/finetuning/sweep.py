@@ -105,14 +105,16 @@ class Sweep:
         self.task_args, self.args, self.results, self.folder = task_args, args, results, Path(args.output_dir)
 
     def best_model(self, encoder: Encoder, task: Task) -> BestModel:
+        is_untrained = encoder.variant == "untrained"
+        of_card = {"license": self.args.license, "base_model": None if is_untrained else self.args.base_model}
         facts = {
             "name": f"{encoder.label}-{task.name}",
             "task": task.name,
             **{name: self.results.tasks[task.name][name] for name in ("is_glue", "metric", "splits")},
             "is_pair": len(task.train.texts[0]) == 2,
-            "is_untrained": encoder.variant == "untrained",
-            "started_from": None if encoder.variant == "untrained" else public_name(encoder.source),
-            "flags": self.results.settings | {"license": self.args.license, "base_model": self.args.base_model},
+            "is_untrained": is_untrained,
+            "started_from": None if is_untrained else public_name(encoder.source),
+            "flags": self.results.settings | {name: value for name, value in of_card.items() if value},
         }
         return BestModel(self.folder / MODELS / encoder.label / task.name, facts)
 

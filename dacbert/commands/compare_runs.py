@@ -8,8 +8,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from analysis.blimp import OVERALL
+from analysis.comparison.differences import BLIMP, LOSS, Result
 from analysis.comparison.plan import Plan
-from analysis.comparison.report import LOSS, Result
 from dacbert.commands import blimp, glue, pretrain
 from model_cards.records import read_run
 from preprocessing.blimp import load_pairs
@@ -18,7 +18,8 @@ from preprocessing.flag_files import Flags, as_arguments
 from preprocessing.storage import digest, read_versioned_json, write_json
 from preprocessing.vocabulary import load_tokenizer, tokenization_rules
 from training_dacbert.finetuning.results import Results, read_results
-from training_dacbert.run_folder import describe_flags, difference_in_flags
+from training_dacbert.models import build_config, check_attention
+from training_dacbert.run_flags import describe_flags, difference_in_flags
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +38,11 @@ class Comparison:
         """All flags and evaluation data, before any training."""
         for arm in arms:
             try:
-                pretrain.parse(self._pretraining(arm, self.plan.seeds[0]))
+                model_args, _, training, _ = pretrain.parse(self._pretraining(arm, self.plan.seeds[0]))
+                build_config(model_args)
+                check_attention(model_args, training)
+                if training.max_steps and (own := [flag for flag in self.plan.arms[arm] if flag.startswith("stage1_")]):
+                    raise InputError(f"{own[0]} adds to a budget in steps. Put it in `pretrain:`, or budget in time")
             except InputError as error:
                 raise InputError(f"the arm {arm}: {error}") from error
         if self.plan.blimp is not None:
@@ -97,28 +102,36 @@ class Comparison:
             _finished(folder / "model", self._pretraining(arm, seed)),
             f"--model_name_or_path={folder / 'model'}",
         )
-        last, loss = record["stages"]["2"], "leak_free_loss" if record["chunks_from_unmasked_text"] else "loss"
-        scores = {LOSS: last["validation"].get(loss)}
+        last, loss = record["stages"]["2"], "leak_free_loss" if record["chunk_source"] == "spacy" else "loss"
+        scores, subsets = {LOSS: last["validation"].get(loss)}, list[str]()
         if self.plan.blimp is not None:
-            scores["BLiMP"] = float(blimp.run([*as_arguments(self.plan.blimp), model]).loc[OVERALL].iloc[0])
+            scores[BLIMP] = float(blimp.run([*as_arguments(self.plan.blimp), model]).loc[OVERALL].iloc[0])
         if self.plan.glue is not None:
             glue.run([*as_arguments(self.plan.glue), model, f"--seed={seed}", f"--output_dir={folder / 'glue'}"])
-            scores |= _glue_scores(folder / "glue", seed)
+            of_tasks, subsets = _glue_scores(folder / "glue", seed)
+            scores |= of_tasks
         before = sum(stage["seconds"] for number, stage in record["stages"].items() if number != "2")
         return {
             "format_version": RESULT_FORMAT,
             "arm": arm,
             "seed": seed,
             "settings": self._settings(arm),
-            "data": digest(tokenization_rules(load_tokenizer(str(folder / "model"))), record["data"]["rows"]),
+            "data_fingerprint": digest(
+                tokenization_rules(load_tokenizer(str(folder / "model"))), record["data"]["rows"]
+            ),
             "chunker_weights": record["chunker_weights"],
             "is_timed": bool(record["flags"]["budget"]),
             "hardware": record["hardware"],
             "parameters": last["parameters"],
             "tokens": sum(stage["tokens"] for stage in record["stages"].values()),
+            "seconds": before + last["seconds"],
+            "validation": last["validation"],
             "scores": scores,
+            "subsets": subsets,
             "curve": [
-                [e["tokens"], before + e["seconds"], e[f"eval_{loss}"]] for e in last["history"] if f"eval_{loss}" in e
+                {"tokens": e["tokens"], "seconds": before + e["seconds"], LOSS: e[f"eval_{loss}"]}
+                for e in last["history"]
+                if f"eval_{loss}" in e
             ],
         }
 
@@ -151,14 +164,17 @@ def _finished(folder: Path, argv: list[str]) -> dict[str, Any]:
     return record
 
 
-def _glue_scores(folder: Path, seed: int) -> dict[str, float | None]:
+def _glue_scores(folder: Path, seed: int) -> tuple[dict[str, float | None], list[str]]:
+    """The score on each dev set, and the names of those whose task was cut to a sample."""
     stored = read_results(folder)
     assert stored is not None
     results = Results(folder, stored["settings"], {}, {}, stored)
     scores: dict[str, float | None] = {}
+    subsets: list[str] = []
     rates = list(dict.fromkeys(run["learning_rate"] for run in results.runs))
     for task, facts in results.tasks.items():
         (run,) = results.at_best_rate(results.runs[0]["model"], task, rates, [seed])
-        mark = " (subset)" * any(split["is_subset"] for split in facts["splits"].values())
-        scores |= {split + mark: score for split, score in run["scores"].items()}
-    return scores
+        scores |= run["scores"]
+        if any(split["is_subset"] for split in facts["splits"].values()):
+            subsets += run["scores"]
+    return scores, subsets

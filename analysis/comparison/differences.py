@@ -1,0 +1,53 @@
+"""Each arm's scores over seeds, and how far they are from the baseline's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+LOSS, BLIMP = "leak_free_loss", "blimp"
+TITLES = {LOSS: "leak-free loss", BLIMP: "BLiMP"}
+Result = dict[str, Any]  # one arm and seed, as `results/ARM-SEED.json` holds it
+
+
+def on_same_hardware(results: Sequence[Result]) -> bool:
+    return len({str(result["hardware"]) for result in results}) <= 1
+
+
+def differences(results: Sequence[Result], baseline: str) -> pd.DataFrame:
+    """Each arm's mean and deviation over seeds, and its difference from the baseline with Welch's 95% interval."""
+    scores = pd.DataFrame([{"arm": result["arm"], **result["scores"]} for result in results]).set_index("arm")
+    rows = []
+    for arm in scores.index.unique():
+        for metric, column in scores.astype(float).items():
+            ours, base = (column[column.index == name].to_numpy() for name in (arm, baseline))
+            row = {"arm": arm, "metric": metric, "seeds": len(ours), "mean": ours.mean()}
+            row["std"] = ours.std(ddof=1) if len(ours) > 1 else np.nan
+            if arm != baseline and len(base):
+                row["difference"] = ours.mean() - base.mean()
+                if min(len(ours), len(base)) > 1 and np.ptp(ours) + np.ptp(base) > 0:
+                    row["ci_low"], row["ci_high"] = stats.ttest_ind(ours, base, equal_var=False).confidence_interval()
+            rows.append(row)
+    return pd.DataFrame(rows, columns=["arm", "metric", "seeds", "mean", "std", "difference", "ci_low", "ci_high"])
+
+
+def tables(results: Sequence[Result], baseline: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The scores and the differences, as text."""
+    scores: dict[str, dict[str, str]] = {}
+    gaps: dict[str, dict[str, str]] = {}
+    for arm, runs in pd.DataFrame(results).groupby("arm", sort=False):
+        scores[arm] = {"seeds": str(len(runs)), "parameters": f"{runs['parameters'].iloc[0]:,}"}
+        scores[arm]["tokens seen"] = f"{runs['tokens'].mean():,.0f}"
+        scores[arm]["minutes"] = f"{runs['seconds'].mean() / 60:.1f}" if on_same_hardware(results) else "n/a"
+    for row in differences(results, baseline).itertuples():
+        title = TITLES.get(row.metric, row.metric) + " (subset)" * (row.metric in results[0]["subsets"])
+        scale, digits = (1, 3) if row.metric == LOSS else (100, 1)
+        mean, deviation, gap, low, high = (scale * value for value in row[4:])
+        spread = "" if np.isnan(deviation) else f" ± {deviation:.{digits}f}"
+        scores[row.arm][title] = "undefined" if np.isnan(mean) else f"{mean:.{digits}f}{spread}"
+        if not np.isnan(gap):
+            interval = "" if np.isnan(low) else f" ({low:+.{digits}f} to {high:+.{digits}f})"
+            gaps.setdefault(row.arm, {})[title] = f"{gap:+.{digits}f}{interval}"
+    return pd.DataFrame(scores).T, pd.DataFrame(gaps).T.fillna("undefined")

@@ -1,0 +1,45 @@
+"""The rows that the study and the ranker both report: each sentence's metrics, or why it is left out."""
+
+import numpy as np
+import pandas as pd
+
+from preprocessing.errors import InputError
+from preprocessing.treebanks import Treebank
+
+from .measurement import Measurement
+from .trees import METRICS, Convention
+
+EXCLUDED_COLUMNS = ["treebank", "sent_id", "where", "model", "reason"]
+Excluded = tuple[str, str, str, str, str]
+
+
+def measure_trees(treebank: Treebank, convention: Convention, may_be_empty: bool = False) -> pd.DataFrame:
+    """A row for each sentence, with NaN for one that has no dependency to measure."""
+    rows = [
+        (treebank.name, s.sent_id, len(s.words), *((s.is_parsed and convention.measure(s)) or (np.nan, np.nan)))
+        for s in treebank.sentences
+    ]
+    trees = pd.DataFrame(rows, columns=["treebank", "sent_id", "n_words", *METRICS])
+    if trees["mdd"].isna().all() and not may_be_empty:
+        raise InputError(f"{treebank.name} has no sentence of two words or more")
+    return trees
+
+
+def excluded_rows(treebank: Treebank, trees: pd.DataFrame | None = None) -> list[Excluded]:
+    """The broken sentences, and those that `trees` has no metrics for."""
+    single = [] if trees is None else [treebank.sentences[place] for place in np.flatnonzero(trees["mdd"].isna())]
+    return [(treebank.name, s.sent_id, s.where, "", f"broken: {s.fault}") for s in treebank.broken] + [
+        (treebank.name, s.sent_id, s.where, "", "one word: it has no dependency to measure") for s in single
+    ]
+
+
+def left_out_rows(treebank: Treebank, measurement: Measurement, model: str) -> list[Excluded]:
+    sentences = ((treebank.sentences[place], reason) for place, reason in measurement.left_out.items())
+    return [(treebank.name, sentence.sent_id, sentence.where, model, reason) for sentence, reason in sentences]
+
+
+def circularity_warning(model: str) -> str:
+    return (
+        f"{model} reads dependency chunks or a parse with its input, so a correlation with the tree is circular: "
+        "it does not show that the model learned syntax. Its untrained copy reads them too."
+    )

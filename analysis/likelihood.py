@@ -22,7 +22,9 @@ HIDDEN_WORD = "MASK"  # what the parser reads in a masked word's place
 
 
 class Scorer:
-    def __init__(self, name: str, scoring: str, device: torch.device, trust_remote_code: bool = False) -> None:
+    def __init__(
+        self, name: str, scoring: str, device: torch.device, trust_remote_code: bool = False, bf16: bool = False
+    ) -> None:
         options: dict[str, Any] = {"trust_remote_code": trust_remote_code}
         with loading_model(name):
             config = AutoConfig.from_pretrained(name, **options)
@@ -32,6 +34,7 @@ class Scorer:
                 parser = AutoTokenizer.from_pretrained(name).parser
             self.tokenizer = AutoTokenizer.from_pretrained(name, **options, **{"parser": None} if is_ours else {})
             self.model = load_whole(AutoModelForMaskedLM, name, dtype=torch.float32, **options).to(device)
+        self.bf16 = bf16
         self.parser = load_parser(parser) if is_ours and parser and not config.chunker else None
         self.scoring, self.limit = scoring, MAX_TOKENS if is_ours else min(MAX_TOKENS, self.tokenizer.model_max_length)
 
@@ -97,7 +100,10 @@ class Scorer:
     def _log_probabilities(self, inputs: dict[str, np.ndarray], places: np.ndarray, targets: np.ndarray) -> np.ndarray:
         rows, decoder = np.arange(len(places)), self.model.get_output_embeddings()
         # Decoding only the masked place saves most of a small model's time.
-        with decoder.register_forward_pre_hook(lambda _, states: states[0][rows, places, None]):
+        with (
+            decoder.register_forward_pre_hook(lambda _, states: states[0][rows, places, None]),
+            torch.autocast(self.model.device.type, torch.bfloat16, self.bf16),
+        ):
             logits = self.model(**{k: torch.from_numpy(v).to(self.model.device) for k, v in inputs.items()}).logits
         logits = logits[:, 0] if logits.shape[1] == 1 else logits[rows, places]  # a head may not call its decoder
-        return logits.log_softmax(dim=-1)[rows, targets].cpu().numpy()
+        return logits.log_softmax(dim=-1, dtype=torch.float32)[rows, targets].cpu().numpy()

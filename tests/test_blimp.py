@@ -29,6 +29,8 @@ def test_scores_equal_those_of_one_mask_at_a_time(learned_run, scoring):
             masked = torch.tensor([ids]).masked_fill(torch.tensor(hides), tokenizer.mask_token_id)
             expected[-1] += model(masked).logits[0, place].log_softmax(dim=0)[ids[place]].item()
     assert Scorer(str(learned_run), scoring, CPU).score(SENTENCES) == pytest.approx(expected, rel=1e-5)
+    rounded = Scorer(str(learned_run), scoring, CPU, bf16=True).score(SENTENCES)
+    assert rounded == pytest.approx(expected, rel=1e-2) and rounded != pytest.approx(expected, rel=1e-7)
 
 
 def test_the_parser_never_sees_the_masked_word(finished_run):
@@ -60,9 +62,7 @@ def test_the_hubs_layout(minimal_pairs, tmp_path):
         pd.read_json(path, lines=True).to_parquet(tmp_path / path.stem / "train-00000-of-00001.parquet")
     configs = "".join(f"- config_name: {name}\n  data_files: {name}/train-*\n" for name in ("case", "length"))
     (tmp_path / "README.md").write_text(f"---\nconfigs:\n{configs}---\n")
-    assert [pair[:4] for pair in load_pairs(None, str(tmp_path), None)] == [
-        p[:4] for p in load_pairs(minimal_pairs, "", None)
-    ]
+    assert load_pairs(None, str(tmp_path), None) == load_pairs(minimal_pairs, "", None)
 
 
 def test_the_real_files():

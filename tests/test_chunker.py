@@ -9,6 +9,7 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer, pipeline
 
 import dacbert
 from dacbert.cli import main
+from model_cards.cards import CardOptions, dataset_card
 from modeling_dacbert import DacbertForChunking, DacbertForChunkMaskedLM, DacbertForMaskedLM
 from modeling_dacbert.chunk_rules_dacbert import covered_tokens, cut_chunks
 from preprocessing.arguments import DataArguments
@@ -120,6 +121,8 @@ def test_only_a_sample_is_parsed(corpus, tmp_path, monkeypatch):
     assert not data.has_chunks and data.tokenizer.parser is None
     assert 0 < len(data.parsed["train"]) < len(data.train) / 2 and len(data.parsed["validation"])
     assert len(list(tmp_path.glob("chunks/*/*"))) < len(list(tmp_path.glob("text/*"))) / 2
+    card = dataset_card(data.record, CardOptions("you/rows")).text
+    assert "--chunker learned" in card and "`chunk_lengths`" not in card
 
 
 def test_the_papers_way_reports_both_losses(learned_run, finished_run, data, tmp_path, capsys):

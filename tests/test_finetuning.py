@@ -105,6 +105,18 @@ def test_every_kind_of_encoder_stands_in_one_table(glue, finished_run, crammed_r
     assert AutoModel.from_pretrained(folder / "models" / "crammed-syntax" / "mnli").config.num_masks == 1
 
 
+def test_grouping_by_length_leaves_the_dev_rows_in_order(finished_run, tmp_path, capsys):
+    rows = [(text + " It is." * (number % 5), word) for number, (text, word) in enumerate(SENTENCES)]
+    write(tmp_path / "own.tsv", ("text", "label"), *rows)
+    files = [f"--{name}_file={tmp_path / 'own.tsv'}" for name in ("train", "validation")]
+    flags = ["--train_sampling_strategy=group_by_length", "--learning_rate=5e-3", "--max_steps=80"]
+    command = ["glue", f"--model_name_or_path={finished_run}", f"--output_dir={tmp_path}", *files, *QUICK, *flags]
+    main([*command, "--license=mit"])
+    assert re.search(r"\nout +100.00\n", capsys.readouterr().out)
+    main(command)
+    assert ModelCard.load(tmp_path / "models/out/custom/README.md").data.license == "mit"
+
+
 def test_a_users_task_is_learned_and_the_dev_set_picks_the_rate(finished_run, glue_dir, tmp_path, capsys):
     files = [f"--{name}_file={glue_dir / 'own.tsv'}" for name in ("train", "validation", "test")]
     columns = ["--text_column_names=review", "--label_column_name=verdict", "--do_predict"]

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from itertools import count, pairwise
 from types import SimpleNamespace
@@ -9,7 +10,7 @@ from filelock import FileLock
 from support import SHORT_RUN, SMALL, SMALL_BATCHES, pretrain, read_record, weights
 from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
-from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer
+from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer, Trainer
 
 from modeling_dacbert import DacbertConfig
 from training_dacbert import schedule
@@ -233,3 +234,22 @@ def test_a_diverged_run_stops_and_saves_no_bad_weights(rows, tmp_path, capsys):
 @pytest.mark.parametrize("text, seconds", [("24h", 86400), ("1h30m", 5400), ("1.5 min", 90), ("1:00:05", 3605)])
 def test_durations(text, seconds):
     assert parse_duration(text) == seconds
+
+
+def test_flags_that_a_run_has_no_use_for_are_named(rows, tmp_path, capsys):
+    pretrain(tmp_path, rows, *SHORT_RUN, "--max_steps=1", "--architecture=crammed", "--chunker_share=0.2")
+    warned = re.findall(r"--(\w+) has no effect", capsys.readouterr().out)
+    assert sorted(warned) == ["chunker_share", "stage1_batch_size", "stage1_max_steps"]
+
+
+def test_overwriting_spares_another_run_that_is_called_chunker(rows, tmp_path):
+    (tmp_path / "chunker").mkdir()
+    (tmp_path / "chunker/model.safetensors").write_text("distilled for hours")
+    for _ in range(2):
+        pretrain(tmp_path, rows, *SMALL, "--max_steps=1", "--overwrite_output_dir")
+    assert (tmp_path / "chunker/model.safetensors").exists()
+
+
+def test_the_private_hooks_that_we_override_are_still_trainers():
+    ours = {name for name in vars(PretrainingTrainer) if re.match("_[a-z]", name)}
+    assert ours - set(dir(Trainer)) == {"_new_tally", "_score"}

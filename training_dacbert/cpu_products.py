@@ -1,9 +1,14 @@
-"""PyTorch multiplies fp32 matrices with Intel's MKL, which is slow on AMD's recent CPUs. Its convolutions are not."""
+"""PyTorch multiplies fp32 matrices with Intel's MKL, which is slow on AMD's recent CPUs. Its convolutions are not.
+Nor are its bf16 products, but for those inside the fused attention.
+"""
 
 from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedModel, TrainingArguments
+
+from modeling_dacbert import DacbertConfig
 
 from .machine import cpu_description
 
@@ -14,6 +19,14 @@ SMALLEST = 2**22  # multiplications, below which a convolution's set-up costs mo
 def has_slow_products() -> bool:
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     return has_both and "AuthenticAMD" in cpu_description() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def avoid_slow_products(model: PreTrainedModel, args: TrainingArguments) -> None:
+    if args.device.type == "cpu" and has_slow_products() and isinstance(model.config, DacbertConfig):
+        if args.bf16:
+            model.set_attn_implementation("eager")
+        elif not args.torch_compile:
+            use_convolutions(model)
 
 
 def use_convolutions(model: nn.Module) -> None:

@@ -34,6 +34,7 @@ def parse(argv: Sequence[str]) -> Namespace:
     parser.add_argument("--output_dir", type=Path, help="Also write the table, and each pair's scores.")
     parser.add_argument("--overwrite_output_dir", action="store_true", help="Also replace files that were changed.")
     parser.add_argument("--trust_remote_code", action="store_true", help="Run the code that comes with a model.")
+    parser.add_argument("--bf16", action="store_true", help="Quicker where there is support, but close pairs may flip.")
     parser.add_argument("--use_cpu", action="store_true", help="Even where there is a GPU.")
     (args,) = parser.parse(argv)
     require_at_least(args, max_pairs=1)
@@ -52,7 +53,7 @@ def run(argv: Sequence[str]) -> pd.DataFrame:
     models = {label: model_fingerprint(source) for source, label in labels.items()}
     pairs = load_pairs(args.data_dir and args.data_dir.expanduser(), args.dataset_name, args.max_pairs)
     scored = {
-        label: score_pairs(Scorer(source, args.scoring, join(args.use_cpu), args.trust_remote_code), pairs)
+        label: score_pairs(Scorer(source, args.scoring, join(args.use_cpu), args.trust_remote_code, args.bf16), pairs)
         for source, label in labels.items()
     }
     table = pd.DataFrame({label: accuracies(rows) for label, rows in scored.items()})
@@ -61,6 +62,7 @@ def run(argv: Sequence[str]) -> pd.DataFrame:
     logger.info((100 * table).to_string(float_format="{:.1f}".format))
     if folder:
         record = {"models": models, "scoring": args.scoring, "max_pairs": args.max_pairs, "pairs": len(pairs)}
+        record["bf16"] = args.bf16
         with writing_into(folder, RECORD_NAME, record, args.overwrite_output_dir) as scratch:
             write_spreadsheet(table.T.rename_axis("model").reset_index(), scratch / "accuracy.csv")
             write_spreadsheet(pd.concat(scored, names=["model"]).reset_index("model"), scratch / "pairs.csv")

@@ -78,7 +78,7 @@ class TaskArguments(ParsingArguments):
 @dataclass
 class FinetuningArguments(RunArguments):
     HONOURED: ClassVar[str] = RunArguments.HONOURED + (
-        r"|num_train_epochs|warmup_steps|lr_scheduler_type|gradient_accumulation_steps|do_predict"
+        r"|num_train_epochs|warmup_steps|lr_scheduler_type|gradient_accumulation_steps|do_predict|train_sampling_strategy"
     )
     INSTEAD_OF: ClassVar[dict[str, str]] = {
         "resume_from_checkpoint": "run the same command again, and it goes on from the runs that are done",
@@ -105,6 +105,9 @@ class FinetuningArguments(RunArguments):
     per_device_eval_batch_size: int = HfArg(default=64, help="The same in evaluation.")
     warmup_steps: float = HfArg(default=0.1, help="Steps or, below 1, the share of the run.")
     lr_scheduler_type: Literal["cosine", "linear", "constant_with_warmup"] = HfArg(default="cosine", help="The decay.")
+    train_sampling_strategy: Literal["random", "group_by_length"] = HfArg(
+        default="random", help="group_by_length makes batches of similar rows, which need less padding."
+    )
     do_predict: bool = HfArg(default=False, help="Write each best model's test predictions, as GLUE wants them.")
     save_strategy: str = "no"
 
@@ -133,11 +136,17 @@ class FinetuningArguments(RunArguments):
     def settings(self, tasks: TaskArguments) -> dict[str, Any]:
         """The flags that runs must share to stand in one table."""
         names = ["num_train_epochs", "max_steps", "warmup_steps", "lr_scheduler_type", "dropout", "weight_decay"]
+        names += [
+            "adam_beta1",
+            "adam_beta2",
+            "adam_epsilon",
+            "max_grad_norm",
+            "bf16",
+            "fp16",
+            "train_sampling_strategy",
+        ]
         flags = self.to_dict()
-        return {
-            name: flags[name]
-            for name in [*names, "adam_beta1", "adam_beta2", "adam_epsilon", "max_grad_norm", "bf16", "fp16"]
-        } | {
+        return {name: flags[name] for name in names} | {
             "batch_size": self.per_device_train_batch_size * self.gradient_accumulation_steps * self.world_size,
             "max_seq_length": tasks.max_seq_length,
             "parser": tasks.parser,

@@ -20,6 +20,7 @@ from transformers import (
 
 from preprocessing.tasks import Task
 
+from ..cpu_products import avoid_slow_products
 from ..machine import describe_machine
 from .arguments import FinetuningArguments
 from .encoded import Collator
@@ -52,6 +53,8 @@ class StepBar(TrainerCallback):
 
 
 def make_trainer(model: PreTrainedModel, tokenizer: Any, args: FinetuningArguments, **options: Any) -> Trainer:
+    if args.bf16:
+        avoid_slow_products(model, args)
     trainer = Trainer(model, args, processing_class=tokenizer, callbacks=[StepBar], **options)
     trainer.remove_callback(PrinterCallback)
     trainer.remove_callback(ProgressCallback)
@@ -83,6 +86,7 @@ def predict(trainer: Trainer, rows: datasets.Dataset, is_regression: bool) -> np
     """Each row's class or score, or None if the model has diverged."""
     order = np.argsort([len(ids) for ids in rows["input_ids"]], kind="stable")  # so that batches need little padding
     inputs = rows.select_columns([name for name in rows.column_names if name != "labels"])
+    trainer.args.train_sampling_strategy = "random"  # grouping would shuffle the predictions too
     outputs = trainer.predict(inputs.select(order, keep_in_memory=True)).predictions
     logits = (outputs[0] if isinstance(outputs, tuple) else outputs)[np.argsort(order)]
     if not np.isfinite(logits).all():

@@ -1,0 +1,37 @@
+import copy
+
+import torch
+from support import SHORT_RUN, pretrain, random_batch, small_model, weights
+from torch.optim import AdamW, Muon
+from torch.testing import assert_close
+
+from training_dacbert.muon import MuonAndAdamW
+
+
+def test_it_is_muon_on_the_layers_matrices_and_adamw_on_the_rest():
+    ours = small_model()
+    theirs = copy.deepcopy(ours)
+    named = dict(theirs.named_parameters())
+    matrices = [named.pop(name) for name in list(named) if name.endswith("_proj.weight")]
+    joined = MuonAndAdamW(ours, AdamW(ours.parameters(), 1e-2), 1e-2, 0.1)
+    apart = [Muon(matrices, 1e-2, 0.1, adjust_lr_fn="match_rms_adamw"), AdamW(named.values(), 1e-2)]
+    for seed in range(3):
+        for model, optimisers in ((ours, [joined]), (theirs, apart)):
+            model(**random_batch(seed=seed)).loss.backward()
+            for optimiser in optimisers:
+                optimiser.step()
+                optimiser.zero_grad()
+    assert_close(ours.state_dict(), theirs.state_dict(), atol=0, rtol=0)
+    assert not torch.equal(ours.decoder.weight, small_model().decoder.weight)
+
+
+def test_a_run_with_muon_resumes_to_the_same_weights(data, finished_run, tmp_path):
+    flags = [f"--prepared_dir={data.folder}", *SHORT_RUN, "--muon"]
+    pretrain(tmp_path, *flags)
+    expected = weights(tmp_path)
+    (tmp_path / "run.json").write_text((tmp_path / "stage1/run.json").read_text())  # as before stage 2 ended
+    pretrain(tmp_path, *flags, f"--resume_from_checkpoint={tmp_path / 'checkpoint-4'}")
+    assert_close(weights(tmp_path), expected, atol=0, rtol=0)
+    name = "model.encoder.layers.0.mlp.up_proj.weight"
+    assert not torch.allclose(expected[name], weights(finished_run)[name], atol=1e-4)
+    assert "Muon and AdamW" in (tmp_path / "README.md").read_text()

@@ -15,8 +15,8 @@ arms:
   spacy: {chunker: spacy, learning_rate: 8e-3}
   learned: {chunker: learned, learning_rate: 8e-3}
   random: {chunk_control: random, learning_rate: 8e-3}
-  crammed-sinusoidal: {architecture: crammed, position_embedding_type: sinusoidal, learning_rate: 8e-3}
-  spacy-sinusoidal: {chunker: spacy, position_embedding_type: sinusoidal, learning_rate: 8e-3}
+  crammed-sinusoidal: {architecture: crammed, position_embedding_type: sinusoidal, learning_rate: 4e-3}
+  spacy-sinusoidal: {chunker: spacy, position_embedding_type: sinusoidal, learning_rate: 4e-3}
 blimp:
   data_dir: blimp
   max_pairs: 100

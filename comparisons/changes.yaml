@@ -17,4 +17,3 @@ arms:
   masking: {mlm_probability: 0.3}
   one-table: {share_embeddings: true}
   no-stage1: {stage: 2}
-  chunk-loss: {chunk_loss_weight: 1}

@@ -46,7 +46,6 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
     share_embeddings: bool = False
     chunker: dict[str, Any] | None = None
     chunk_control: Literal["random", "windows"] | None = None
-    chunk_loss_weight: float | int = 0.0
     num_masks: int = 0
     position_embedding_type: Literal["sinusoidal", "rotary"] = "sinusoidal"
     max_position_embeddings: int = 128

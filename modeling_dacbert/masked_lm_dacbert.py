@@ -9,7 +9,7 @@ from transformers.utils import can_return_tuple
 
 from .agreement_dacbert import DacbertSubmodel
 from .chunk_layout_dacbert import ChunkLayout
-from .chunker_dacbert import LONGEST, DacbertChunker
+from .chunker_dacbert import DacbertChunker
 from .configuration_dacbert import DacbertConfig
 from .encoder_dacbert import DacbertModel, DacbertPreTrainedModel
 from .losses_dacbert import IGNORE_INDEX, Scores, count_right, mean_cross_entropy, per_label, summed_cross_entropy
@@ -24,7 +24,6 @@ class DacbertForMaskedLM(DacbertPreTrainedModel):
         super().__init__(config)
         self.model = DacbertModel(config)
         self.decoder = nn.Linear(config.hidden_size, config.vocab_size)
-        self.chunk_head = nn.Linear(config.hidden_size, 4 * (1 + LONGEST)) if config.chunk_loss_weight else None
         self.post_init()
 
     def get_output_embeddings(self) -> nn.Linear:
@@ -44,7 +43,6 @@ class DacbertForMaskedLM(DacbertPreTrainedModel):
         sparse_prediction: bool | None = None,
         num_items_in_batch: Tensor | int | None = None,
         label_places: Tensor | None = None,
-        chunk_labels: Tensor | None = None,
         **kwargs: Any,
     ) -> MaskedLMOutput | Scores:
         """
@@ -53,7 +51,6 @@ class DacbertForMaskedLM(DacbertPreTrainedModel):
             sparse_prediction: Decode only labelled tokens, so that `logits` is `(labelled tokens, vocabulary)`.
                 By default, on in training mode and off in evaluation mode.
             label_places: Pretraining's path: `labelled_tokens`, found beforehand. The result is then only `Scores`.
-            chunk_labels: The unmasked text's `chunk_lengths`, for the auxiliary loss.
             kwargs: As for `DacbertModel`.
         """
         outputs = self.model(input_ids, attention_mask, chunk_lengths, syntax_ids, **kwargs, return_dict=True)
@@ -65,10 +62,6 @@ class DacbertForMaskedLM(DacbertPreTrainedModel):
         logits = self.decoder(states)
         loss = mean_cross_entropy(logits, labels, num_items_in_batch)
         if labels is not None and label_places is not None:
-            if self.chunk_head and chunk_labels is not None and loss is not None:
-                scores = self.chunk_head(outputs.last_hidden_state).unflatten(-1, (4, -1))
-                auxiliary = per_label(summed_cross_entropy(scores, chunk_labels), labels, num_items_in_batch)
-                loss = loss + self.config.chunk_loss_weight * auxiliary
             return Scores(loss=loss, counts=count_right(logits, labels)[None])
         return MaskedLMOutput(
             loss=loss, logits=logits, hidden_states=outputs.hidden_states, attentions=outputs.attentions

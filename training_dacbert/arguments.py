@@ -46,7 +46,6 @@ class ModelArguments:
     chunk_control: Literal["random", "windows"] | None = HfArg(
         default=None, help="A control: the chunks at random places, or fixed windows of four tokens in their place."
     )
-    chunk_loss_weight: float | None = HfArg(default=None, help="Also predict the chunks of the unmasked text.")
     hidden_size: int | None = HfArg(default=None, help="768 by default.")
     num_hidden_layers: int | None = HfArg(default=None, help="Of the encoder; 14 by default.")
     num_submodel_layers: int | None = HfArg(default=None, help="2 by default.")

@@ -26,7 +26,6 @@ SHAPE_FLAGS = (
     "position_embedding_type",
     "share_embeddings",
     "chunk_control",
-    "chunk_loss_weight",
 )
 STAGE_CLASSES = {0: DacbertForChunking, 1: DacbertForChunkMaskedLM, 2: DacbertForMaskedLM}
 

@@ -23,8 +23,6 @@ def plan(batch: Batch, config: DacbertConfig, stage: int) -> Inputs:
     if config.agreement_types:
         lengths = batch["chunk_lengths"] * batch.get("is_chunk_kept", 1) if "chunk_lengths" in batch else None
         inputs["chunk_layouts"] = lay_out_chunks(config, ids, lengths)
-    if "chunk_labels" in batch:
-        inputs["chunk_labels"] = batch["chunk_labels"]
     if stage == 1:
         inputs["label_places"] = labelled_slots(inputs["chunk_layouts"], labels)
     return inputs

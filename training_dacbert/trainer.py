@@ -118,10 +118,6 @@ class PretrainingTrainer(Trainer):
         labelled = torch.stack([(batch["labels"] != IGNORE_INDEX).sum() for batch in micro_batches]).sum()
         if self.chunker and not self.is_leaky:
             micro_batches = self.chunker(micro_batches)
-        if self.chunker and self.stage.number == 2 and self.config.chunk_loss_weight:
-            plain = [{"input_ids": b["input_ids"].where(b["labels"] < 0, b["labels"])} for b in micro_batches]
-            for batch, chunked in zip(micro_batches, self.chunker(plain), strict=True):
-                batch["chunk_labels"] = chunked["chunk_lengths"]
         return [{"micro_batches": micro_batches}], self.accelerator.reduce(
             labelled.to(device, non_blocking=True), "sum"
         )

@@ -3,6 +3,7 @@
 import argparse
 import difflib
 from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NoReturn
 
 from transformers import HfArgumentParser
@@ -69,13 +70,18 @@ class FlagParser(HfArgumentParser):
     def with_recipe(
         self, argv: Sequence[str], displaces: Mapping[str, Collection[str]], ignored: Collection[str] = ()
     ) -> list[str]:
-        """Put the flags of `--recipe` before `argv`, but for those that `argv` sets or displaces."""
+        """Put the flags of `--recipe` before `argv`, but for those that `argv` sets or displaces.
+
+        `displaces` has a `flag` or a `flag=value` as each key.
+        """
         finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         finder.add_argument("--recipe", nargs="?")
         name = finder.parse_known_args(argv)[0].recipe
         if not name:
             return list(argv)
         given = flag_names(argv)
+        words = [part for word in argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
+        given += [f"{_name_of(flag)}={value}" for flag, value in pairwise(words) if flag.startswith("--")]
         dropped = {*ignored, *given, *(other for flag in given for other in displaces.get(flag, ()))}
         flags = {flag: values for flag, values in read_recipe(name).items() if flag not in dropped}
         for flag in flags:

@@ -13,6 +13,7 @@ from modeling_dacbert.parsing_dacbert import Parser
 from preprocessing.errors import InputError
 from training_dacbert.arguments import PretrainingArguments
 from training_dacbert.models import build_config
+from training_dacbert.run_flags import describe_flags
 
 
 @pytest.fixture
@@ -28,6 +29,22 @@ def test_the_paper_recipe_is_the_papers(parse):
     assert (args.budget, args.total_batch_size, args.per_device_train_batch_size) == ("24h", 4096, 256)
     assert (args.learning_rate, args.adam_beta2, args.adam_epsilon, args.max_grad_norm) == (1e-3, 0.98, 1e-12, 0.5)
     assert build_config(parse("--recipe=paper", "--architecture=crammed")[0]).num_hidden_layers == 16
+
+
+@pytest.mark.parametrize(("best", "base"), [("best", "paper"), ("best-small", "small"), ("best-tiny", "tiny")])
+def test_best_is_the_same_changes_at_each_size(parse, best, base):
+    changes = ["--chunker=learned", "--stage=2", "--share_embeddings", "--mlm_probability=0.3", "--muon"]
+    changes += ["--position_embedding_type=rotary", "--stage1_batch_size=512"]
+    assert describe_flags(*parse(f"--recipe={best}")) == describe_flags(*parse(f"--recipe={base}", *changes))
+
+
+@pytest.mark.parametrize(
+    ("flags", "chunker"),
+    [("--architecture crammed", None), ("--chunk-control=windows", None), ("--architecture=dacbert", "learned")],
+)
+def test_a_model_without_chunks_drops_a_recipes_chunker(parse, flags, chunker):
+    model, _, args = parse("--recipe=best", *flags.split())
+    assert model.chunker == chunker and args.muon
 
 
 def test_flags_override_a_recipe(parse):
@@ -90,7 +107,7 @@ def test_flags_that_would_be_ignored_are_refused_by_name(parse):
         ("--model_name_or_path {run} --architecture crammed", "--architecture crammed does not fit"),
         ("--model_name_or_path {run} --vocab_size 99", "--vocab_size has no effect"),
         ("--torch_compile_backend foo", "no such back end"),
-        ("--recipe huge", "nor one of paper, small, tiny"),
+        ("--recipe huge", "nor one of best, best-small, best-tiny, paper, small, tiny"),
         ("--budget 10", "with its unit"),
         ("--max_steps 0", "--max_steps must be at least 1"),
         ("--max_steps many", "invalid int value: 'many'"),

@@ -97,4 +97,5 @@ def test_times_are_drawn_only_for_one_kind_of_hardware(devices, panels):
 )
 def test_the_shipped_files_have_valid_flags(file, tmp_path):
     comparison = Comparison(Plan.read(file), tmp_path)
-    assert len({pretrain.parse(comparison._pretraining(arm, 1))[2].output_dir for arm in comparison.plan.arms}) >= 4
+    folders = {pretrain.parse(comparison._pretraining(arm, 1))[2].output_dir for arm in comparison.plan.arms}
+    assert len(folders) == len(comparison.plan.arms) > 1

@@ -17,7 +17,9 @@ DISPLACES = {
     "train_file": [*SOURCE_FLAGS, "prepared_dir"],
     "dataset_name": [*SOURCE_FLAGS, "prepared_dir"],
     "prepared_dir": [field.name for field in fields(DataArguments)],
-    "model_name_or_path": [*SHAPE_FLAGS, "architecture", "tokenizer_name", "vocab_size"],
+    "model_name_or_path": [*SHAPE_FLAGS, "architecture", "chunker", "tokenizer_name", "vocab_size"],
+    "architecture=crammed": ["chunker", "share_embeddings"],
+    "chunk_control=windows": ["chunker"],
     "tokenizer_name": ["vocab_size"],
     "chunker_name_or_path": ["tokenizer_name", "vocab_size", "chunker_sample_words"],
 }

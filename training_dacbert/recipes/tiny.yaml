@@ -9,6 +9,6 @@ total_batch_size: 16
 stage1_batch_size: 16
 chunker_batch_size: 16
 per_device_train_batch_size: 16
-learning_rate: 2e-3
+learning_rate: 8e-3
 logging_steps: 0.02
 eval_steps: 0.2

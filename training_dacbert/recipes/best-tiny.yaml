@@ -1,0 +1,18 @@
+# `tiny`, with the changes of `best`.
+chunker: learned
+stage: 2
+share_embeddings: true
+mlm_probability: 0.3
+muon: true
+hidden_size: 128
+num_hidden_layers: 3
+num_submodel_layers: 1
+position_embedding_type: rotary
+vocab_size: 8192
+budget: 10m
+total_batch_size: 16
+chunker_batch_size: 16
+per_device_train_batch_size: 16
+learning_rate: 8e-3
+logging_steps: 0.02
+eval_steps: 0.2

@@ -13,7 +13,7 @@ def test_it_is_muon_on_the_layers_matrices_and_adamw_on_the_rest():
     theirs = copy.deepcopy(ours)
     named = dict(theirs.named_parameters())
     matrices = [named.pop(name) for name in list(named) if name.endswith("_proj.weight")]
-    joined = MuonAndAdamW(ours, AdamW(ours.parameters(), 1e-2), 1e-2, 0.1)
+    joined = MuonAndAdamW(ours, AdamW(ours.parameters(), 1e-2), 1e-2, 0.1, bf16=True)
     apart = [Muon(matrices, 1e-2, 0.1, adjust_lr_fn="match_rms_adamw"), AdamW(named.values(), 1e-2)]
     for seed in range(3):
         for model, optimisers in ((ours, [joined]), (theirs, apart)):
@@ -23,6 +23,21 @@ def test_it_is_muon_on_the_layers_matrices_and_adamw_on_the_rest():
                 optimiser.zero_grad()
     assert_close(ours.state_dict(), theirs.state_dict(), atol=0, rtol=0)
     assert not torch.equal(ours.decoder.weight, small_model().decoder.weight)
+
+
+def test_without_bf16_no_product_is_in_bf16():
+    moves = []
+    for bf16 in (True, False):
+        model = small_model()
+        weight = model.model.encoder.layers[0].mlp.up_proj.weight
+        before = weight.detach().clone()
+        model(**random_batch()).loss.backward()
+        with torch.profiler.profile(record_shapes=True) as profile:
+            MuonAndAdamW(model, AdamW(model.parameters()), 1e-2, 0, bf16).step()
+        products = [event.input_dtypes[0] for event in profile.events() if event.name == "aten::addmm"]
+        assert set(products) == {"c10::BFloat16" if bf16 else "float"}
+        moves.append(weight.detach() - before)
+    assert (moves[0] - moves[1]).norm() < 0.1 * moves[0].norm()
 
 
 def test_a_run_with_muon_resumes_to_the_same_weights(data, finished_run, tmp_path):

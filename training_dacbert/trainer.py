@@ -99,7 +99,8 @@ class PretrainingTrainer(Trainer):
     def create_optimizer(self, *args: Any, **kwargs: Any) -> Optimizer:
         adamw = super().create_optimizer(*args, **kwargs)
         if self.args.muon and self.stage.number:
-            self.optimizer: Optimizer = MuonAndAdamW(self.model, adamw, self.args.learning_rate, self.args.weight_decay)
+            settings = (self.args.learning_rate, self.args.weight_decay, self.args.bf16)
+            self.optimizer: Optimizer = MuonAndAdamW(self.model, adamw, *settings)
         return self.optimizer
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> LambdaLR:

@@ -14,6 +14,7 @@ from dacbert.cli import main
 from dacbert.commands import pretrain
 from dacbert.commands.compare_runs import Comparison
 
+ROOT = Path(__file__).parent.parent
 PLAN = """
 seeds: [1, 2]
 pretrain:
@@ -92,10 +93,17 @@ def test_times_are_drawn_only_for_one_kind_of_hardware(devices, panels):
     assert len(_curves([{"arm": "x", "hardware": device, "curve": curve} for device in devices]).axes) == panels
 
 
-@pytest.mark.parametrize(
-    "file", sorted(Path(__file__).parent.parent.glob("comparisons/*.yaml")), ids=lambda path: path.name
-)
+@pytest.mark.parametrize("file", sorted(ROOT.glob("comparisons/*.yaml")), ids=lambda path: path.name)
 def test_the_shipped_files_have_valid_flags(file, tmp_path):
     comparison = Comparison(Plan.read(file), tmp_path)
     folders = {pretrain.parse(comparison._pretraining(arm, 1))[2].output_dir for arm in comparison.plan.arms}
     assert len(folders) == len(comparison.plan.arms) > 1
+
+
+@pytest.mark.parametrize("folder", sorted(ROOT.glob("comparisons/results/*")), ids=lambda path: path.name)
+def test_the_shipped_results_fit_their_file_and_the_manual(folder, tmp_path):
+    shutil.copytree(folder, tmp_path / "results")
+    main(["compare", str(folder.parent.with_name(f"{folder.name}.yaml")), f"--output_dir={tmp_path}", "--report_only"])
+    manual = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/results-*.md"))
+    losses = pd.read_csv(tmp_path / "differences.csv").query("metric == 'leak_free_loss'")
+    assert len(losses) > 1 and all(f"| {loss:.3f} " in manual for loss in losses["mean"])

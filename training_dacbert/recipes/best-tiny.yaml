@@ -1,4 +1,4 @@
-# `tiny`, with the changes of `best`.
+# `tiny`, with the changes of `best` and the rate that suits them.
 chunker: learned
 stage: 2
 share_embeddings: true
@@ -13,6 +13,6 @@ budget: 10m
 total_batch_size: 16
 chunker_batch_size: 16
 per_device_train_batch_size: 16
-learning_rate: 8e-3
+learning_rate: 1.6e-2
 logging_steps: 0.02
 eval_steps: 0.2

@@ -34,7 +34,7 @@ def test_the_paper_recipe_is_the_papers(parse):
 @pytest.mark.parametrize(("best", "base"), [("best", "paper"), ("best-small", "small"), ("best-tiny", "tiny")])
 def test_best_is_the_same_changes_at_each_size(parse, best, base):
     changes = ["--chunker=learned", "--stage=2", "--share_embeddings", "--mlm_probability=0.3", "--muon"]
-    changes += ["--position_embedding_type=rotary", "--stage1_batch_size=512"]
+    changes += ["--position_embedding_type=rotary"]
     changes += ["--learning_rate=1.6e-2"] * (base == "tiny")
     assert describe_flags(*parse(f"--recipe={best}")) == describe_flags(*parse(f"--recipe={base}", *changes))
 

@@ -242,11 +242,13 @@ def test_flags_that_a_run_has_no_use_for_are_named(rows, tmp_path, capsys):
     assert sorted(warned) == ["chunker_share", "stage1_batch_size", "stage1_max_steps"]
 
 
-def test_overwriting_spares_another_run_that_is_called_chunker(rows, tmp_path):
+def test_a_run_spares_another_run_that_is_called_chunker(rows, tmp_path, interrupt, capsys):
     (tmp_path / "chunker").mkdir()
     (tmp_path / "chunker/model.safetensors").write_text("distilled for hours")
-    for _ in range(2):
-        pretrain(tmp_path, rows, *SMALL, "--max_steps=1", "--overwrite_output_dir")
+    interrupt(1, 1)
+    refusal(capsys, tmp_path, rows, *SMALL, "--max_steps=1")
+    for again in ([], ["--overwrite_output_dir"]):
+        pretrain(tmp_path, rows, *SMALL, "--max_steps=1", *again)
     assert (tmp_path / "chunker/model.safetensors").exists()
 
 

@@ -53,8 +53,8 @@ class ModelArguments:
     intermediate_size: int | None = HfArg(default=None, help="By default, twice --hidden_size.")
     position_embedding_type: Literal["sinusoidal", "rotary"] | None = HfArg(default=None, help="sinusoidal by default.")
     share_embeddings: bool | None = HfArg(default=None, help="One embedding table for encoder and submodels.")
-    attn_implementation: Literal["sdpa", "eager", "flash_attention_2"] = HfArg(
-        default="sdpa", help="flash_attention_2 needs a GPU. Without the flash-attn extra, PyTorch's own runs."
+    attn_implementation: Literal["sdpa", "eager", "flash_attention_2"] | None = HfArg(
+        default=None, help="By default sdpa, or eager where that is quicker. flash_attention_2 needs a GPU."
     )
 
 

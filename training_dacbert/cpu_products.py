@@ -3,12 +3,11 @@ Nor are its bf16 products, but for those inside the fused attention.
 """
 
 from functools import cache, partial
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedModel, TrainingArguments
-
-from modeling_dacbert import DacbertConfig
+from transformers import TrainingArguments
 
 from .machine import cpu_description
 
@@ -21,12 +20,8 @@ def has_slow_products() -> bool:
     return has_both and "AuthenticAMD" in cpu_description() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-def avoid_slow_products(model: PreTrainedModel, args: TrainingArguments) -> None:
-    if args.device.type == "cpu" and has_slow_products() and isinstance(model.config, DacbertConfig):
-        if args.bf16:
-            model.set_attn_implementation("eager")
-        elif not args.torch_compile:
-            use_convolutions(model)
+def quickest_attention(args: TrainingArguments) -> Literal["sdpa", "eager"]:
+    return "eager" if args.bf16 and args.device.type == "cpu" and has_slow_products() else "sdpa"
 
 
 def use_convolutions(model: nn.Module) -> None:

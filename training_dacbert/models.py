@@ -81,7 +81,7 @@ def build_model(
     stage: int, config: DacbertConfig, args: ModelArguments, submodels: Path | None, chunker: str | None
 ) -> PreTrainedModel:
     """A stage's model, with the checkpoint's weights for it, then this run's submodels, then the chunker."""
-    attention: str = args.attn_implementation
+    attention: str | None = args.attn_implementation
     if attention == "flash_attention_2" and (stage == 0 or find_spec("flash_attn") is None):  # 0 has no attention
         attention = VARLEN
     config = DacbertConfig.from_dict(config.to_dict(), attn_implementation=attention)

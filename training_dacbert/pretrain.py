@@ -20,6 +20,7 @@ from preprocessing.prepared import PreparedData
 
 from .arguments import ModelArguments, PretrainingArguments
 from .chunk_source import ChunkSource, new_chunker, warn_if_poor
+from .cpu_products import quickest_attention
 from .locking import only_run_in
 from .machine import describe_machine
 from .memory import rows_that_fit
@@ -48,6 +49,7 @@ def pretrain(
     """
     config, checkpoint = build_config(model_args), model_args.model_name_or_path
     check_attention(model_args, args)
+    model_args.attn_implementation = model_args.attn_implementation or quickest_attention(args)
     source = ChunkSource.choose(model_args, config, args.stage)
     folders = stage_folders(args, source, has_checkpoint=bool(checkpoint))
     for number in OWN_FLAGS.keys() - folders.keys():
@@ -127,6 +129,7 @@ def _open_record(
             "chunk_source": source.kind,
             "chunker_weights": source.fingerprint,
             "preparation_seconds": seconds,
+            "planned_stages": list(run.stage_folders),
             "stages": {},
         }
         if args.should_save:

@@ -110,9 +110,8 @@ class RunFolder:
             return None
         if record["finished"]:
             raise InputError(f"{self.path} holds a finished run. {advice}")
-        has_work = record["stages"] or any(
-            whole_checkpoints(self.path / name) for name in ("", *STAGE_FOLDERS.values())
-        )
+        folders = ["", *(name for number, name in STAGE_FOLDERS.items() if number in record["planned_stages"])]
+        has_work = record["stages"] or any(whole_checkpoints(self.path / name) for name in folders)
         return record if has_work else None
 
     def _our_files(self) -> list[Path]:
@@ -120,7 +119,7 @@ class RunFolder:
         stages = set(self.stage_folders)
         with suppress(InputError):
             if record := read_run(self.path):
-                stages |= set(map(int, record["stages"]) if record["finished"] else STAGE_FOLDERS)
+                stages |= set(record["planned_stages"])
         others = {name for number, name in STAGE_FOLDERS.items() if number not in stages}
         return sorted(
             path for path in self.path.glob("*") if _OUR_FILES.fullmatch(path.name) and path.name not in others

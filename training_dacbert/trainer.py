@@ -23,7 +23,7 @@ from preprocessing.prepared import PreparedData
 from .arguments import PretrainingArguments, parse_duration
 from .batch_chunker import BatchChunker
 from .batches import Masker, TrainingBatches, validation_batches
-from .cpu_products import avoid_slow_products
+from .cpu_products import has_slow_products, use_convolutions
 from .distillation import DistillationBatches, as_targets
 from .muon import MuonAndAdamW
 from .planning import Batch, Inputs, plan, to_device
@@ -59,7 +59,8 @@ class PretrainingTrainer(Trainer):
         training, validation = _batches(args, data, stage)
         self.config, self.is_leaky = model.config, data.has_chunks and stage.number > 0
         name = loss_name("spacy" if self.is_leaky else self.config.chunker and "learned", stage.number)
-        avoid_slow_products(model, args)
+        if args.device.type == "cpu" and has_slow_products() and not (args.bf16 or args.torch_compile):
+            use_convolutions(model)
         self.chunker = None
         if stage.number and self.config.chunker:
             self.chunker = BatchChunker(

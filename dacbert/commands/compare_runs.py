@@ -105,11 +105,12 @@ class Comparison:
         last, loss = record["stages"]["2"], "leak_free_loss" if record["chunk_source"] == "spacy" else "loss"
         scores, subsets = {LOSS: last["validation"].get(loss)}, list[str]()
         if self.plan.blimp is not None:
+            subsets += [BLIMP] * ("max_pairs" in self.plan.blimp)
             scores[BLIMP] = float(blimp.run([*as_arguments(self.plan.blimp), model]).loc[OVERALL].iloc[0])
         if self.plan.glue is not None:
             glue.run([*as_arguments(self.plan.glue), model, f"--seed={seed}", f"--output_dir={folder / 'glue'}"])
-            of_tasks, subsets = _glue_scores(folder / "glue", seed)
-            scores |= of_tasks
+            of_tasks, sampled = _glue_scores(folder / "glue", seed)
+            scores, subsets = scores | of_tasks, subsets + sampled
         before = sum(stage["seconds"] for number, stage in record["stages"].items() if number != "2")
         return {
             "format_version": RESULT_FORMAT,

@@ -7,7 +7,7 @@ from pathlib import Path
 from dacbert.commands.pretrain import DISPLACES
 from dacbert.flags import FlagParser, flag_names
 from preprocessing.arguments import DataArguments
-from preprocessing.errors import warn_of_unused
+from preprocessing.errors import InputError, warn_of_unused
 from preprocessing.prepare import prepare
 from training_dacbert.arguments import ModelArguments, PretrainingArguments
 
@@ -25,6 +25,8 @@ def run(argv: Sequence[str]) -> None:
     parser.add_argument("--chunker_name_or_path", help="Use this chunker's vocabulary, as a run that reuses it will.")
     of_training = {field.name for kind in (ModelArguments, PretrainingArguments) for field in fields(kind)}
     args, other = parser.parse(parser.with_recipe(argv, DISPLACES, ignored=of_training - DECIDE_THE_PARSING))
+    if args.tokenizer_name and other.chunker_name_or_path:
+        raise InputError("--tokenizer_name has no effect with a chunker, which brings its own vocabulary")
     args.tokenizer_name = args.tokenizer_name or other.chunker_name_or_path
 
     if other.architecture == "crammed" or (other.chunker_name_or_path and other.chunker != "spacy"):

@@ -18,9 +18,10 @@ from transformers import (
     set_seed,
 )
 
+from modeling_dacbert import DacbertConfig
 from preprocessing.tasks import Task
 
-from ..cpu_products import avoid_slow_products
+from ..cpu_products import quickest_attention
 from ..machine import describe_machine
 from .arguments import FinetuningArguments
 from .encoded import Collator
@@ -53,8 +54,8 @@ class StepBar(TrainerCallback):
 
 
 def make_trainer(model: PreTrainedModel, tokenizer: Any, args: FinetuningArguments, **options: Any) -> Trainer:
-    if args.bf16:
-        avoid_slow_products(model, args)
+    if isinstance(model.config, DacbertConfig):
+        model.set_attn_implementation(quickest_attention(args))
     trainer = Trainer(model, args, processing_class=tokenizer, callbacks=[StepBar], **options)
     trainer.remove_callback(PrinterCallback)
     trainer.remove_callback(ProgressCallback)

@@ -11,6 +11,7 @@ position_embedding_type: rotary
 vocab_size: 8192
 budget: 10m
 total_batch_size: 16
+stage1_batch_size: 16
 chunker_batch_size: 16
 per_device_train_batch_size: 16
 learning_rate: 1.6e-2

@@ -30,7 +30,8 @@ def test_a_card_states_its_own_run(finished_run):
         stage["validation"], abs=1e-4
     )
     assert all("unmasked text" in result.metric_name for result in card.data.eval_results)
-    for fact in (f"{stage['tokens']:,}", f"{stage['validation']['loss']:.3f}", "to step 8", "1 x cpu", "reference.txt"):
+    processor = "1 x " + re.match(r"\w+", record["hardware"]["device"])[0]
+    for fact in (f"{stage['tokens']:,}", f"{stage['validation']['loss']:.3f}", "to step 8", processor, "reference.txt"):
         assert fact in card.text
     assert record["data"]["parser"] in card.text
     assert "(curves.png)" in card.text

@@ -42,7 +42,7 @@ class DacbertForMaskedLM(DacbertPreTrainedModel):
         labels: Tensor | None = None,
         sparse_prediction: bool | None = None,
         num_items_in_batch: Tensor | int | None = None,
-        label_places: Tensor | None = None,
+        target_places: Tensor | None = None,
         **kwargs: Any,
     ) -> MaskedLMOutput | Scores:
         """
@@ -50,18 +50,18 @@ class DacbertForMaskedLM(DacbertPreTrainedModel):
             labels: `(batch, tokens)`: the ids to predict, and -100 elsewhere.
             sparse_prediction: Decode only labelled tokens, so that `logits` is `(labelled tokens, vocabulary)`.
                 By default, on in training mode and off in evaluation mode.
-            label_places: Pretraining's path: `labelled_tokens`, found beforehand. The result is then only `Scores`.
+            target_places: Pretraining's path: `labelled_tokens`, found beforehand. The result is then only `Scores`.
             kwargs: As for `DacbertModel`.
         """
         outputs = self.model(input_ids, attention_mask, chunk_lengths, syntax_ids, **kwargs, return_dict=True)
         states = outputs.last_hidden_state
-        is_sparse = label_places is not None or (self.training if sparse_prediction is None else sparse_prediction)
+        is_sparse = target_places is not None or (self.training if sparse_prediction is None else sparse_prediction)
         if labels is not None and is_sparse:
-            places = labelled_tokens(labels) if label_places is None else label_places
+            places = labelled_tokens(labels) if target_places is None else target_places
             states, labels = states.flatten(0, 1).index_select(0, places), labels.flatten()[places]
         logits = self.decoder(states)
         loss = mean_cross_entropy(logits, labels, num_items_in_batch)
-        if labels is not None and label_places is not None:
+        if labels is not None and target_places is not None:
             return Scores(loss=loss, counts=count_right(logits, labels)[None])
         return MaskedLMOutput(
             loss=loss, logits=logits, hidden_states=outputs.hidden_states, attentions=outputs.attentions
@@ -99,18 +99,18 @@ class DacbertForChunkMaskedLM(DacbertPreTrainedModel):
         attention_mask: Tensor | None = None,
         num_items_in_batch: Tensor | int | None = None,
         chunk_layouts: dict[str, ChunkLayout] | None = None,
-        label_places: dict[str, Tensor] | None = None,
+        target_places: dict[str, Tensor] | None = None,
         **kwargs: Any,
     ) -> Scores:
         """Takes the same masked rows as `DacbertForMaskedLM`, and cuts the chunks out of them.
 
         A token is predicted once in each chunk that covers it, which may be never. The loss is summed over these
-        predictions, per labelled token. `label_places` is `labelled_slots`, if they were found beforehand.
+        predictions, per labelled token. `target_places` is `labelled_slots`, if they were found beforehand.
         """
         shared_embeds = self.tok_embeddings(input_ids) if self.tok_embeddings else None
         layouts = chunk_layouts or self.lay_out(input_ids, chunk_lengths, attention_mask)
         losses, counts = [], []
-        for name, slots in (label_places or labelled_slots(layouts, labels)).items():
+        for name, slots in (target_places or labelled_slots(layouts, labels)).items():
             states = self.submodels[name](input_ids, shared_embeds, layouts[name]).last_hidden_state
             logits = nn.functional.linear(states.flatten(0, 1).index_select(0, slots), self._table_of(name).weight)
             targets = labels.flatten()[layouts[name].token_index.flatten()[slots]]

@@ -19,12 +19,12 @@ def plan(batch: Batch, config: DacbertConfig, stage: int) -> Inputs:
     if stage == 0:
         return batch
     ids, labels = batch["input_ids"], batch["labels"]
-    inputs: Inputs = {"input_ids": ids, "labels": labels, "label_places": labelled_tokens(labels)}
+    inputs: Inputs = {"input_ids": ids, "labels": labels, "target_places": labelled_tokens(labels)}
     if config.agreement_types:
         lengths = batch["chunk_lengths"] * batch.get("is_chunk_kept", 1) if "chunk_lengths" in batch else None
         inputs["chunk_layouts"] = lay_out_chunks(config, ids, lengths)
     if stage == 1:
-        inputs["label_places"] = labelled_slots(inputs["chunk_layouts"], labels)
+        inputs["target_places"] = labelled_slots(inputs["chunk_layouts"], labels)
     return inputs
 
 
@@ -38,7 +38,7 @@ def to_device(inputs: Inputs, device: torch.device) -> Inputs:
             return ChunkLayout(*map(send_planned, value))
         return varying(send(value, device))
 
-    planned = ("label_places", "chunk_layouts")
+    planned = ("target_places", "chunk_layouts")
     return {name: send_planned(value) if name in planned else send(value, device) for name, value in inputs.items()}
 
 

@@ -21,7 +21,7 @@ def operations(config: DacbertConfig, inputs: Inputs, stage: int) -> int:
     products = slots * config.num_submodel_layers * layer
     if stage == 2:
         products += rows * length * config.num_hidden_layers * (layer + 2 * hidden * length)
-    predictions = len(inputs["label_places"]) if stage == 2 else sum(map(len, inputs["label_places"].values()))
+    predictions = len(inputs["target_places"]) if stage == 2 else sum(map(len, inputs["target_places"].values()))
     return 6 * (products + predictions * hidden * config.vocab_size)  # a multiplication and an addition, three times
 
 

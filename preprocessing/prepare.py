@@ -123,8 +123,12 @@ def _build(
 
     packer = Packer(whole, tokenizer, of_rows, args.max_seq_length, work / "rows")
     sample_packer = Packer(to_parse, tokenizer, parses, args.max_seq_length, work / SAMPLE_FOLDER)
-    for one in (packer, sample_packer) if is_sampled else (packer,):
-        one.fill(args.workers, is_finished)
+    try:
+        for one in (packer, sample_packer) if is_sampled else (packer,):
+            one.fill(args.workers, is_finished)
+    except FileNotFoundError:
+        if not is_finished():  # or else another process has joined the shards, and deleted them with their locks
+            raise
     with lock:
         if is_finished():
             return

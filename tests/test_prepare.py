@@ -221,3 +221,15 @@ def test_a_long_run_of_punctuation_is_cut_for_the_parser():
     assert {"in the bar", "saw a dog"} <= {
         text[start:end] for _, start, end in load_parser("en_core_web_sm").spans([text])[0]
     }
+
+
+def test_a_process_that_is_overtaken_uses_the_others_rows(corpus, tmp_path, monkeypatch):
+    args = DataArguments(train_file=[str(corpus)], cache_dir=str(tmp_path), vocab_size=600)
+
+    def overtaken(*_):
+        monkeypatch.undo()
+        prepare(args, "nothing")
+        raise FileNotFoundError("a lock in the deleted work folder")
+
+    monkeypatch.setattr("preprocessing.packing.Packer.fill", overtaken)
+    assert len(prepare(args, "nothing").train) > 100

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from accelerate import PartialState
 from accelerate.utils import gather_object
 from tqdm import tqdm
 from transformers import PreTrainedModel, TrainerCallback, set_seed
@@ -191,6 +192,7 @@ def _train(
             _save_result(trainer, record, run_folder)
         signal = max(gather_object([clock.request.signal]))  # also keeps the others until the result is saved
     if signal and not record["finished"]:
+        PartialState().destroy_process_group()  # its threads could abort the exit, and Slurm's script reads the status
         raise Stopped(
             f"stopped and saved at step {clock.steps:,} of stage {stage.number}. The same command goes on", signal
         )

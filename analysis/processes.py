@@ -6,7 +6,7 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
 
-from preprocessing.launcher import place
+from base_dacbert.launcher import place
 
 
 def join(use_cpu: bool) -> torch.device:

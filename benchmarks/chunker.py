@@ -14,18 +14,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from model_cards.records import read_run
+from base_dacbert.checkpoints.records import read_run
+from base_dacbert.files.storage import cache_root
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, cut_chunks
 from modeling_dacbert.chunker_dacbert import DacbertChunker
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER, load_parser
-from preprocessing.corpus import read_corpus
-from preprocessing.glue import GLUE_TASKS, load_glue_task
-from preprocessing.packing import pack_rows
-from preprocessing.sources import find_sources
-from preprocessing.storage import cache_root
-from training_dacbert.batches import Masker
-from training_dacbert.chunk_source import load_chunker
+from preprocessing.corpus.shards import read_corpus
+from preprocessing.corpus.sources import find_sources
+from preprocessing.rows.packing import pack_rows
+from preprocessing.tasks.glue import GLUE_TASKS, load_glue_task
+from training_dacbert.pretraining.chunk_source import load_chunker
+from training_dacbert.pretraining.data.batches import Masker
 
 from .rows import ROW_LENGTH
 from .timing import HEADER, Result, race

@@ -18,11 +18,11 @@ from analysis.norms.measurement import Request
 from dacbert.commands import pretrain
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER, PASSAGES_PER_BATCH, load_parser
 from preprocessing.arguments import DataArguments
-from preprocessing.conllu import Sentence, read_conllu
-from preprocessing.corpus import read_corpus
-from preprocessing.prepare import prepare
-from preprocessing.prepared import PreparedData
-from preprocessing.sources import PARAGRAPH_BREAK, find_sources
+from preprocessing.corpus.shards import read_corpus
+from preprocessing.corpus.sources import PARAGRAPH_BREAK, find_sources
+from preprocessing.rows.prepare import prepare
+from preprocessing.rows.prepared import PreparedData
+from preprocessing.treebanks.conllu import Sentence, read_conllu
 
 from .rows import Rows
 from .steps import Step, config_of

@@ -8,7 +8,7 @@ import torch
 from transformers import ModernBertConfig, ModernBertForMaskedLM
 
 from modeling_dacbert import DacbertConfig, DacbertForChunking
-from training_dacbert.cpu_products import has_slow_products, linear_by_convolution, use_convolutions
+from training_dacbert.hardware.cpu_products import has_slow_products, linear_by_convolution, use_convolutions
 
 from .parity import CHUNKER
 from .rows import ROW_LENGTH, Rows

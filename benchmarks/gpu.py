@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from modeling_dacbert import DacbertForChunking
-from training_dacbert.batch_chunker import BatchChunker
-from training_dacbert.planning import plan
-from training_dacbert.throughput import peak_rate
+from training_dacbert.hardware.throughput import peak_rate
+from training_dacbert.pretraining.data.batch_chunker import BatchChunker
+from training_dacbert.pretraining.data.model_inputs import plan
 
 from .parity import CHUNKER, GPU
 from .rows import ROW_LENGTH, Rows

@@ -10,9 +10,9 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 from modeling_dacbert import DacbertForChunkMaskedLM, DacbertForMaskedLM
 from modeling_dacbert.varlen_dacbert import VARLEN
-from training_dacbert.batch_chunker import BatchChunker
-from training_dacbert.memory import rows_that_fit
-from training_dacbert.planning import Batch, plan, to_device
+from training_dacbert.hardware.memory import rows_that_fit
+from training_dacbert.pretraining.data.batch_chunker import BatchChunker
+from training_dacbert.pretraining.data.model_inputs import Batch, plan, to_device
 
 from .rows import Rows
 from .steps import config_of

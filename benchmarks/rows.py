@@ -7,7 +7,7 @@ import torch
 
 from modeling_dacbert.chunk_rules_dacbert import cut_chunks
 from modeling_dacbert.losses_dacbert import IGNORE_INDEX
-from training_dacbert.planning import Batch
+from training_dacbert.pretraining.data.model_inputs import Batch
 
 ROW_LENGTH, MASK_ID = 128, 4  # as in our vocabularies
 PREDICTED_IN_ROW = round(0.15 * ROW_LENGTH)

@@ -8,9 +8,9 @@ import torch
 from transformers import PreTrainedModel
 
 from modeling_dacbert import DacbertConfig, DacbertForMaskedLM
-from training_dacbert.cpu_products import has_slow_products, use_convolutions
-from training_dacbert.planning import Inputs, plan, to_device
-from training_dacbert.throughput import operations
+from training_dacbert.hardware.cpu_products import has_slow_products, use_convolutions
+from training_dacbert.hardware.throughput import operations
+from training_dacbert.pretraining.data.model_inputs import Inputs, plan, to_device
 
 from .rows import Rows
 

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 from dacbert.imports import import_ours
 
 if TYPE_CHECKING:
-    from analysis.explain import explain
-    from analysis.explanation import Chunk, Explanation
+    from analysis.chunks.explain import explain
+    from analysis.chunks.explanation import Chunk, Explanation
     from analysis.norms.model_study import study_norms
-    from analysis.norms.ranker import Ranker
-    from analysis.norms.ranking import Ranking
     from analysis.norms.study import NormStudy
     from analysis.norms.tree_study import study_trees
-    from preprocessing.errors import InputError
+    from analysis.ranking.ranker import Ranker
+    from analysis.ranking.ranking import Ranking
+    from base_dacbert.errors import InputError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,15 +29,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "explain": "analysis.explain",
-    "Chunk": "analysis.explanation",
-    "Explanation": "analysis.explanation",
+    "explain": "analysis.chunks.explain",
+    "Chunk": "analysis.chunks.explanation",
+    "Explanation": "analysis.chunks.explanation",
     "study_trees": "analysis.norms.tree_study",
     "study_norms": "analysis.norms.model_study",
     "NormStudy": "analysis.norms.study",
-    "Ranker": "analysis.norms.ranker",
-    "Ranking": "analysis.norms.ranking",
-    "InputError": "preprocessing.errors",
+    "Ranker": "analysis.ranking.ranker",
+    "Ranking": "analysis.ranking.ranking",
+    "InputError": "base_dacbert.errors",
 }
 
 

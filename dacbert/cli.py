@@ -34,8 +34,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     command = parser.parse_args(argv[:1] or ["--help"]).command
 
     _ignore_working_directory()
+    from base_dacbert.errors import InputError
     from dacbert.console import set_up_console, stopping_on_sigterm
-    from preprocessing.errors import InputError
 
     set_up_console()
     try:

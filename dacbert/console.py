@@ -15,10 +15,10 @@ import pandas as pd
 import transformers
 from tqdm.auto import tqdm
 
-from preprocessing.errors import Stopped
-from preprocessing.launcher import place
+from base_dacbert.errors import Stopped
+from base_dacbert.launcher import place
 
-OUR_PACKAGES = ("analysis", "dacbert", "model_cards", "preprocessing", "training_dacbert")
+OUR_PACKAGES = ("analysis", "base_dacbert", "dacbert", "model_cards", "preprocessing", "training_dacbert")
 
 
 class AboveProgressBars(logging.Handler):

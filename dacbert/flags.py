@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 from transformers import HfArgumentParser
 from transformers.hf_argparser import string_to_bool
 
-from preprocessing.errors import InputError, first_line
-from preprocessing.flag_files import as_arguments
+from base_dacbert.errors import InputError, first_line
+from base_dacbert.flags.yaml_files import as_arguments
 from training_dacbert.recipes import read_recipe, recipe_names
 
 

@@ -9,12 +9,12 @@ from typing import Any
 
 from huggingface_hub import DatasetCardData, EvalResult, ModelCardData
 
-from preprocessing.storage import atomically, digest
+from base_dacbert.checkpoints.records import parser_package, read_finetuning, read_json, read_run, read_trainer_state
+from base_dacbert.files.storage import atomically, digest
+from model_cards.upload.hub import HUB_NAME
 
 from .curves import CURVES_NAME
-from .hub import HUB_NAME
 from .markdown import render
-from .records import parser_package, read_finetuning, read_json, read_run, read_trainer_state
 from .seal import CARD_NAME, Card
 
 logger = logging.getLogger(__name__)

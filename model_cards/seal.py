@@ -6,9 +6,9 @@ from pathlib import Path
 
 from huggingface_hub import RepoCard
 
-from preprocessing.errors import InputError, first_line
-from preprocessing.storage import digest
-from preprocessing.text_files import read_lines
+from base_dacbert.errors import InputError, first_line
+from base_dacbert.files.storage import digest
+from base_dacbert.files.text import read_lines
 
 CARD_NAME = "README.md"
 _SEAL = re.compile(r"\n<!-- dacbert card (?P<text>\w+) for (?P<subject>\w+) -->\n")

@@ -1,18 +1,16 @@
 """The flags that say which text to prepare, and how."""
 
-import math
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from transformers.hf_argparser import HfArg
 
+from base_dacbert.errors import InputError
+from base_dacbert.files.storage import cache_root
+from base_dacbert.flags.checks import require_at_least
+from base_dacbert.launcher import place
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER
-
-from .errors import InputError
-from .launcher import place
-from .storage import cache_root
 
 SOURCE_FLAGS = ("train_file", "dataset_name", "dataset_config_name")
 
@@ -75,11 +73,3 @@ class DataArguments(ParsingArguments):
     @property
     def hub_names(self) -> list[str]:
         return [f"{self.dataset_name[0]}:{self.dataset_config_name}"] if self.dataset_config_name else self.dataset_name
-
-
-def require_at_least(arguments: Any, **lowest: float) -> None:
-    """Refuse flags below their lowest value. One that is not set passes."""
-    for name, bound in lowest.items():
-        value = getattr(arguments, name)
-        if value is not None and not bound <= value < math.inf:
-            raise InputError(f"--{name} must be at least {bound}, not {value}")

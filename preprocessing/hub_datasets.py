@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import datasets
 
-from .errors import InputError, first_line
-from .tables import Row, find_columns
+from base_dacbert.errors import InputError, first_line
+from base_dacbert.files.tables import Row, find_columns
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@ import json
 import os
 import tempfile
 
-from hub_stand_in import Hub
+from tests.hub_stand_in import Hub
 
 # Before any Hugging Face import: the only Hub that a test can reach is ours, and the user's caches and token stay out.
 HUB, HOME = Hub(), tempfile.TemporaryDirectory(prefix="dacbert-tests-")
@@ -15,14 +15,14 @@ os.environ["OMP_NUM_THREADS"] = "1"  # the models are tiny, and the files run si
 import pytest
 import torch
 from hypothesis import settings
-from support import SHORT_RUN, pretrain
 from transformers import BertConfig, BertModel, BertTokenizer
 
 from dacbert.commands.demo import python_reference
 from preprocessing.arguments import DataArguments
-from preprocessing.conllu import write_conllu
-from preprocessing.prepare import prepare
-from preprocessing.raw_sentences import read_raw_text
+from preprocessing.rows.prepare import prepare
+from preprocessing.treebanks.conllu import write_conllu
+from preprocessing.treebanks.raw_sentences import read_raw_text
+from tests.support import SHORT_RUN, pretrain
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -11,9 +11,9 @@ from transformers.hf_argparser import HfArg
 from transformers.integrations import get_available_reporting_integrations
 from transformers.utils import is_torch_tf32_available
 
-from model_cards.arguments import HubArguments
-from preprocessing.arguments import require_at_least
-from preprocessing.errors import InputError
+from base_dacbert.errors import InputError
+from base_dacbert.flags.checks import require_at_least
+from model_cards.upload.arguments import HubArguments
 
 
 @dataclass

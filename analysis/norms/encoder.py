@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
+from base_dacbert.checkpoints.loading import load_whole, loading_model
+from base_dacbert.errors import InputError
 from modeling_dacbert import DacbertConfig, DacbertForChunking
-from preprocessing.conllu import BLANK, Sentence
-from preprocessing.errors import InputError
-from preprocessing.loading import load_whole, loading_model
+from preprocessing.treebanks.conllu import BLANK, Sentence
 
 UNTRAINED_SEED = 0
 MAX_PIECES = 4096  # for a model that computes its positions; attention's memory grows with the square

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from .trees import METRICS, find_convention
+from .tree_metrics import METRICS, find_convention
 
 if TYPE_CHECKING:
     from .study import NormStudy

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from preprocessing import launcher
-from preprocessing.conllu import Sentence
-from preprocessing.errors import InputError
+from analysis import processes
+from base_dacbert import launcher
+from base_dacbert.errors import InputError
+from preprocessing.treebanks.conllu import Sentence
 
-from .. import processes
 from .encoder import Encoded, Encoder
 from .measurement import FOLDS, PADDED_BATCH, Measurement, Request, fold_numbers
-from .trees import depths, distances
+from .tree_metrics import depths, distances
 
 PIECES_PER_BATCH = {"cpu": 1024, "cuda": 16_384}  # a CPU is fastest while a batch stays in its cache
 WINDOW = 4096  # sentences that are tokenised and sorted together; a multiple of `PADDED_BATCH`

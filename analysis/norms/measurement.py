@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from preprocessing.conllu import Sentence
-from preprocessing.storage import atomically
+from base_dacbert.files.storage import atomically
+from preprocessing.treebanks.conllu import Sentence
 
 NORMS = ("cls", "root", "mean", "norm_of_mean", "mean_padded")
 PADDED_BATCH = 16  # the batches, in file order, whose padding gives the paper's MEAN

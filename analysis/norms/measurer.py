@@ -8,11 +8,11 @@ from pathlib import Path
 
 import torch
 
-from preprocessing.conllu import Sentence
-from preprocessing.model_names import model_fingerprint
-from preprocessing.storage import digest
+from analysis import processes
+from base_dacbert.checkpoints.names import model_fingerprint
+from base_dacbert.files.storage import digest
+from preprocessing.treebanks.conllu import Sentence
 
-from .. import processes
 from .encoder import Encoder
 from .forward_pass import run_pass
 from .measurement import Measurement, Request

@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from preprocessing.errors import InputError
-from preprocessing.model_names import short_labels
-from preprocessing.treebanks import Places, as_names
+from base_dacbert.checkpoints.names import short_labels
+from base_dacbert.errors import InputError
+from preprocessing.treebanks.reader import Places, as_names
 
 from .measurer import Measurer
 from .options import Options
 from .study import NormStudy, run_study
-from .trees import find_convention
+from .tree_metrics import find_convention
 
 
 def study_norms(

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from transformers.hf_argparser import HfArg
 
-from preprocessing.storage import cache_root
-from preprocessing.treebanks import TreebankReader
+from base_dacbert.files.storage import cache_root
+from preprocessing.treebanks.reader import TreebankReader
 
 ENGLISH_PARSER, ANY_LANGUAGE = "en_core_web_sm", "blank:xx"
 

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from preprocessing.spreadsheets import write_spreadsheet
+from analysis.pages import render
+from base_dacbert.files.output_folder import writing_into
+from base_dacbert.files.spreadsheets import write_spreadsheet
 
-from ..output_folder import writing_into
-from ..pages import render
 from . import figures
 from .tables import Table, last_layer_table, summary_table, tree_table
-from .trees import METRICS, find_convention
+from .tree_metrics import METRICS, find_convention
 
 if TYPE_CHECKING:
     from .study import NormStudy

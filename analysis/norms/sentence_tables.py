@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from preprocessing.errors import InputError
-from preprocessing.treebanks import Treebank
+from base_dacbert.errors import InputError
+from preprocessing.treebanks.reader import Treebank
 
 from .measurement import Measurement
-from .trees import METRICS, Convention
+from .tree_metrics import METRICS, Convention
 
 EXCLUDED_COLUMNS = ["treebank", "sent_id", "where", "model", "reason"]
 Excluded = tuple[str, str, str, str, str]

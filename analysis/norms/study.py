@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from preprocessing.errors import InputError
-from preprocessing.treebanks import Treebank
+from base_dacbert.errors import InputError
+from preprocessing.treebanks.reader import Treebank
 
 from .measurement import Measurement, Request
 from .report import write_report
 from .sentence_tables import EXCLUDED_COLUMNS, circularity_warning, excluded_rows, left_out_rows, measure_trees
 from .statistics import correlate
-from .trees import METRICS, Convention
+from .tree_metrics import METRICS, Convention
 
 if TYPE_CHECKING:
     from .measurer import Measurer

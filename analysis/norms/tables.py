@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from preprocessing.spreadsheets import write_spreadsheet
+from base_dacbert.files.spreadsheets import write_spreadsheet
 
 from .statistics import SIGNIFICANCE
-from .trees import METRICS
+from .tree_metrics import METRICS
 
 if TYPE_CHECKING:
     from .study import NormStudy

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from preprocessing.treebanks import Places
+from preprocessing.treebanks.reader import Places
 
 from .options import Options
 from .study import NormStudy, run_study
-from .trees import find_convention
+from .tree_metrics import find_convention
 
 
 def study_trees(treebank: Places, **options: Any) -> NormStudy:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dacbert.flags import FlagParser
-from training_dacbert.add_chunker import add_chunker
+from training_dacbert.pretraining.add_chunker import add_chunker
 
 
 def run(argv: Sequence[str]) -> None:

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from analysis.blimp import accuracies, score_pairs
-from analysis.likelihood import SCORINGS, Scorer
-from analysis.output_folder import check_folder, writing_into
+from analysis.blimp.accuracy import accuracies, score_pairs
+from analysis.blimp.likelihood import SCORINGS, Scorer
 from analysis.processes import join
+from base_dacbert.checkpoints.names import model_fingerprint, short_labels
+from base_dacbert.errors import InputError
+from base_dacbert.files.output_folder import check_folder, writing_into
+from base_dacbert.files.spreadsheets import write_spreadsheet
+from base_dacbert.flags.checks import require_at_least
+from base_dacbert.launcher import place
 from dacbert.flags import FlagParser
-from preprocessing.arguments import require_at_least
-from preprocessing.blimp import HUB_BLIMP, load_pairs
-from preprocessing.errors import InputError
-from preprocessing.launcher import place
-from preprocessing.model_names import model_fingerprint, short_labels
-from preprocessing.spreadsheets import write_spreadsheet
+from preprocessing.tasks.blimp import HUB_BLIMP, load_pairs
 
 logger = logging.getLogger(__name__)
 

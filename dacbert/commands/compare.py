@@ -8,14 +8,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from analysis.comparison.differences import on_same_hardware, tables
-from analysis.comparison.plan import Plan
-from analysis.comparison.report import RECORD_NAME, write_report
-from analysis.output_folder import check_folder
-from dacbert.commands.compare_runs import Comparison
+from base_dacbert.errors import InputError
+from base_dacbert.files.output_folder import check_folder
+from base_dacbert.launcher import place
+from dacbert.comparison.differences import on_same_hardware, tables
+from dacbert.comparison.plan import Plan
+from dacbert.comparison.report import RECORD_NAME, write_report
+from dacbert.comparison.runs import Comparison
 from dacbert.flags import FlagParser
-from preprocessing.errors import InputError
-from preprocessing.launcher import place
 
 logger = logging.getLogger(__name__)
 

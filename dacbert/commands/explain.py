@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from analysis.explain import explain
+from analysis.chunks.explain import explain
+from base_dacbert.errors import InputError
 from dacbert.flags import FlagParser
-from preprocessing.errors import InputError
 
 
 def run(argv: Sequence[str]) -> None:

@@ -8,12 +8,12 @@ from pathlib import Path
 from analysis.norms.options import Options
 from analysis.norms.report import RECORD_NAME
 from analysis.norms.tables import summary_table, tree_table
+from analysis.norms.tree_metrics import find_convention
 from analysis.norms.tree_study import study_trees
-from analysis.norms.trees import find_convention
-from analysis.output_folder import check_folder
+from base_dacbert.files.output_folder import check_folder
+from base_dacbert.flags.checks import warn_of_unused
 from dacbert.console import is_first_process, report_excluded
 from dacbert.flags import FlagParser, flag_names
-from preprocessing.errors import warn_of_unused
 
 logger = logging.getLogger(__name__)
 

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
+from base_dacbert.errors import InputError
+from base_dacbert.flags.checks import warn_of_unused
 from dacbert.commands.pretrain import DISPLACES
 from dacbert.flags import FlagParser, flag_names
 from preprocessing.arguments import DataArguments
-from preprocessing.errors import InputError, warn_of_unused
-from preprocessing.prepare import prepare
-from training_dacbert.arguments import ModelArguments, PretrainingArguments
+from preprocessing.rows.prepare import prepare
+from training_dacbert.pretraining.arguments import ModelArguments, PretrainingArguments
 
 DECIDE_THE_PARSING = {"architecture", "chunker", "chunker_name_or_path"}
 

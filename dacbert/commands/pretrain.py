@@ -6,9 +6,9 @@ from typing import Any
 
 from dacbert.flags import FlagParser, flag_names
 from preprocessing.arguments import SOURCE_FLAGS, DataArguments
-from training_dacbert.arguments import ModelArguments, PretrainingArguments
-from training_dacbert.models import SHAPE_FLAGS
-from training_dacbert.pretrain import pretrain
+from training_dacbert.pretraining.arguments import ModelArguments, PretrainingArguments
+from training_dacbert.pretraining.models import SHAPE_FLAGS
+from training_dacbert.pretraining.run.pretrain import pretrain
 
 # A flag on the command line takes these out of the recipe.
 DISPLACES = {

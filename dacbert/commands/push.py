@@ -6,12 +6,12 @@ from typing import cast
 
 from tqdm import tqdm
 
+from base_dacbert.errors import InputError
 from dacbert.flags import FlagParser
-from model_cards.arguments import HubArguments
-from model_cards.publish import contents, push, revisions
 from model_cards.seal import CARD_NAME
-from model_cards.shareable import Shareable
-from preprocessing.errors import InputError
+from model_cards.upload.arguments import HubArguments
+from model_cards.upload.publish import contents, push, revisions
+from model_cards.upload.shareable import Shareable
 
 
 def run(argv: Sequence[str]) -> None:

@@ -9,14 +9,15 @@ from pathlib import Path
 import pandas as pd
 
 from analysis.norms.options import ANY_LANGUAGE, Options
-from analysis.norms.ranker import DEFAULT_MODEL, Ranker
-from analysis.norms.ranking import NO_TREES, Ranking, check_split
-from analysis.norms.trees import METRICS
-from analysis.output_folder import check_folder, writing_into
+from analysis.norms.tree_metrics import METRICS
+from analysis.ranking.ranker import DEFAULT_MODEL, Ranker
+from analysis.ranking.ranking import NO_TREES, Ranking, check_split
+from base_dacbert.errors import InputError
+from base_dacbert.files.output_folder import check_folder, writing_into
+from base_dacbert.files.spreadsheets import write_spreadsheet
+from base_dacbert.flags.checks import warn_of_unused
 from dacbert.console import is_first_process, report_excluded
 from dacbert.flags import FlagParser, flag_names
-from preprocessing.errors import InputError, warn_of_unused
-from preprocessing.spreadsheets import write_spreadsheet
 
 logger = logging.getLogger(__name__)
 

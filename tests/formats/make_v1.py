@@ -19,15 +19,15 @@ from unittest.mock import patch
 import pandas as pd
 import torch
 from matplotlib.figure import Figure
+from preprocessing.conllu import write_conllu
+from preprocessing.raw_sentences import read_raw_text
 from released import interface, uses
 from released.model_outputs import CHECKPOINTS, outputs_of
 from released.samples import V1, run, unpack
-
-import modeling_dacbert
-from preprocessing.conllu import write_conllu
-from preprocessing.raw_sentences import read_raw_text
 from training_dacbert.chunk_source import CHUNKER_SHAPE
 from training_dacbert.trainer import PretrainingTrainer
+
+import modeling_dacbert
 
 WORK = Path("/tmp/dacbert-samples")  # a ranker stores its model's whole path, so that must say nothing of the machine
 SMALL_CHUNKER = {"hidden_size": 12, "dilations": [1, 2]}

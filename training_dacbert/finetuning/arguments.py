@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Literal
 
 from transformers.hf_argparser import HfArg
 
-from preprocessing.arguments import ParsingArguments, require_at_least
-from preprocessing.errors import InputError
-from preprocessing.glue import HUB_GLUE, glue_task_names, load_glue_task
-from preprocessing.own_task import load_own_task
-from preprocessing.tasks import Task
-
-from ..run_arguments import RunArguments
+from base_dacbert.errors import InputError
+from base_dacbert.flags.checks import require_at_least
+from preprocessing.arguments import ParsingArguments
+from preprocessing.tasks.glue import HUB_GLUE, glue_task_names, load_glue_task
+from preprocessing.tasks.own_task import load_own_task
+from preprocessing.tasks.task import Task
+from training_dacbert.run_arguments import RunArguments
 
 VARIANTS = ("pretrained", "syntax", "untrained")
 ABLATIONS = ("evaluation", "finetuning")

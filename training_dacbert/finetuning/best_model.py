@@ -6,9 +6,9 @@ from typing import Any
 
 from transformers import Trainer
 
+from base_dacbert.checkpoints.records import FINETUNING_FORMAT, FINETUNING_RECORD, read_finetuning, weights_digest
+from base_dacbert.files.storage import write_json
 from model_cards.cards import own_record, write_model_card
-from model_cards.records import FINETUNING_FORMAT, FINETUNING_RECORD, read_finetuning, weights_digest
-from preprocessing.storage import write_json
 
 from .results import Run, mean_score
 

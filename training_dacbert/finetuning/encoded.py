@@ -8,13 +8,13 @@ import torch
 from filelock import FileLock
 from transformers import DataCollatorWithPadding
 
+from base_dacbert.files.storage import digest
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 from modeling_dacbert.chunker_dacbert import DacbertChunker
-from preprocessing.parse_cache import parser_key
-from preprocessing.storage import digest
-from preprocessing.tasks import Split
-from preprocessing.vocabulary import tokenization_rules
+from preprocessing.rows.chunking import parser_key
+from preprocessing.rows.vocabulary import tokenization_rules
+from preprocessing.tasks.task import Split
 
 from .arguments import TaskArguments
 from .encoders import Encoder

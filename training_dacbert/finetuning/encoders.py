@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
 
+from base_dacbert.checkpoints.loading import load_whole, loading_model
+from base_dacbert.checkpoints.names import model_fingerprint, short_labels
+from base_dacbert.errors import InputError
 from modeling_dacbert import DacbertConfig
 from modeling_dacbert.chunker_dacbert import DacbertChunker
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER, load_parser
 from modeling_dacbert.remote_code_dacbert import public_name
-from preprocessing.errors import InputError
-from preprocessing.loading import load_whole, loading_model
-from preprocessing.model_names import model_fingerprint, short_labels
-from preprocessing.tasks import Task
-from preprocessing.vocabulary import load_tokenizer
+from preprocessing.rows.vocabulary import load_tokenizer
+from preprocessing.tasks.task import Task
+from training_dacbert.pretraining.chunk_source import load_chunker
 
-from ..chunk_source import load_chunker
 from .arguments import FinetuningArguments, TaskArguments
 
 

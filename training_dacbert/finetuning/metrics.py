@@ -10,8 +10,8 @@ import numpy as np
 from scipy import stats
 from sklearn import metrics
 
-from preprocessing.errors import InputError
-from preprocessing.tasks import Split, Task
+from base_dacbert.errors import InputError
+from preprocessing.tasks.task import Split, Task
 
 CORRELATIONS = {"pearson": stats.pearsonr, "spearman": stats.spearmanr}
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from preprocessing.errors import InputError
-from preprocessing.storage import read_versioned_json, write_json
-from preprocessing.tasks import Task
+from base_dacbert.errors import InputError
+from base_dacbert.files.storage import read_versioned_json, write_json
+from preprocessing.tasks.task import Task
 
 from .metrics import majority_scores
 

@@ -19,10 +19,10 @@ from transformers import (
 )
 
 from modeling_dacbert import DacbertConfig
-from preprocessing.tasks import Task
+from preprocessing.tasks.task import Task
+from training_dacbert.hardware.cpu_products import quickest_attention
+from training_dacbert.hardware.machine import describe_machine
 
-from ..cpu_products import quickest_attention
-from ..machine import describe_machine
 from .arguments import FinetuningArguments
 from .encoded import Collator
 from .encoders import Encoder

@@ -9,24 +9,24 @@ from typing import Any
 
 from transformers import AutoModelForSequenceClassification
 
-from model_cards.publish import push
-from model_cards.shareable import Shareable
+from base_dacbert.errors import InputError
+from base_dacbert.files.locking import only_run_in
+from base_dacbert.files.storage import remove
+from model_cards.upload.publish import push
+from model_cards.upload.shareable import Shareable
 from modeling_dacbert.remote_code_dacbert import public_name
-from preprocessing.errors import InputError
-from preprocessing.storage import remove
-from preprocessing.tasks import Task
+from preprocessing.tasks.task import Task
+from training_dacbert.finetuning.reports.ablation import Ablation, plot_ablations
+from training_dacbert.finetuning.reports.score_table import mean_and_deviation, score_table
+from training_dacbert.finetuning.reports.submission import write_predictions
 
-from ..locking import only_run_in
-from .ablation import Ablation, plot_ablations
 from .arguments import FinetuningArguments, TaskArguments
 from .best_model import BestModel
 from .encoded import Collator, encode
 from .encoders import Encoder, find_encoders
 from .metrics import check_metric
 from .results import Results, Run, describe_task, read_results
-from .score_table import mean_and_deviation, score_table
 from .single_run import Subject, fine_tune, make_trainer, predict
-from .submission import write_predictions
 
 logger = logging.getLogger(__name__)
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from preprocessing.errors import InputError
-from preprocessing.flag_files import Flags, read_flags
+from base_dacbert.errors import InputError
+from base_dacbert.flags.yaml_files import Flags, read_flags
 
 FOLDER = Path(__file__).parent
 

@@ -1,0 +1,1 @@
+"""Scoring masked language models on minimal pairs."""

@@ -1,0 +1,1 @@
+"""A text's chunks, and what each submodel attends to."""

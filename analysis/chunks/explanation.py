@@ -1,0 +1,80 @@
+"""A text's chunks with their attention and scores, for the terminal, a notebook or a page."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from analysis.pages import render
+
+DARKEST = 2.0  # a token with this many times an even share of the attention gets the full shade
+DESCRIPTIONS = {
+    "SV": "subject and verb",
+    "DOBJ": "verb and object",
+    "POBJ": "preposition and object",
+    "COMP": "complement",
+}
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """
+    Args:
+        text: The chunk, as the tokenizer spells it.
+        start: Index of its first token.
+        attention: The share of the chunk's attention that each token receives, over all layers and heads. Sums to 1.
+        scores: Each token's learned agreement score.
+        weights: Those scores after the softmax over all the chunks, of any type, that cover the token.
+    """
+
+    text: str
+    start: int
+    attention: tuple[float, ...]
+    scores: tuple[float, ...]
+    weights: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    tokens: list[str]
+    chunks: dict[str, list[Chunk]]  # by agreement type
+
+    def __str__(self) -> str:
+        lines = [" ".join(self.tokens), "", f"{'type':<5} chunk, and the token that it attends to most"]
+        for name, chunks in self.chunks.items():
+            lines += [f"{name:<5} {chunk.text}  -> {self._most_attended(chunk)}" for chunk in chunks] or [
+                f"{name:<5} none"
+            ]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return self._render("chunks.html")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the view as one page that needs no other file."""
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_text(self._render("page.html"), encoding="utf-8")
+
+    def _most_attended(self, chunk: Chunk) -> str:
+        share = max(chunk.attention)
+        return f"{self.tokens[chunk.start + chunk.attention.index(share)]} ({share:.0%})"
+
+    def _cell(self, index: int, chunks: list[Chunk]) -> dict[str, Any]:
+        """A token in one type's row. Chunks of a type can overlap, so it may be in several."""
+        places = [(chunk, index - chunk.start) for chunk in chunks if 0 <= index - chunk.start < len(chunk.attention)]
+        if not places:
+            return {"token": self.tokens[index], "places": []}
+        relative = fmean(chunk.attention[place] * len(chunk.attention) for chunk, place in places)
+        return {
+            "token": self.tokens[index],
+            "places": places,
+            "shade": min(1.0, relative / DARKEST),
+            "weight": sum(chunk.weights[place] for chunk, place in places),
+            "opens": any(place == 0 for _, place in places),
+            "closes": any(place == len(chunk.attention) - 1 for chunk, place in places),
+        }
+
+    def _render(self, template: str) -> str:
+        rows = {name: [self._cell(i, chunks) for i in range(len(self.tokens))] for name, chunks in self.chunks.items()}
+        return render(template, rows=rows, chunks=self.chunks, descriptions=DESCRIPTIONS)

@@ -1,0 +1,205 @@
+"""A fitted predictor of tree complexity: fit it on gold trees, save it, and rank other text with it."""
+
+import logging
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from analysis.norms.measurement import FOLDS, Measurement, Request, fold_numbers
+from analysis.norms.measurer import Measurer
+from analysis.norms.options import ANY_LANGUAGE, Options
+from analysis.norms.sentence_tables import (
+    EXCLUDED_COLUMNS,
+    circularity_warning,
+    excluded_rows,
+    left_out_rows,
+    measure_trees,
+)
+from analysis.norms.statistics import pearson
+from analysis.norms.tree_metrics import METRICS, find_convention
+from base_dacbert.checkpoints.names import short_labels
+from base_dacbert.errors import InputError
+from base_dacbert.files.storage import read_versioned_json, write_json
+from preprocessing.treebanks.reader import Places, Treebank
+
+from .ranking import Ranking, in_order
+from .ridge import Fitter, Predictor, regress
+
+logger = logging.getLogger(__name__)
+
+RANKER_FORMAT = 1
+DEFAULT_MODEL = "google-bert/bert-base-multilingual-uncased"
+MIN_GOLD = 50
+_SETTINGS = ("model", "fingerprint", "layer", "convention", "as_written")
+
+
+@dataclass(frozen=True, repr=False)
+class Ranker:
+    """
+    Args:
+        cross_validation: For each gold treebank and metric, the held-out correlation of this ranker and of baselines.
+        excluded: The gold sentences that the fit left out. It is empty in a ranker that was loaded.
+    """
+
+    model: str
+    fingerprint: str
+    layer: int
+    convention: str
+    as_written: bool
+    predictor: Predictor
+    by_length: np.ndarray  # intercepts, and slopes on log length, for a sentence that the model cannot read
+    cross_validation: pd.DataFrame
+    excluded: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=EXCLUDED_COLUMNS))
+
+    def __repr__(self) -> str:
+        return f"Ranker({self.model!r}, layer={self.layer}, convention={self.convention!r})"
+
+    @classmethod
+    def fit(
+        cls,
+        treebank: Places,
+        model_name_or_path: str | os.PathLike[str] = DEFAULT_MODEL,
+        *,
+        layer: int | None = None,
+        **options: Any,
+    ) -> "Ranker":
+        """One fit on all the gold treebanks. `layer` is by default two thirds of the way up."""
+        settings, source = Options(**options), os.fspath(model_name_or_path)
+        convention, request = (
+            find_convention(settings.convention),
+            Request(vectors=True, probe=True, vector_layer=layer),
+        )
+        measurer = Measurer.open(source, short_labels([source])[source], settings)
+        gold, vectors, excluded, sums = [], [], [], np.zeros(())
+        for part in settings.reader().read(treebank, needs_trees=True):
+            if part.warning:
+                logger.warning(part.warning)
+            trees = measure_trees(part, convention).assign(fold=fold_numbers(part.sentences))
+            measurement = measurer.measure(part.name, part.sentences, request)
+            excluded += excluded_rows(part, trees) + left_out_rows(part, measurement, measurer.label)
+            trees = trees.assign(mean_norm=measurement.arrays["mean"][:, -1]).dropna()
+            gold.append(trees)
+            vectors.append(measurement.arrays["vectors"][trees.index])
+            sums = sums + measurement.arrays["probe_sums"]
+        if measurement.reads_parse:
+            logger.warning(circularity_warning(source))
+
+        trees = pd.concat(gold, ignore_index=True)
+        folds, length, metrics = (trees[columns].to_numpy() for columns in ("fold", "n_words", list(METRICS)))
+        if len(trees) < MIN_GOLD or len(set(folds)) < FOLDS:
+            raise InputError(f"{len(trees)} gold sentences are too few to fit on. It takes {MIN_GOLD}")
+        fitter = Fitter(sums, folds, pd.factorize(trees["treebank"])[0], length, np.concatenate(vectors), metrics)
+        return cls(
+            str(Path(source).resolve()) if Path(source).is_dir() else source,
+            measurer.fingerprint,
+            request.layer_among(measurement.arrays["mean"].shape[1] - 1),
+            convention.name,
+            settings.as_written,
+            fitter.fit(),
+            regress(np.log(length), metrics),
+            _cross_validation(trees, fitter.held_out()),
+            pd.DataFrame(excluded, columns=EXCLUDED_COLUMNS),
+        )
+
+    def rank(
+        self,
+        input_file: Places,
+        *,
+        metric: str = "mhd",
+        model_name_or_path: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> Ranking:
+        """Order the sentences of plain text or CoNLL-U files. `model_name_or_path` is for a model that has moved."""
+        if metric.lower() not in METRICS:
+            raise InputError(f"the metric must be {' or '.join(METRICS)}, not {metric!r}")
+        settings, convention = Options(**options), find_convention(self.convention)
+        if (
+            find_convention(settings.convention or self.convention) != convention
+            or settings.as_written > self.as_written
+        ):
+            raise InputError("--convention and --as_written are chosen in the fit, and this ranker has others")
+        settings.as_written, source = self.as_written, os.fspath(model_name_or_path or self.model)
+        measurer = Measurer.open(source, short_labels([source])[source], settings)
+        if measurer.fingerprint != self.fingerprint and (source != self.model or Path(source).is_dir()):
+            raise InputError(f"{source} is not the model that the ranker was fitted on. Name that one, or fit anew")
+        if measurer.fingerprint != self.fingerprint:
+            logger.warning(f"{source} has a new commit on the Hub since the fit. If its weights changed, fit anew.")
+
+        treebanks = settings.reader(ANY_LANGUAGE).read(input_file, needs_trees=False)
+        tables, excluded = [], []
+        for part in treebanks:
+            if part.warning:
+                logger.warning(part.warning)
+            measurement = measurer.measure(part.name, part.sentences, Request(vectors=True, vector_layer=self.layer))
+            tables.append(self._predict(part, measurement, measure_trees(part, convention, may_be_empty=True)))
+            excluded += excluded_rows(part) + left_out_rows(part, measurement, measurer.label)
+        table = pd.concat(tables, ignore_index=True)
+        return in_order(table, treebanks, metric.lower(), self.convention, excluded)
+
+    def _predict(self, treebank: Treebank, measurement: Measurement, trees: pd.DataFrame) -> pd.DataFrame:
+        length, vectors = trees["n_words"].to_numpy(), measurement.arrays["vectors"]
+        if vectors.shape[1] != len(self.predictor.of_vector):
+            raise InputError(f"the ranker was fitted on {self.model}, whose vectors have another size")
+        is_read = np.isfinite(vectors).all(axis=1)
+        by_length = self.by_length[0] + np.log(length)[:, None] * self.by_length[1]
+        predicted = np.where(is_read[:, None], self.predictor(length, vectors), by_length)
+        predicted = np.maximum(
+            predicted, (1, max(1, find_convention(self.convention).root_depth))
+        )  # the least there is
+        return trees.assign(
+            **{f"predicted_{name}": column for name, column in zip(METRICS, predicted.T, strict=True)},
+            predicted_from=np.where(is_read, "model", "length"),
+            text=[sentence.text for sentence in treebank.sentences],
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As one JSON file, which in a folder is `ranker.json`. It names the model, and does not hold it."""
+        settings = {name: getattr(self, name) for name in _SETTINGS}
+        scores = self.cross_validation.astype(object).where(self.cross_validation.notna(), None)
+        record = {"format_version": RANKER_FORMAT, **settings, "cross_validation": scores.to_dict("records")}
+        record["predictor"] = {name: values.tolist() for name, values in asdict(self.predictor).items()}
+        write_json(_ranker_file(path), record | {"by_length": self.by_length.tolist()})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Ranker":
+        """From the file, or from the output folder that holds it as `ranker.json`."""
+        file = _ranker_file(path)
+        if not file.is_file():
+            raise InputError(f"there is no ranker at {file}")
+        record = read_versioned_json(file, RANKER_FORMAT)
+        try:
+            pair = (len(METRICS),)
+            shapes = {"intercept": pair, "of_log_length": pair, "of_vector": (-1, *pair)}
+            weights = {name: np.array(record["predictor"][name], float).reshape(s) for name, s in shapes.items()}
+            return cls(
+                **{name: record[name] for name in _SETTINGS},
+                predictor=Predictor(**weights),
+                by_length=np.array(record["by_length"], float).reshape(2, *pair),
+                cross_validation=pd.DataFrame(record["cross_validation"]).fillna(np.nan).infer_objects(),
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{file} is damaged, or is not a ranker ({error!r})") from error
+
+
+def _ranker_file(path: str | os.PathLike[str]) -> Path:
+    file = Path(path).expanduser()
+    return file / "ranker.json" if file.is_dir() else file
+
+
+def _cross_validation(trees: pd.DataFrame, held_out: np.ndarray) -> pd.DataFrame:
+    """A baseline is one number with nothing fitted but its sign, so it is scored by the size of its correlation."""
+    rows = []
+    for name, part in trees.groupby("treebank", sort=False):
+        length = part["n_words"].to_numpy()
+        baselines = {"length": length, "log_length": np.log(length), "mean_norm": part["mean_norm"].to_numpy()}
+        for metric, predicted in zip(METRICS, held_out[part.index].T, strict=True):
+            truth = part[metric].to_numpy()
+            scores = {baseline: abs(pearson(values, truth)) for baseline, values in baselines.items()}
+            rows.append(
+                {"treebank": name, "metric": metric, "n": len(part), "ranker": pearson(predicted, truth), **scores}
+            )
+    return pd.DataFrame(rows)

@@ -1,0 +1,1 @@
+"""Loading and naming models, and the records that lie beside their weights."""

@@ -1,0 +1,57 @@
+"""The records that a run leaves beside its weights, and that its card is made from."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from base_dacbert.errors import InputError
+from base_dacbert.files.storage import checksum, digest, read_versioned_json
+from modeling_dacbert.remote_code_dacbert import public_name
+
+RUN_RECORD, RUN_FORMAT = "run.json", 1
+FINETUNING_RECORD, FINETUNING_FORMAT = "finetuning.json", 1
+STAGE_FOLDERS = {0: "chunker", 1: "stage1"}  # below a run's folder, for the stages before its last
+
+
+def read_run(folder: Path) -> dict[str, Any] | None:
+    return read_versioned_json(folder / RUN_RECORD, RUN_FORMAT) if (folder / RUN_RECORD).exists() else None
+
+
+def read_finetuning(folder: Path) -> dict[str, Any] | None:
+    path = folder / FINETUNING_RECORD
+    return read_versioned_json(path, FINETUNING_FORMAT) if path.exists() else None
+
+
+def whole_checkpoints(folder: Path) -> dict[int, Path]:
+    """The `checkpoint-N` folders that were saved to the end, by step, oldest first. `Trainer` writes its state last."""
+    whole = {}
+    for path in folder.glob("checkpoint-*"):
+        if state := read_trainer_state(path):
+            whole[state["global_step"]] = path
+    return dict(sorted(whole.items()))
+
+
+def read_trainer_state(folder: Path) -> dict[str, Any] | None:
+    try:
+        return json.loads((folder / "trainer_state.json").read_text(encoding="utf-8"))
+    except (OSError, ValueError):
+        return None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_text(encoding="utf-8")))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+
+
+def weights_digest(folder: Path) -> str:
+    """Ties a record or a card to the weights that it was made for."""
+    return digest([checksum(path) for path in sorted(folder.glob("*.safetensors"))])
+
+
+def parser_package(tokenizer_config: dict[str, Any]) -> str | None:
+    """The name under which others would install a tokenizer's parser, even if here it is a folder."""
+    name = public_name(tokenizer_config.get("parser"))
+    return name and re.sub(r"-\d[\w.]*$", "", name)

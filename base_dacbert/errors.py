@@ -1,0 +1,19 @@
+"""What the command shows as one line."""
+
+
+class InputError(Exception):
+    """Something the user can put right. The message names the file, line or flag, the cause and the fix."""
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal ended the work, with nothing lost."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's message, shortened to fit in ours."""
+    first, _, rest = str(error).strip().partition("\n")
+    return " ".join(f"{first} {rest}".split()) if first.rstrip().endswith(":") else first or type(error).__name__

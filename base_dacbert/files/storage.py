@@ -1,0 +1,72 @@
+"""Names for cached results, and writes that an interruption cannot leave half done."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub.constants import HF_HOME
+
+from base_dacbert.errors import InputError
+
+REPORT_RECORDS = ("norms.json", "rank.json", "blimp.json", "compare.json")  # each lists the files beside it
+
+
+def cache_root(cache_dir: str | Path | None) -> Path:
+    return Path(cache_dir).expanduser() if cache_dir else Path(HF_HOME, "dacbert")
+
+
+def digest(*values: Any) -> str:
+    """A short name that changes whenever any of the JSON-serialisable values does."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Yield a scratch name for a file or folder, and rename it to `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield scratch
+        if scratch.is_file():  # or a machine that is lost may leave it empty under its final name
+            with scratch.open("rb+") as file:
+                os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        remove(scratch)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with atomically(path) as scratch:
+        scratch.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
+
+
+def read_versioned_json(path: Path, newest_version: int) -> dict[str, Any]:
+    """Read one of our records, refusing one that a later release wrote."""
+    try:
+        record = json.loads(path.read_text(encoding="utf-8-sig"))
+        is_newer = record["format_version"] > newest_version
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or was not written by dacbert ({error!r})") from error
+    if is_newer:
+        raise InputError(
+            f"{path} has format {record['format_version']}, but this dacbert reads up to {newest_version}. Upgrade it"
+        )
+    return record

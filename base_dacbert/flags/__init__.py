@@ -1,0 +1,1 @@
+"""Checks on flags, and flags in YAML files."""

@@ -1,0 +1,74 @@
+"""A comparison's YAML file: the arms, what they share, and how each is evaluated."""
+
+import re
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import yaml
+
+from base_dacbert.errors import InputError
+from base_dacbert.flags.yaml_files import Flags, read_flags, read_mapping
+from preprocessing.arguments import DataArguments
+
+_SECTIONS = ("seeds", "pretrain", "chunker", "arms", "blimp", "glue")
+_OURS = {"output_dir", "seed", "overwrite_output_dir", "model_name_or_path", "resume_from_checkpoint", "push_to_hub"}
+_SHARED = {field.name for field in fields(DataArguments)} | {
+    *("recipe", "prepared_dir", "chunker_name_or_path", "budget", "max_steps", "total_batch_size"),
+    *("per_device_train_batch_size", "batch_ramp_share", "max_eval_samples"),
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Each section holds flags of the command of its name. `chunker` holds those of the one run that distils it."""
+
+    seeds: list[int]
+    arms: dict[str, Flags]  # the first is the baseline
+    pretrain: Flags
+    chunker: Flags
+    blimp: Flags | None
+    glue: Flags | None
+
+    @classmethod
+    def read(cls, path: Path) -> "Plan":
+        nodes = read_mapping(path)
+        if unknown := [name for name in nodes if name not in _SECTIONS]:
+            raise InputError(f"{path} has a section {unknown[0]!r}. It takes {', '.join(_SECTIONS)}")
+        if not isinstance(nodes.get("arms"), yaml.MappingNode) or "pretrain" not in nodes:
+            raise InputError(f"{path} needs `pretrain:` with the shared flags, and `arms:` with each arm's own")
+        sections = {name: read_flags(path, nodes[name]) for name in nodes.keys() - {"seeds", "arms"}}
+        arms = {name: read_flags(path, node) for name, node in read_mapping(path, nodes["arms"]).items()}
+        for name, flags in arms.items():
+            if not re.fullmatch(r"\w[\w.+-]{0,60}", name) or sum(name.lower() == a.lower() for a in arms) > 1:
+                raise InputError(f"{path}: the arm {name!r} needs a name of its own, in letters, digits and - _ . +")
+            if unfair := flags.keys() & _SHARED:
+                raise InputError(
+                    f"{path}: the arm {name} sets {min(unfair)}, which all arms share. Put it in `pretrain:`"
+                )
+        for name, flags in (*sections.items(), *arms.items()):
+            if flags.get("stage", ["2"]) not in (["2"], ["all"]):
+                raise InputError(f"{path}: {name} sets a stage that leaves no encoder to score. Choose all or 2")
+            if taken := flags.keys() & _OURS:
+                raise InputError(f"{path}: {name} sets {min(taken)}, which the comparison sets for each run")
+        if extra := sections.get("glue", {}).keys() & {"variants", "ablate"}:
+            raise InputError(f"{path}: glue sets {min(extra)}, which the report has no place for. Use `dacbert glue`")
+        if "chunker" in sections and "chunker_name_or_path" in sections["pretrain"]:
+            raise InputError(f"{path}: `chunker:` distils one, but chunker_name_or_path gives one. Drop either")
+        seeds = _seeds(path, nodes["seeds"]) if "seeds" in nodes else [1, 2, 3]
+        return cls(
+            seeds, arms, sections["pretrain"], sections.get("chunker", {}), sections.get("blimp"), sections.get("glue")
+        )
+
+    def flags_of(self, arm: str) -> Flags:
+        return self.pretrain | self.arms[arm]
+
+    def reads_chunks(self, arm: str) -> bool:
+        flags = self.flags_of(arm)
+        return flags.get("architecture") != ["crammed"] and flags.get("chunk_control") != ["windows"]
+
+
+def _seeds(path: Path, node: yaml.Node) -> list[int]:
+    values = [str(item.value) for item in (node.value if isinstance(node, yaml.SequenceNode) else [node])]
+    if not values or not all(re.fullmatch("[0-9]{1,9}", value) for value in values):
+        raise InputError(f"{path}, line {node.start_mark.line + 1}: seeds must be a list of numbers, such as [1, 2, 3]")
+    return list(dict.fromkeys(map(int, values)))

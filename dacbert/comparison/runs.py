@@ -1,0 +1,181 @@
+"""Run a comparison's arms through the ordinary commands. Each finished arm and seed leaves one small result file."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from analysis.blimp.accuracy import OVERALL
+from base_dacbert.checkpoints.records import read_run
+from base_dacbert.errors import InputError
+from base_dacbert.files.storage import digest, read_versioned_json, write_json
+from base_dacbert.flags.yaml_files import Flags, as_arguments
+from dacbert.commands import blimp, glue, pretrain
+from dacbert.comparison.differences import BLIMP, LOSS, Result
+from dacbert.comparison.plan import Plan
+from preprocessing.rows.vocabulary import load_tokenizer, tokenization_rules
+from preprocessing.tasks.blimp import load_pairs
+from training_dacbert.finetuning.results import Results, read_results
+from training_dacbert.pretraining.models import build_config, check_attention
+from training_dacbert.pretraining.run.resume_check import describe_flags, difference_in_flags
+
+logger = logging.getLogger(__name__)
+
+RESULT_FORMAT = 1
+_PATHS = ("train_file", "prepared_dir", "data_dir", "chunker_name_or_path", "tokenizer_name", "recipe")
+_OF_THE_MACHINE = ("cache_dir", "preprocessing_num_workers", "dataloader_num_workers", "use_cpu")
+
+
+class Comparison:
+    def __init__(self, plan: Plan, folder: Path) -> None:
+        self.plan, self.folder = plan, folder
+        self.chunker = plan.pretrain.get("chunker_name_or_path", [str(folder / "chunker")])[0]
+        self.has_chunker = any(map(plan.reads_chunks, plan.arms))
+
+    def check(self, arms: list[str]) -> None:
+        """All flags and evaluation data, before any training."""
+        for arm in arms:
+            try:
+                model_args, _, training, _ = pretrain.parse(self._pretraining(arm, self.plan.seeds[0]))
+                build_config(model_args)
+                check_attention(model_args, training)
+                if training.max_steps and (own := [flag for flag in self.plan.arms[arm] if flag.startswith("stage1_")]):
+                    raise InputError(f"{own[0]} adds to a budget in steps. Put it in `pretrain:`, or budget in time")
+            except InputError as error:
+                raise InputError(f"the arm {arm}: {error}") from error
+        if self.plan.blimp is not None:
+            args = blimp.parse([*as_arguments(self.plan.blimp), "--model_name_or_path=any"])
+            load_pairs(args.data_dir and args.data_dir.expanduser(), args.dataset_name, args.max_pairs)
+        if self.plan.glue is not None:
+            tasks, _ = glue.parse([*as_arguments(self.plan.glue), "--model_name_or_path=any", "--output_dir=any"])
+            tasks.load_tasks(with_test=False)
+
+    def result(self, arm: str, seed: int) -> Result | None:
+        if not (path := self._result_path(arm, seed)).exists():
+            return None
+        result = read_versioned_json(path, RESULT_FORMAT)
+        if result["settings"] != self._settings(arm):
+            raise InputError(f"{path} was made with other flags. Rename the arm, or choose another --output_dir")
+        return result
+
+    def complete(self, arm: str, seed: int) -> None:
+        """Unless it is done, or another process is at it."""
+        with suppress(Timeout), FileLock(self.folder / ".locks" / f"{arm}-{seed}", timeout=0):
+            if not self.result(arm, seed):
+                self._distil()
+                logger.info(f"\nArm {arm}, seed {seed}")
+                write_json(self._result_path(arm, seed), self._run(arm, seed))
+
+    def _distil(self) -> None:
+        if self.has_chunker and "chunker_name_or_path" not in self.plan.pretrain:
+            shared = {
+                flag: values
+                for flag, values in self.plan.pretrain.items()
+                if flag not in ("budget", "max_steps", "chunker", "stage")
+            }
+            with FileLock(self.folder / ".locks" / ".chunker"):
+                _finished(
+                    Path(self.chunker),
+                    [*as_arguments(shared | self.plan.chunker), "--stage=0", f"--output_dir={self.chunker}"],
+                )
+
+    def _pretraining(self, arm: str, seed: int) -> list[str]:
+        flags = self.plan.flags_of(arm) | {
+            "seed": [str(seed)],
+            "output_dir": [str(self._run_folder(arm, seed) / "model")],
+        }
+        flags.pop("chunker_name_or_path", None)
+        if self.has_chunker:  # it fixes the vocabulary
+            for flag in ("vocab_size", "tokenizer_name", "chunker_sample_words"):
+                flags.pop(flag, None)
+            if self.plan.reads_chunks(arm):
+                flags = {"chunker": ["learned"]} | flags | {"chunker_name_or_path": [self.chunker]}
+            elif "prepared_dir" not in flags:
+                flags["tokenizer_name"] = [self.chunker]
+        return as_arguments(flags)
+
+    def _run(self, arm: str, seed: int) -> Result:
+        folder = self._run_folder(arm, seed)
+        record, model = (
+            _finished(folder / "model", self._pretraining(arm, seed)),
+            f"--model_name_or_path={folder / 'model'}",
+        )
+        last, loss = record["stages"]["2"], "leak_free_loss" if record["chunk_source"] == "spacy" else "loss"
+        scores, subsets = {LOSS: last["validation"].get(loss)}, list[str]()
+        if self.plan.blimp is not None:
+            subsets += [BLIMP] * ("max_pairs" in self.plan.blimp)
+            scores[BLIMP] = float(blimp.run([*as_arguments(self.plan.blimp), model]).loc[OVERALL].iloc[0])
+        if self.plan.glue is not None:
+            glue.run([*as_arguments(self.plan.glue), model, f"--seed={seed}", f"--output_dir={folder / 'glue'}"])
+            of_tasks, sampled = _glue_scores(folder / "glue", seed)
+            scores, subsets = scores | of_tasks, subsets + sampled
+        before = sum(stage["seconds"] for number, stage in record["stages"].items() if number != "2")
+        return {
+            "format_version": RESULT_FORMAT,
+            "arm": arm,
+            "seed": seed,
+            "settings": self._settings(arm),
+            "data_fingerprint": digest(
+                tokenization_rules(load_tokenizer(str(folder / "model"))), record["data"]["rows"]
+            ),
+            "chunker_weights": record["chunker_weights"],
+            "is_timed": bool(record["flags"]["budget"]),
+            "hardware": record["hardware"],
+            "parameters": last["parameters"],
+            "tokens": sum(stage["tokens"] for stage in record["stages"].values()),
+            "seconds": before + last["seconds"],
+            "validation": last["validation"],
+            "scores": scores,
+            "subsets": subsets,
+            "curve": [
+                {"tokens": e["tokens"], "seconds": before + e["seconds"], LOSS: e[f"eval_{loss}"]}
+                for e in last["history"]
+                if f"eval_{loss}" in e
+            ],
+        }
+
+    def _settings(self, arm: str) -> dict[str, Any]:
+        """What must agree for results to stand together. Paths go by their last name, since machines differ."""
+
+        def portable(flags: Flags) -> list[str]:
+            named = {flag: [Path(v).name if flag in _PATHS and "/" in v else v for v in flags[flag]] for flag in flags}
+            return as_arguments({flag: named[flag] for flag in sorted(named) if flag not in _OF_THE_MACHINE})
+
+        sections = {"pretrain": self.plan.flags_of(arm), "blimp": self.plan.blimp, "glue": self.plan.glue}
+        sections["chunker"] = self.plan.chunker if self.plan.reads_chunks(arm) else None
+        return {name: None if flags is None else portable(flags) for name, flags in sections.items()}
+
+    def _run_folder(self, arm: str, seed: int) -> Path:
+        return self.folder / "runs" / f"{arm}-{seed}"
+
+    def _result_path(self, arm: str, seed: int) -> Path:
+        return self.folder / "results" / f"{arm}-{seed}.json"
+
+
+def _finished(folder: Path, argv: list[str]) -> dict[str, Any]:
+    """The record of the run with these flags, which is begun or resumed if need be."""
+    record = read_run(folder)
+    if not (record and record["finished"]):
+        return pretrain.run(argv)
+    model_args, data_args, args, _ = pretrain.parse(argv)
+    if difference := difference_in_flags(record["flags"], describe_flags(model_args, data_args, args)):
+        raise InputError(f"{folder} holds a run with {difference}. Delete it, or choose another --output_dir")
+    return record
+
+
+def _glue_scores(folder: Path, seed: int) -> tuple[dict[str, float | None], list[str]]:
+    """The score on each dev set, and the names of those whose task was cut to a sample."""
+    stored = read_results(folder)
+    assert stored is not None
+    results = Results(folder, stored["settings"], {}, {}, stored)
+    scores: dict[str, float | None] = {}
+    subsets: list[str] = []
+    rates = list(dict.fromkeys(run["learning_rate"] for run in results.runs))
+    for task, facts in results.tasks.items():
+        (run,) = results.at_best_rate(results.runs[0]["model"], task, rates, [seed])
+        scores |= run["scores"]
+        if any(split["is_subset"] for split in facts["splits"].values()):
+            subsets += run["scores"]
+    return scores, subsets

@@ -1,0 +1,172 @@
+"""Documents that come with their trees, from CoNLL-U or spaCy's DocBin, and the chunks in those trees."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from base_dacbert.errors import InputError, first_line
+from base_dacbert.files.text import content_suffix
+from modeling_dacbert.chunk_rules_dacbert import find_chunks
+from preprocessing.treebanks.conllu import BrokenSentence, Sentence, Word, read_conllu
+
+DOCBIN = (".spacy",)
+SAMPLE_SENTENCES = 1000  # from which the annotation scheme is told
+
+_ONLY_SPACY, _ONLY_UD = {"prep", "pobj", "attr", "acomp"}, {"obj", "obl", "cop", "case"}
+_SUBJECTS = {"nsubj", "nsubjpass", "csubj", "csubjpass"}
+_POSSESSIVE = re.compile("['\u2019]s?", re.IGNORECASE)
+
+
+class ParsedDocument(str):
+    """A document's text, with its chunks as rows `(type, start, end)` of characters."""
+
+    spans: np.ndarray
+
+    def __new__(cls, text: str, spans: ArrayLike) -> Self:
+        document = super().__new__(cls, text)
+        document.spans = np.array(spans, dtype=np.int64).reshape(-1, 3)
+        return document
+
+
+@dataclass(eq=False)
+class _Token:
+    """What `find_chunks` reads of a spaCy token."""
+
+    i: int
+    idx: int
+    text: str
+    dep_: str
+    head: "_Token" = field(init=False)
+    left_edge: "_Token" = field(init=False)
+
+    def __len__(self) -> int:
+        return len(self.text)
+
+
+def read_parsed(path: Path, max_chars: int) -> Iterator[ParsedDocument]:
+    """A document ends where the file says so, or between two sentences before `max_chars`."""
+    sentences = _docbin_sentences(path) if content_suffix(path) in DOCBIN else _conllu_sentences(path)
+    sample = list(islice(sentences, SAMPLE_SENTENCES))
+    is_ud = bool(sample) and _is_ud(sample, path)
+    texts: list[str] = []
+    spans: list[tuple[int, int, int]] = []
+    size = 0
+    for sentence in chain(sample, sentences):
+        text, tokens = _lay_out(sentence)
+        if texts and (sentence.starts_document or size + len(text) > max_chars):
+            yield ParsedDocument(" ".join(texts), spans)
+            texts, spans, size = [], [], 0
+        if text:
+            chunks = find_chunks(_in_spacy_terms(tokens) if is_ud else tokens)
+            spans += [(kind, size + start, size + end) for kind, start, end in chunks]
+            texts.append(text)
+            size += len(text) + 1
+    if texts:
+        yield ParsedDocument(" ".join(texts), spans)
+
+
+def _conllu_sentences(path: Path) -> Iterator[Sentence]:
+    for sentence in read_conllu(path):
+        if isinstance(sentence, BrokenSentence):
+            raise InputError(f"{sentence.where}: {sentence.fault}")
+        if not sentence.is_parsed:
+            raise InputError(f"{sentence.where}: the sentence has no tree. Parse the file, or give its plain text")
+        if len(sentence.words) > 2 and all(word.form == "_" for word in sentence.words):
+            raise InputError(f"{sentence.where}: every FORM is _. This treebank's text has to be merged in first")
+        yield sentence
+
+
+def _docbin_sentences(path: Path) -> Iterator[Sentence]:
+    from spacy.tokens import DocBin
+    from spacy.vocab import Vocab
+
+    try:
+        docs = DocBin().from_disk(path).get_docs(Vocab())
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"cannot read {path} as a DocBin: {first_line(error)}") from error
+    for number, doc in enumerate(docs, start=1):
+        where = f"{path}, document {number}"
+        if not (doc.has_annotation("DEP") and doc.has_annotation("SENT_START")):
+            raise InputError(f"{where} has no dependency parse. Save the DocBin with HEAD and DEP")
+        for span in doc.sents if len(doc) else ():
+            heads = (
+                t.head.i - span.start + 1 if t.head != t and span.start <= t.head.i < span.end else 0 for t in span
+            )
+            words = (Word(t.text, h, t.dep_, space_after=bool(t.whitespace_)) for t, h in zip(span, heads, strict=True))
+            yield Sentence(str(number), where, tuple(words), starts_document=span.start == 0)
+
+
+def _is_ud(sample: Sequence[Sentence], path: Path) -> bool:
+    labels = {_label(word) for sentence in sample for word in sentence.words}
+    if not labels & _SUBJECTS:
+        raise InputError(f"{path} has neither spaCy's nor UD's labels, such as nsubj, so it would give no chunks")
+    return not labels & _ONLY_SPACY and bool(labels & _ONLY_UD)
+
+
+def _label(word: Word) -> str:
+    return word.label.strip().lower().partition(":")[0]
+
+
+def _lay_out(sentence: Sentence) -> tuple[str, list[_Token]]:
+    """The sentence's text with single spaces, and its words' places in it."""
+    forms = [_tidy(word.form) for word in sentence.words]
+    shares_place: set[int] = set()
+    gaps = [word.space_after or word.form.isspace() for word in sentence.words]
+    for first, last, form in sentence.multiword_tokens:
+        gaps[first:last] = [False] * (last - first)
+        if "".join(forms[first : last + 1]) != _tidy(form):  # as "won't" for "will not": each word is the whole token
+            forms[first : last + 1] = [_tidy(form)] * (last + 1 - first)
+            shares_place.update(range(first + 1, last + 1))
+
+    text, tokens = "", []
+    for i, (word, form) in enumerate(zip(sentence.words, forms, strict=True)):
+        text = text.removesuffix(form) if i in shares_place else text
+        tokens.append(_Token(i, len(text), form, _label(word)))
+        text += form
+        text += " " * (gaps[i] and text[-1:] not in ("", " "))
+    for token, word in zip(tokens, sentence.words, strict=True):
+        token.head = tokens[word.head - 1] if word.head else token
+    for token in tokens:  # from the left, so the first to reach a word is the edge of its subtree
+        above = token
+        while not hasattr(above, "left_edge"):
+            above.left_edge, above = token, above.head
+    return text.rstrip(" "), tokens
+
+
+def _tidy(form: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", form).split())
+
+
+def _in_spacy_terms(tokens: Sequence[_Token]) -> Iterable[_Token]:
+    """UD hangs prepositions and copulas from the content word. Yield each relation as spaCy would have it."""
+    copulas = {token.head: token for token in tokens if token.dep_ == "cop"}
+    prepositions = {
+        token.head: token  # of "out of", the later one
+        for token in tokens
+        if token.dep_ == "case" and token.i < token.head.i and not _POSSESSIVE.fullmatch(token.text)
+    }
+
+    def relation(label: str, dependent: _Token, head: _Token, left_edge: _Token) -> _Token:
+        token = _Token(dependent.i, dependent.idx, dependent.text, label)
+        token.head, token.left_edge = head, left_edge
+        return token
+
+    for token in tokens:
+        verb = copulas.get(token.head, token.head)
+        if token.dep_ in _SUBJECTS:
+            yield relation("nsubj", token, verb, token.left_edge)
+        elif token.dep_ in ("obj", "dobj"):
+            yield relation("dobj", token, token.head, token.left_edge)
+        elif token.dep_ in ("xcomp", "ccomp"):
+            yield relation("ccomp", copulas.get(token, token), token.head, token.left_edge)
+        if token in prepositions:
+            yield relation("pobj", token, prepositions[token], token)
+        elif token in copulas:
+            yield relation("attr", token, copulas[token], token)

@@ -1,0 +1,1 @@
+"""From documents to packed rows: vocabulary, chunking and packing."""

@@ -1,0 +1,122 @@
+"""Tokenise documents, give each token its chunk lengths, and pack them into full rows."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import datasets
+import numpy as np
+import pyarrow as pa
+from datasets.table import MemoryMappedTable, concat_tables
+
+from base_dacbert.files.storage import atomically, write_json
+from modeling_dacbert import DacbertTokenizer
+from modeling_dacbert.chunk_rules_dacbert import (
+    AGREEMENT_TYPES,
+    MAX_CHUNK_LENGTHS,
+    align_chunks,
+    covered_tokens,
+    cut_chunks,
+)
+from preprocessing.corpus.shards import Corpus, Shard
+
+from .chunking import ParseCache
+from .shard_work import finish_shards
+
+NUM_TYPES = len(AGREEMENT_TYPES)
+
+
+def pack_rows(stream: np.ndarray, row_length: int, first: int) -> np.ndarray:
+    """`(tokens, ...)` -> `(rows, row_length, ...)`, with `first` at the start of each row. Only full rows are kept."""
+    num_rows = len(stream) // (row_length - 1)
+    rows = stream[: num_rows * (row_length - 1)].reshape(num_rows, row_length - 1, *stream.shape[1:])
+    return np.insert(rows, 0, first, axis=1)
+
+
+@dataclass(frozen=True)
+class Packer:
+    """Packs each shard into files of its own in `folder`, so that a finished shard is kept."""
+
+    parts: dict[str, Corpus]  # by split
+    tokenizer: DacbertTokenizer
+    parses: ParseCache | None
+    row_length: int
+    folder: Path
+
+    def fill(self, workers: int, is_needless: Callable[[], bool]) -> None:
+        def is_done(shard: Shard) -> bool:
+            return all(self._path(shard, split).exists() for split in self.parts) or is_needless()
+
+        shards = [shard for part in self.parts.values() for shard in part.shards]
+        finish_shards(self._pack, is_done, shards, self.folder / ".locks", workers, "Packing shards")
+
+    def rows(self, split: str) -> tuple[datasets.Dataset, dict[str, np.ndarray]]:
+        """The split's rows, backed by the shards' files, and its counts."""
+        paths = [self._path(shard, split) for shard in self.parts[split].shards]
+        tables = [MemoryMappedTable.from_file(str(path)) for path in paths]
+        counts = [json.loads(path.with_suffix(".json").read_text()) for path in paths]
+        filled = [table for table in tables if len(table)] or tables[:1]
+        rows = datasets.Dataset(concat_tables(filled), fingerprint=split)
+        return rows, {name: np.sum([shard[name] for shard in counts], axis=0) for name in counts[0]}
+
+    def _path(self, shard: Shard, split: str) -> Path:
+        return self.folder / f"{shard.key}-{split}.arrow"
+
+    def _pack(self, shard: Shard) -> None:
+        documents, spans = shard.documents(), self.parses.spans(shard) if self.parses else None
+        for split, part in self.parts.items():
+            table, counts = _pack_split(part, split, self.tokenizer, documents, spans, self.row_length)
+            write_json(self._path(shard, split).with_suffix(".json"), counts)
+            with atomically(self._path(shard, split)) as scratch, pa.ipc.new_stream(scratch, table.schema) as writer:
+                writer.write_table(table)
+
+
+def _pack_split(
+    corpus: Corpus,
+    split: str,
+    tokenizer: DacbertTokenizer,
+    documents: list[str],
+    spans: list[np.ndarray] | None,
+    row_length: int,
+) -> tuple[pa.Table, dict[str, Any]]:
+    chosen = [index for index, document in enumerate(documents) if corpus.split_of(document) == split]
+    backend = tokenizer.backend_tokenizer
+    backend.encode_special_tokens = True  # "[MASK]" in a corpus is text
+    encodings = backend.encode_batch([documents[index] for index in chosen], add_special_tokens=False)
+
+    id_type = "uint16" if len(tokenizer) <= 2**16 else "int32"
+    ids = np.array([i for encoding in encodings for i in (*encoding.ids, tokenizer.sep_token_id)], id_type)
+    columns = {"input_ids": pack_rows(ids, row_length, tokenizer.cls_token_id)}
+    counts: dict[str, Any] = {"documents": len(chosen), "unpacked_tokens": len(ids) % (row_length - 1)}
+    if spans is not None:
+        uncut = _chunk_stream(encodings, [spans[index] for index in chosen])
+        uncut = pack_rows(uncut, row_length, 0)
+        columns["chunk_lengths"] = cut_chunks(uncut).astype(np.uint8)
+        counts |= _count_chunks(uncut, columns["chunk_lengths"])
+
+    arrays = {
+        name: pa.FixedSizeListArray.from_arrays(rows.ravel(), int(np.prod(rows.shape[1:])))
+        for name, rows in columns.items()
+    }
+    return pa.table(arrays), counts
+
+
+def _chunk_stream(encodings: Sequence[Any], spans: Sequence[np.ndarray]) -> np.ndarray:
+    """Uncut lengths `(tokens, 4)` of documents laid end to end, each followed by a separator."""
+    separator = np.zeros((1, NUM_TYPES), dtype=np.int64)
+    parts = [separator[:0]]
+    for encoding, document_spans in zip(encodings, spans, strict=True):
+        parts += [align_chunks(document_spans, np.array(encoding.offsets).reshape(-1, 2)), separator]
+    return np.concatenate(parts)
+
+
+def _count_chunks(uncut: np.ndarray, cut: np.ndarray) -> dict[str, list[int]]:
+    per_token = {
+        "chunks": uncut > 0,
+        "within_limit": (uncut > 0) & (uncut <= MAX_CHUNK_LENGTHS),
+        "covered_tokens": covered_tokens(cut),
+        "chunk_tokens": cut,
+    }
+    return {name: values.sum(axis=(0, 1)).tolist() for name, values in per_token.items()}

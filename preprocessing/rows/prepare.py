@@ -1,0 +1,243 @@
+"""From sources to a prepared data set: read, parse, build the vocabulary, pack."""
+
+import logging
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import datasets
+import numpy as np
+from filelock import FileLock
+from tqdm import tqdm
+
+from base_dacbert.errors import InputError
+from base_dacbert.files.storage import atomically, digest, remove, write_json
+from base_dacbert.flags.checks import warn_of_unused
+from modeling_dacbert import DacbertTokenizer
+from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, MAX_CHUNK_LENGTHS
+from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER
+from modeling_dacbert.remote_code_dacbert import public_name
+from preprocessing.arguments import DataArguments
+from preprocessing.corpus.shards import Corpus, Shard, read_corpus
+from preprocessing.corpus.sources import find_sources
+
+from .chunking import ParseCache
+from .packing import Packer
+from .prepared import PREPARED_FORMAT, RECORD_NAME, SAMPLE_FOLDER, PreparedData
+from .vocabulary import as_dacbert_tokenizer, load_tokenizer, tokenization_rules, train_wordpiece
+
+logger = logging.getLogger(__name__)
+
+SCRATCH = ".partial"
+SPLITS = ("train", "validation")
+TOKENS_PER_WORD, PARSE_BYTES_PER_WORD = 1.5, 2.3  # rough, for the estimate of disk space
+LOWEST_ENGLISH_COVERAGE = 0.05  # prose has about 0.3
+
+
+def prepare(args: DataArguments, to_parse: str = "all", output_dir: Path | None = None) -> PreparedData:
+    """Prepare the data in `output_dir` or in the cache, doing only what has not been done before.
+
+    Args:
+        to_parse: `"all"`, `"nothing"`, or a `"sample"` that is kept beside the rows for a chunker to learn from.
+    """
+    if not args.train_file and not args.dataset_name:
+        raise InputError("no text to read: give --train_file or --dataset_name")
+    if output_dir and (held := {path.name for path in output_dir.glob("*")}) and not held & {RECORD_NAME, SCRATCH}:
+        raise InputError(f"--output_dir {output_dir} is not empty. Choose a new folder")
+    if args.tokenizer_name:
+        warn_of_unused(args.given(), "vocab_size", "with --tokenizer_name")
+    if not args.dataset_name:
+        warn_of_unused(args.given(), "streaming", "without --dataset_name")
+    sources = find_sources(args.train_file, args.hub_names, args.text_column_name, args.cache_path, args.streaming)
+    parses = ParseCache.open(args.parser or DEFAULT_PARSER, args.cache_path, sources) if to_parse != "nothing" else None
+    given = load_tokenizer(args.tokenizer_name) if args.tokenizer_name else None
+    corpus = read_corpus(sources, args.cache_path, args.validation_split_percentage / 100, args.max_words)
+
+    fingerprint = digest(
+        PREPARED_FORMAT,
+        [shard.key for shard in corpus.shards],
+        tokenization_rules(given) if given else args.vocab_size,
+        args.max_seq_length,
+        float(args.validation_split_percentage),
+        parses and (parses.folder.name, parses.parser_name),
+        *[args.chunker_sample_words] * (to_parse == "sample"),
+    )
+    folder = output_dir.resolve() if output_dir else args.cache_path / "prepared" / fingerprint
+    if (folder / RECORD_NAME).exists():
+        logger.info(f"Using the data already prepared in {folder}")
+    else:
+        _build(args, corpus, parses, to_parse == "sample", given, folder, fingerprint)
+    prepared = PreparedData.load(folder)
+    if prepared.record["fingerprint"] != fingerprint:
+        raise InputError(f"{folder} holds data prepared from other text or settings. Choose a new folder")
+    chunks = prepared.record["chunks"]
+    if chunks and min(chunks[name]["coverage"] for name in ("SV", "POBJ")) < LOWEST_ENGLISH_COVERAGE:
+        logger.warning("The text has far fewer subjects or prepositions than English prose. Is it English?")
+    return prepared
+
+
+@contextmanager
+def _filling(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder inside `folder`, which may be a mount point, and move its files up, the record last."""
+    scratch = folder / SCRATCH
+    remove(scratch)  # what a killed command left
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        for path in sorted(scratch.iterdir(), key=lambda path: path.name == RECORD_NAME):
+            remove(folder / path.name)
+            path.replace(folder / path.name)
+    finally:
+        remove(scratch)
+
+
+def _build(
+    args: DataArguments,
+    corpus: Corpus,
+    parses: ParseCache | None,
+    is_sampled: bool,
+    given: Any,
+    folder: Path,
+    fingerprint: str,
+) -> None:
+    """Any number of processes may run this at once. They share the shards, and one does each step that is not split."""
+    whole = dict.fromkeys(SPLITS, corpus)
+    to_parse = corpus.sample(args.chunker_sample_words, args.cache_path) if is_sampled else whole
+    shards = list(dict.fromkeys(shard for part in to_parse.values() for shard in part.shards))
+    _announce_cost(corpus, shards, parses, args.workers, folder)
+    times = [time.monotonic()]
+    if parses:
+        parses.fill(shards, args.workers)
+    times.append(time.monotonic())
+
+    work = args.cache_path / "packing" / digest(fingerprint, str(folder))
+    lock, is_finished = FileLock(args.cache_path / "locks" / digest(str(folder))), (folder / RECORD_NAME).exists
+    of_rows = None if is_sampled else parses
+    with lock:
+        if is_finished():
+            return
+        tokenizer = _tokenizer(args, corpus, of_rows, given, work / "tokenizer")
+    times.append(time.monotonic())
+
+    packer = Packer(whole, tokenizer, of_rows, args.max_seq_length, work / "rows")
+    sample_packer = Packer(to_parse, tokenizer, parses, args.max_seq_length, work / SAMPLE_FOLDER)
+    try:
+        for one in (packer, sample_packer) if is_sampled else (packer,):
+            one.fill(args.workers, is_finished)
+    except FileNotFoundError:
+        if not is_finished():  # or else another process has joined the shards, and deleted them with their locks
+            raise
+    with lock:
+        if is_finished():
+            return
+        with _filling(folder) as scratch:
+            tokenizer.save_pretrained(scratch)
+            record = {"fingerprint": fingerprint, **_describe(args, corpus, parses, shards)}
+            record |= _save_rows(args, packer, scratch)
+            if is_sampled:
+                sample = _save_rows(args, sample_packer, scratch / SAMPLE_FOLDER)
+                record |= {
+                    "chunks": sample["chunks"],
+                    "sample": {"words": to_parse["train"].words, "rows": sample["rows"]},
+                }
+            seconds = dict(zip(("parsing", "vocabulary", "packing"), np.diff([*times, time.monotonic()]), strict=True))
+            write_json(scratch / RECORD_NAME, record | {"seconds": seconds})
+        shutil.rmtree(work, ignore_errors=True)
+
+
+def _tokenizer(
+    args: DataArguments, corpus: Corpus, parses: ParseCache | None, given: Any, kept: Path
+) -> DacbertTokenizer:
+    if not kept.exists():
+        if not given:
+            logger.info(f"Training a vocabulary of {args.vocab_size:,} word pieces.")
+        tokenizer = as_dacbert_tokenizer(
+            given or train_wordpiece(corpus, args.vocab_size),
+            parser=parses and parses.parser_name,
+            trained_with_parser=parses and parses.identity,
+            model_max_length=args.max_seq_length,
+        )
+        with atomically(kept) as scratch:
+            tokenizer.save_pretrained(scratch)
+    return DacbertTokenizer.from_pretrained(kept)
+
+
+def _describe(args: DataArguments, corpus: Corpus, parses: ParseCache | None, parsed: list[Shard]) -> dict[str, Any]:
+    hub_names = (name.partition(":") for name in args.hub_names)
+    return {
+        "format_version": PREPARED_FORMAT,
+        "files": list(map(public_name, args.train_file)),
+        "datasets": [f"{public_name(path)}{colon}{config}" for path, colon, config in hub_names],
+        "words": corpus.words,
+        "documents": corpus.documents,
+        "row_length": args.max_seq_length,
+        "parser": parses and parses.identity,
+        "parsing_core_seconds": parses.core_seconds(parsed) if parses else 0.0,
+    }
+
+
+def _announce_cost(
+    corpus: Corpus, to_parse: list[Shard], parses: ParseCache | None, workers: int, folder: Path
+) -> None:
+    logger.info(f"Read {corpus.words:,} words in {corpus.documents:,} documents.")
+    if parses and (pending := [shard for shard in to_parse if not parses.has(shard)]):
+        words, workers = sum(shard.words for shard in pending), min(workers, len(pending))
+        rate = parses.words_per_second(max(pending, key=lambda shard: shard.words))
+        logger.info(
+            f"Parsing {words:,} words will take about {tqdm.format_interval(words / rate / workers)} on {workers} "
+            f"core(s), at {rate:,.0f} words a second each. Later runs reuse the result, about "
+            f"{tqdm.format_sizeof(words * PARSE_BYTES_PER_WORD, 'B')} in {parses.folder}"
+        )
+    elif parses:
+        logger.info("All of it is already parsed.")
+
+    parsed_words = sum(shard.words for shard in to_parse) if parses else 0
+    size = TOKENS_PER_WORD * (2 * corpus.words + len(AGREEMENT_TYPES) * parsed_words)
+    free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+    needed = f"about {tqdm.format_sizeof(size, 'B')} of disk, and twice that while they are written"
+    if 2 * size > free:
+        raise InputError(f"the rows need {needed}, but {folder.parent} has {tqdm.format_sizeof(free, 'B')} free")
+    logger.info(f"The rows will take {needed}.")
+
+
+def _save_rows(args: DataArguments, packer: Packer, folder: Path) -> dict[str, Any]:
+    """Save both splits in `folder`, and return what the record says of them."""
+    (train, train_counts), (validation, validation_counts) = map(packer.rows, SPLITS)
+    if len(train) < 2:
+        raise InputError(
+            f"the corpus is too small: its {packer.parts['train'].words:,} words do not fill two rows of "
+            f"{args.max_seq_length} tokens"
+        )
+    held_out_documents = int(validation_counts["documents"])
+    if not len(validation):
+        logger.warning("The corpus has too few documents to hold any out, so its last rows are held out.")
+        cut = len(train) - max(1, round(len(train) * args.validation_split_percentage / 100))
+        train, validation = train.select(range(cut)), train.select(range(cut, len(train)))
+        held_out_documents = 0
+    datasets.DatasetDict(train=train, validation=validation).save_to_disk(folder)
+
+    counts = {name: count + validation_counts[name] for name, count in train_counts.items()}
+    tokens = (len(train) + len(validation)) * args.max_seq_length
+    return {
+        "rows": {"train": len(train), "validation": len(validation)},
+        "validation_documents": held_out_documents,
+        "unpacked_tokens": int(counts["unpacked_tokens"]),
+        "chunks": _chunk_statistics(counts, tokens) if packer.parses else None,
+    }
+
+
+def _chunk_statistics(counts: dict[str, np.ndarray], tokens: int) -> dict[str, dict[str, Any]]:
+    statistics = {}
+    for column, name in enumerate(AGREEMENT_TYPES):
+        chunks = int(counts["chunks"][column])
+        statistics[name] = {
+            "count": chunks,
+            "limit": MAX_CHUNK_LENGTHS[column],
+            "within_limit": int(counts["within_limit"][column]) / chunks if chunks else None,
+            "coverage": int(counts["covered_tokens"][column]) / tokens,
+            "chunk_tokens_per_token": int(counts["chunk_tokens"][column]) / tokens,
+        }
+    return statistics

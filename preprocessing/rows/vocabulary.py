@@ -1,0 +1,86 @@
+"""The tokenizer of a prepared data set: a WordPiece vocabulary trained on the corpus, or one that is given."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from tokenizers import Tokenizer
+from tokenizers.trainers import WordPieceTrainer
+from transformers import AutoTokenizer, BertTokenizer
+
+from base_dacbert.errors import InputError, first_line
+from modeling_dacbert import DacbertTokenizer
+from preprocessing.corpus.shards import Corpus
+
+logger = logging.getLogger(__name__)
+
+SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+MAX_SAMPLE_WORDS = 100_000_000  # spread evenly over the corpus
+MAX_ALPHABET = 1000  # as in BERT
+TOKEN_ROLES = ("cls_token", "sep_token", "mask_token", "pad_token")
+
+
+def train_wordpiece(corpus: Corpus, vocab_size: int) -> BertTokenizer:
+    """BERT's uncased tokenizer, with a vocabulary from the training documents. The same text gives the same ids."""
+    backend = Tokenizer.from_str(BertTokenizer().backend_tokenizer.to_str())
+
+    def sample() -> Iterator[str]:
+        for shard in corpus.shards[:: math.ceil(corpus.words / MAX_SAMPLE_WORDS)]:
+            yield from (document for document in shard.documents() if corpus.split_of(document) == "train")
+
+    written: Counter[str] = Counter()
+    for document in sample():
+        written.update(document)
+    characters: Counter[str] = Counter()
+    for character, count in sorted(written.items()):
+        for normalised in "".join(backend.normalizer.normalize_str(character).split()):
+            characters[normalised] += count
+    alphabet = sorted(character for character, _ in characters.most_common(min(MAX_ALPHABET, vocab_size // 4)))
+
+    # The trainer numbers "##" pieces in hash order and breaks ties by id, so each run would differ. Listing them
+    # up front fixes their ids; they are ordinary pieces in the result.
+    inner = [f"##{c}" for c in alphabet if len(backend.pre_tokenizer.pre_tokenize_str(f"a{c}")) == 1]
+    trainer = WordPieceTrainer(
+        vocab_size=vocab_size,
+        special_tokens=SPECIAL_TOKENS + inner,
+        initial_alphabet=alphabet,
+        limit_alphabet=len(alphabet),
+        show_progress=False,
+    )
+    backend.train_from_iterator(sample(), trainer)
+    vocab = backend.get_vocab(with_added_tokens=False)
+    if len(vocab) < vocab_size:
+        logger.info(f"The corpus has only {len(vocab):,} word pieces, so that is the vocabulary's size.")
+    return BertTokenizer(vocab=vocab)
+
+
+def load_tokenizer(name: str) -> Any:
+    """A user's tokenizer, if rows can be packed and masked with it."""
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except Exception as error:  # the Hub client and each tokenizer class raise their own
+        raise InputError(f"cannot load a tokenizer from {name}: {first_line(error)}") from error
+    if not tokenizer.is_fast:
+        raise InputError(f"the tokenizer {name} gives no character offsets. Use one that has a tokenizer.json")
+    if missing := [role for role in TOKEN_ROLES if getattr(tokenizer, role) is None]:
+        raise InputError(f"the tokenizer {name} has no {', '.join(missing)}. Use a masked language model's")
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise InputError(f"cannot load a tokenizer from {name}: it holds no vocabulary")
+    return tokenizer
+
+
+def as_dacbert_tokenizer(tokenizer: Any, **settings: Any) -> DacbertTokenizer:
+    """The same ids as `tokenizer`, with DACBERT's settings in place of any it had."""
+    backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    backend.no_padding()
+    backend.no_truncation()
+    special = {role: getattr(tokenizer, role) for role in (*TOKEN_ROLES, "unk_token")}
+    add_prefix_space = getattr(tokenizer, "add_prefix_space", False)
+    return DacbertTokenizer(tokenizer_object=backend, add_prefix_space=add_prefix_space, **special, **settings)
+
+
+def tokenization_rules(tokenizer: Any) -> str:
+    """All that decides which ids a text gets, for comparing two tokenizers."""
+    return as_dacbert_tokenizer(tokenizer).backend_tokenizer.to_str()

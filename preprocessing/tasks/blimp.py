@@ -1,0 +1,55 @@
+"""BLiMP's minimal pairs (Warstadt et al. 2020), from its JSON Lines files or from the Hub."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import datasets
+
+from base_dacbert.errors import InputError, first_line
+from base_dacbert.files.tables import DELIMITED, JSON_LINES, PARQUET, Row, read_table
+from base_dacbert.files.text import content_suffix
+from preprocessing.hub_datasets import HubDataset
+
+HUB_BLIMP = "nyu-mll/blimp"
+COLUMNS = ("sentence_good", "sentence_bad", "linguistics_term", "UID")
+_PHENOMENA = {"s-selection": "argument_structure"}  # as its paper counts them
+
+
+class Pair(NamedTuple):
+    good: str
+    bad: str
+    phenomenon: str
+    paradigm: str
+
+
+def load_pairs(data_dir: Path | None, dataset_name: str, max_pairs: int | None) -> list[Pair]:
+    """The first `max_pairs` of each paradigm."""
+    by_paradigm: dict[str, list[Pair]] = {}
+    for where, cells in _from_files(data_dir) if data_dir else _from_hub(dataset_name):
+        for name, cell in zip(COLUMNS, cells, strict=True):
+            if not (isinstance(cell, str) and cell.strip()):
+                raise InputError(f"{where}: {name} holds no text")
+        good, bad, phenomenon, paradigm = (" ".join(cell.split()) for cell in cells)
+        by_paradigm.setdefault(paradigm, []).append(Pair(good, bad, _PHENOMENA.get(phenomenon, phenomenon), paradigm))
+    if not by_paradigm:
+        raise InputError(f"{data_dir or dataset_name} holds no minimal pairs")
+    return [pair for pairs in by_paradigm.values() for pair in islice(pairs, max_pairs)]
+
+
+def _from_files(place: Path) -> Iterator[Row]:
+    if not place.exists():
+        raise InputError(f"--data_dir {place}: no such file or folder")
+    files = sorted(path for path in place.glob("[!.]*") if content_suffix(path) in JSON_LINES + DELIMITED + PARQUET)
+    for path in files if place.is_dir() else [place]:
+        yield from read_table(path, COLUMNS)
+
+
+def _from_hub(name: str) -> Iterator[Row]:
+    try:
+        paradigms = datasets.get_dataset_config_names(name)
+    except Exception as error:  # the Hub client and its HTTP library raise their own
+        raise InputError(f"cannot open the data set {name}: {first_line(error)}. See --data_dir") from error
+    for paradigm in paradigms:
+        yield from HubDataset.find(f"{name}:{paradigm}").rows("train", COLUMNS)

@@ -1,0 +1,122 @@
+"""The GLUE tasks, from the Hub or from a folder in the benchmark's own TSV layout."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from base_dacbert.errors import InputError
+from base_dacbert.files.tables import Row, read_table, read_tsv_without_header
+from preprocessing.hub_datasets import HubDataset
+
+from .task import Split, Task, read_split
+
+HUB_GLUE = "nyu-mll/glue"
+
+
+@dataclass(frozen=True)
+class GlueTask:
+    folder: str
+    metric: str
+    tsv_columns: tuple[str, ...]  # the texts, then the label
+    hub_texts: tuple[str, ...]
+    label_names: tuple[str, ...]  # in the Hub's order
+    sizes: tuple[int, ...]  # as published: train, then each dev split
+
+    @property
+    def splits(self) -> dict[str, str]:
+        """The name of each dev or test split in tables and submissions, and the ending of its file."""
+        return {"MNLI-m": "_matched", "MNLI-mm": "_mismatched"} if self.folder == "MNLI" else {self.folder: ""}
+
+    @property
+    def has_named_labels(self) -> bool:
+        """Whether files and submissions spell a label out, and not as 0 or 1."""
+        return self.folder in ("MNLI", "QNLI", "RTE")
+
+
+_PAIR, _ENTAILS = ("sentence1", "sentence2"), ("entailment", "not_entailment")
+GLUE_TASKS = {
+    "cola": GlueTask(
+        "CoLA", "matthews", ("sentence", "label"), ("sentence",), ("unacceptable", "acceptable"), (8551, 1043)
+    ),
+    "sst2": GlueTask("SST-2", "accuracy", ("sentence", "label"), ("sentence",), ("negative", "positive"), (67349, 872)),
+    "mrpc": GlueTask(
+        "MRPC", "f1", ("#1 String", "#2 String", "Quality"), _PAIR, ("not_equivalent", "equivalent"), (3668, 408)
+    ),
+    "stsb": GlueTask("STS-B", "pearson", (*_PAIR, "score"), _PAIR, (), (5749, 1500)),
+    "qqp": GlueTask(
+        "QQP",
+        "f1",
+        ("question1", "question2", "is_duplicate"),
+        ("question1", "question2"),
+        ("not_duplicate", "duplicate"),
+        (363846, 40430),
+    ),
+    "mnli": GlueTask(
+        "MNLI",
+        "accuracy",
+        (*_PAIR, "gold_label"),
+        ("premise", "hypothesis"),
+        ("entailment", "neutral", "contradiction"),
+        (392702, 9815, 9832),
+    ),
+    "qnli": GlueTask(
+        "QNLI", "accuracy", ("question", "sentence", "label"), ("question", "sentence"), _ENTAILS, (104743, 5463)
+    ),
+    "rte": GlueTask("RTE", "accuracy", (*_PAIR, "label"), _PAIR, _ENTAILS, (2490, 277)),
+    "wnli": GlueTask("WNLI", "accuracy", (*_PAIR, "label"), _PAIR, _ENTAILS[::-1], (635, 71)),
+}
+# The paper's average: MNLI's two dev sets count apart, and WNLI not at all.
+AVERAGED = tuple(split for name, task in GLUE_TASKS.items() if name != "wnli" for split in task.splits)
+
+
+def glue_task_names(given: Iterable[str]) -> list[str]:
+    """`SST-2` and `sst2` are the same task, and `all` is all nine."""
+    names = [name.lower().replace("-", "").replace("_", "") for entry in given for name in entry.split(",") if name]
+    for name in names:
+        if name not in (*GLUE_TASKS, "all"):
+            raise InputError(f"--task_name {name} is not one of {', '.join(GLUE_TASKS)}, all")
+    return list(GLUE_TASKS if "all" in names else dict.fromkeys(names))
+
+
+def load_glue_task(name: str, data_dir: Path | None, hub_name: str, with_test: bool) -> Task:
+    spec = GLUE_TASKS[name]
+    classes = {label: number for number, label in enumerate(spec.label_names)}
+    if not (data_dir and spec.has_named_labels):  # there, which class 0 means differs from one copy to the next
+        classes |= {str(number): number for number in range(len(spec.label_names))}
+    place = _task_folder(data_dir, spec) if data_dir else HubDataset.find(f"{hub_name}:{name}")
+
+    def read(split: str, ending: str = "") -> Split:
+        is_labelled = split != "test"
+        if isinstance(place, Path):
+            source = str(path := place / f"{split}{ending}.tsv")
+            rows = _tsv_rows(path, spec, is_labelled)
+        else:
+            source = f"{place.name}, {(hub_split := split.replace('dev', 'validation') + ending)}"
+            rows = place.rows(hub_split, [*spec.hub_texts, *["label"] * is_labelled])
+        return read_split(source, rows, classes or None, is_labelled)
+
+    return Task(
+        name,
+        spec.metric,
+        spec.label_names,
+        read("train"),
+        {split: read("dev", ending) for split, ending in spec.splits.items()},
+        {split: read("test", ending) for split, ending in spec.splits.items() if with_test},
+        dict(zip(("train", *spec.splits), spec.sizes, strict=True)),
+    )
+
+
+def _task_folder(data_dir: Path, spec: GlueTask) -> Path:
+    """The task's folder in any spelling, or `data_dir` itself if it is that folder."""
+    if not data_dir.is_dir():
+        raise InputError(f"--data_dir {data_dir}: no such folder")
+    for folder in (*sorted(data_dir.iterdir()), data_dir.resolve()):
+        if folder.name.lower().replace("-", "") == spec.folder.lower().replace("-", "") and folder.is_dir():
+            return folder
+    raise InputError(f"--data_dir {data_dir} has no folder {spec.folder}")
+
+
+def _tsv_rows(path: Path, spec: GlueTask, is_labelled: bool) -> Iterator[Row]:
+    if spec.folder == "CoLA" and is_labelled:  # no header: source, label, the author's own mark, sentence
+        return ((where, [cells[3], cells[1]]) for where, cells in read_tsv_without_header(path, 4))
+    return read_table(path, spec.tsv_columns if is_labelled else spec.tsv_columns[:-1])

@@ -1,0 +1,122 @@
+"""A labelled task for fine-tuning, and the reading of its rows."""
+
+import dataclasses
+import logging
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from base_dacbert.errors import InputError
+from base_dacbert.files.storage import digest
+from base_dacbert.files.tables import DELIMITED, Row
+from base_dacbert.files.text import content_suffix
+
+logger = logging.getLogger(__name__)
+
+MISSING = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
+
+
+@dataclass(frozen=True)
+class Split:
+    source: str  # for messages
+    texts: list[tuple[str, ...]]
+    labels: list[float] | None  # class numbers or scores; None for a test split
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def sample(self, size: int | None) -> "Split":
+        """The same rows whatever the run's seed. Not the first ones, since files are often sorted."""
+        if size is None or size >= len(self):
+            return self
+        rows = np.sort(np.random.default_rng(0).permutation(len(self))[:size])
+        return Split(self.source, [self.texts[i] for i in rows], self.labels and [self.labels[i] for i in rows])
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    metric: str
+    label_names: tuple[str, ...]  # empty for regression
+    train: Split
+    dev: dict[str, Split]  # by the name of its column in the table
+    test: dict[str, Split]
+    published_sizes: dict[str, int] | None = None  # of "train" and each dev split, for a GLUE task
+
+    def sample(self, train_size: int | None, dev_size: int | None) -> "Task":
+        dev = {name: split.sample(dev_size) for name, split in self.dev.items()}
+        return dataclasses.replace(self, train=self.train.sample(train_size), dev=dev)
+
+    def fingerprint(self) -> str:
+        splits = [(split.texts, split.labels) for split in (self.train, *self.dev.values())]
+        return digest(self.metric, self.label_names, splits)
+
+
+def label_text(value: Any) -> str:
+    """A label as written, but `1.0`, ` 1` and a full-width `1` are all `1`."""
+    written = unicodedata.normalize("NFKC", str("" if value is None else value))
+    return re.sub(r"^(-?\d+)\.0*$", r"\1", " ".join(written.split()))
+
+
+def _tidy_text(value: Any) -> str:
+    """Empty for null, and for NaN, which is how pandas writes it."""
+    return (
+        unicodedata.normalize("NFC", "" if value is None or value != value else str(value))
+        .replace("\u00a0", " ")
+        .strip()
+    )
+
+
+def read_split(source: object, rows: Iterable[Row], classes: dict[str, int] | None, is_labelled: bool = True) -> Split:
+    """Rows hold their texts and then a label: one of `classes`, by its folded name, or else a number."""
+    texts, labels, empty, multiline = [], [], [], []
+    for where, values in rows:
+        if is_labelled:
+            *values, label = values
+            labels.append(_parse_label(where, label_text(label), classes))
+        if any(isinstance(value, list | dict) for value in values):
+            raise InputError(f"{where}: a text column holds a list or an object")
+        texts.append(tuple(map(_tidy_text, values)))
+        if not all(texts[-1]):
+            empty.append(where)
+        if any("\n" in text for text in texts[-1]):
+            multiline.append(where)
+    if not texts:
+        raise InputError(f"{source} has no rows")
+    if empty:
+        logger.warning(f"{len(empty)} row(s) have an empty text, and are kept. The first is {empty[0]}")
+    if multiline and content_suffix(Path(str(source))) in DELIMITED:
+        logger.warning(
+            f"{len(multiline)} row(s) span lines. Check that a stray quote has not joined rows at {multiline[0]}"
+        )
+    return Split(str(source), texts, labels if is_labelled else None)
+
+
+def _parse_label(where: str, label: str, classes: dict[str, int] | None) -> float:
+    if label.casefold() in MISSING and label not in (classes or {}):
+        raise InputError(f"{where}: the label is missing (it reads {label!r}; if that is a class, rename it)")
+    if classes is None and _THOUSANDS.fullmatch(label):
+        raise InputError(f"{where}: the comma in {label!r} could mark thousands or decimals. Write it without one")
+    if classes is None:
+        if (number := as_number(label)) is None:
+            raise InputError(f"{where}: the label {label!r} is not a number")
+        return number
+    if label.casefold() not in classes:
+        raise InputError(f"{where}: unknown label {label!r}. The known ones are {', '.join(list(classes)[:12])}")
+    return classes[label.casefold()]
+
+
+def as_number(label: str) -> float | None:
+    try:
+        number = float(label.replace(",", ".") if _DECIMAL_COMMA.fullmatch(label) else label)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None

@@ -1,0 +1,1 @@
+"""Sentences and their trees, from CoNLL-U or plain text."""

@@ -1,0 +1,149 @@
+"""Treebanks from what users name: CoNLL-U files and folders, Universal Dependencies releases, and plain text."""
+
+import logging
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from base_dacbert.checkpoints.names import short_labels
+from base_dacbert.errors import InputError
+from base_dacbert.files.storage import REPORT_RECORDS, read_versioned_json
+from base_dacbert.files.text import content_suffix
+
+from .conllu import SUFFIXES, BrokenSentence, Sentence, is_conllu, read_conllu
+from .raw_sentences import read_raw_text
+from .ud_download import UD_NAME, download_treebank
+
+logger = logging.getLogger(__name__)
+
+Places = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+_TEXT = (".txt", ".text", "")
+_SUFFIXES = re.compile(r"(\.(conll[uxp]?|te?xt))?(\.(gz|bz2|xz))?$", re.IGNORECASE)
+_SPLIT = re.compile(r"-ud-(train|dev|test)(-[a-z]{1,2})?(-[0-9])?$")  # a large split comes in parts, such as train-a-1
+
+
+@dataclass(frozen=True)
+class Treebank:
+    name: str
+    sentences: list[Sentence]
+    broken: list[BrokenSentence]
+    pipeline: str | None = None  # the one that read it, if it was plain text
+
+    @property
+    def warning(self) -> str | None:
+        if not (self.pipeline and self.sentences[0].is_parsed):
+            return None
+        return (
+            f"The trees of {self.name} come from {self.pipeline}, so they have its errors and follow its annotation "
+            "scheme, which may not be UD's."
+        )
+
+
+@dataclass(frozen=True)
+class TreebankReader:
+    cache: Path
+    pipeline: str
+    sentence_per_line: bool = False
+    skip_broken: bool = False
+
+    def read(self, places: Places, needs_trees: bool) -> list[Treebank]:
+        """A treebank for each file, but one for the train, dev and test files of a release."""
+        groups: dict[str, dict[Path, Path]] = {}
+        for place in as_names(places):
+            for file in self._files_at(place):
+                stem, suffix = _SUFFIXES.sub("", file.name, count=1) or file.name, content_suffix(file)
+                key = os.path.normpath(file.absolute().with_name(_SPLIT.sub("", stem) or stem))
+                # A file and its compressed copy are read once, and a.conllu and a.txt stay apart.
+                groups.setdefault(f"{key}\n{suffix}", {}).setdefault(file.resolve().with_name(stem), file)
+        if not groups:
+            raise InputError("no treebank was named")
+        names = _distinct_names(list(groups))
+        return [self._read_one(names[key], list(files.values()), needs_trees) for key, files in groups.items()]
+
+    def _files_at(self, place: str) -> list[Path]:
+        path = Path(place).expanduser()
+        if not path.exists() and (named := UD_NAME.fullmatch(place)):
+            path = download_treebank(named[1], named[2], self.cache)
+        if path.is_file():
+            return [path]
+        if not path.is_dir():
+            raise InputError(f"{place} is not a file or a folder, nor a treebank's name such as UD_English-PUD")
+        files = []
+        for folder, subfolders, names in os.walk(path, followlinks=True):
+            subfolders[:] = sorted(name for name in subfolders if not re.match(r"\.|not-to-release$", name))
+            ours = _written_by_us(Path(folder))
+            files += [Path(folder, name) for name in sorted(names) if not name.startswith(".") and name not in ours]
+        # A release keeps its plain text and its licence beside the trees.
+        found, texts = ([file for file in files if content_suffix(file) in kind] for kind in (SUFFIXES, _TEXT[:2]))
+        stems = {file.name.partition(".")[0] for file in found} | {"LICENSE", "README", "CONTRIBUTING"}
+        if found and (passed_over := [file.name for file in texts if file.name.partition(".")[0] not in stems]):
+            logger.warning(f"{path} holds CoNLL-U, so plain text such as {passed_over[0]} is read only if it is named.")
+        found = found or texts
+        if not found:
+            raise InputError(f"the folder {path} holds no .conllu or .txt file")
+        return found
+
+    def _read_one(self, name: str, files: list[Path], needs_trees: bool) -> Treebank:
+        items: list[Sentence | BrokenSentence] = []
+        pipeline = None
+        for file in files:
+            prefix = re.sub(r"[\s/]+", "_", _SUFFIXES.sub("", file.name, count=1) if len(files) > 1 else name) + "-"
+            if _is_conllu(file):
+                items += read_conllu(file, prefix * (len(files) > 1))
+            else:
+                items += read_raw_text(file, self.pipeline, self.sentence_per_line, prefix)
+                pipeline = self.pipeline
+        if not items:
+            raise InputError(f"{files[0]} holds no sentence")
+        if repeated := [sent_id for sent_id, count in Counter(item.sent_id for item in items).items() if count > 1]:
+            logger.warning(f"{name} repeats {len(repeated):,} sent_id(s), such as {repeated[0]}. Every copy counts.")
+        if needs_trees:
+            fault = f"{pipeline} has no parser" if pipeline else "the sentence has no tree: every HEAD is _"
+            items = [
+                BrokenSentence(s.sent_id, s.where, fault, s.block) if isinstance(s, Sentence) and not s.is_parsed else s
+                for s in items
+            ]
+        broken = [item for item in items if isinstance(item, BrokenSentence)]
+        if len(broken) == len(items):
+            raise InputError(f"{broken[0].where}: {broken[0].fault}. No sentence of {name} can be used")
+        if broken and not self.skip_broken:
+            raise InputError(
+                f"{broken[0].where}: {broken[0].fault}. "
+                f"--skip_broken leaves out and lists such sentences, {len(broken):,} in {name}"
+            )
+        return Treebank(name, [item for item in items if isinstance(item, Sentence)], broken, pipeline)
+
+
+def as_names(places: Places) -> list[str]:
+    return [os.fspath(place) for place in ([places] if isinstance(places, str | os.PathLike) else places)]
+
+
+def _distinct_names(keys: list[str]) -> dict[str, str]:
+    """Each file's stem, with its suffix or its folders where that is what tells two apart."""
+    stems = [key.partition("\n")[0] for key in keys]
+    paths = {
+        key: key.replace("\n", "") if stems.count(stem) > 1 else stem for key, stem in zip(keys, stems, strict=True)
+    }
+    labels = short_labels(list(paths.values()), resolve=False)
+    return {key: labels[path] for key, path in paths.items()}
+
+
+def _written_by_us(folder: Path) -> set[str]:
+    """The output of an earlier command would count each sentence twice."""
+    records = [folder / name for name in REPORT_RECORDS if (folder / name).exists()]
+    if records:
+        logger.info(f"Passing over the earlier output in {folder}. To read one of its files, name it.")
+    return {name for record in records for name in read_versioned_json(record, sys.maxsize).get("files", ())}
+
+
+def _is_conllu(path: Path) -> bool:
+    if is_conllu(path):
+        return True
+    if content_suffix(path) not in _TEXT:
+        raise InputError(f"{path} is not CoNLL-U. If it is plain text, give it a name that ends in .txt")
+    return False

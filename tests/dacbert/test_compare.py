@@ -1,0 +1,109 @@
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from filelock import FileLock
+from scipy import stats
+
+from dacbert.cli import main
+from dacbert.commands import pretrain
+from dacbert.comparison.plan import Plan
+from dacbert.comparison.report import _curves, differences
+from dacbert.comparison.runs import Comparison
+from tests.support import error_of, read_record
+
+ROOT = Path(__file__).parents[2]
+PLAN = """
+seeds: [1, 2]
+pretrain:
+  train_file: {corpus}
+  cache_dir: {cache}
+  vocab_size: 600
+  max_seq_length: 32
+  validation_split_percentage: 5
+  hidden_size: 16
+  num_hidden_layers: 1
+  num_submodel_layers: 1
+  max_steps: 2
+  total_batch_size: 4
+  stage1_batch_size: 4
+  max_eval_samples: 8
+  save_strategy: no
+  use_cpu: true
+chunker: {{chunker_max_steps: 2, chunker_batch_size: 4}}
+arms:
+  crammed: {{architecture: crammed}}
+  parser: {{chunker: spacy, stage: 2}}
+  random: {{chunk_control: random}}
+  windows: {{chunk_control: windows}}
+blimp: {{data_dir: {pairs}, use_cpu: true}}
+glue: {{train_file: {task}, validation_file: {task}, max_steps: 1, use_cpu: true}}
+"""
+
+
+def test_a_comparison_in_pieces(corpus, cache_dir, minimal_pairs, tmp_path, capsys):
+    (tmp_path / "task.csv").write_text("text,label\nIt is in the list.,yes\nNo.,no\n")
+    plan = PLAN.format(corpus=corpus, cache=cache_dir, pairs=minimal_pairs, task=tmp_path / "task.csv")
+    (file := tmp_path / "plan.yaml").write_text(plan)
+    command, out = ["compare", str(file), f"--output_dir={tmp_path / 'out'}"], tmp_path / "out"
+    with FileLock(out / ".locks/parser-1"):  # another machine has that one
+        main([*command, "--seeds=1"])
+    assert "3 of 8 runs are done" in capsys.readouterr().out
+    main([*command, "--arms=parser", "--seeds=1"])
+    assert "Not yet run: crammed-2, parser-2" in (out / "report.html").read_text()
+
+    table = pd.read_csv(out / "differences.csv").set_index(["arm", "metric"])["mean"]
+    validation = read_record(out / "runs/parser-1/model")["stages"]["2"]["validation"]
+    assert table["parser", "leak_free_loss"] == pytest.approx(validation["leak_free_loss"], abs=1e-5)
+    assert len(table) == 4 * 3 and table.notna().all()
+    assert json.loads((out / "runs/windows-1/model/config.json").read_text())["chunker"] is None
+
+    shutil.copytree(out / "results", tmp_path / "elsewhere/results")
+    main(["compare", str(file), f"--output_dir={tmp_path / 'elsewhere'}", "--report_only"])
+    assert (tmp_path / "elsewhere/differences.csv").read_text() == (out / "differences.csv").read_text()
+    for changed, message in [
+        (plan.replace("max_steps: 2\n", "max_steps: 3\n"), "made with other flags"),
+        (plan.replace("{chunk_control: random}", "{max_steps: 9}"), "all arms share"),
+        (plan.replace("blimp:", "  new: {stage1_share: 0.3}\nblimp:"), "stage1_share adds to a budget in steps"),
+        (plan.replace("blimp:", "  new: {architecture: crammed, chunk_control: random}\nblimp:"), "the arm new: Cramm"),
+        (plan.replace("glue: {", "glue: {ablate: evaluation, "), "no place for"),
+        (plan.replace("blimp:", "  new: {lerning_rate: 1}\nblimp:"), "the arm new: unknown flag --lerning_rate"),
+    ]:
+        file.write_text(changed)
+        assert message in error_of(capsys, *command)
+    file.write_text(plan)
+    (out / "report.html").write_text("My notes")
+    assert "would be lost" in error_of(capsys, *command)
+
+
+def test_the_interval_is_welchs():
+    values = {"base": [1.0, 2, 4], "new": [3.0, 3.5, 5]}
+    results = [{"arm": arm, "scores": {"x": value, "y": None}} for arm in values for value in values[arm]]
+    table = differences(results, "base").set_index(["arm", "metric"])
+    expected = stats.ttest_ind(values["new"], values["base"], equal_var=False).confidence_interval()
+    assert list(table.loc["new", "x"][["difference", "ci_low", "ci_high"]]) == pytest.approx([1.5, *expected])
+    assert table.loc["new", "y"].drop("seeds").isna().all()
+
+
+@pytest.mark.parametrize(("devices", "panels"), [("aa", 2), ("ab", 1)])
+def test_times_are_drawn_only_for_one_kind_of_hardware(devices, panels):
+    curve = [{"tokens": 1, "seconds": 2, "leak_free_loss": 3}]
+    assert len(_curves([{"arm": "x", "hardware": device, "curve": curve} for device in devices]).axes) == panels
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("comparisons/*.yaml")), ids=lambda path: path.name)
+def test_the_shipped_files_have_valid_flags(file, tmp_path):
+    comparison = Comparison(Plan.read(file), tmp_path)
+    folders = {pretrain.parse(comparison._pretraining(arm, 1))[2].output_dir for arm in comparison.plan.arms}
+    assert len(folders) == len(comparison.plan.arms) > 1
+
+
+@pytest.mark.parametrize("folder", sorted(ROOT.glob("comparisons/results/*")), ids=lambda path: path.name)
+def test_the_shipped_results_fit_their_file_and_the_manual(folder, tmp_path):
+    shutil.copytree(folder, tmp_path / "results")
+    main(["compare", str(folder.parent.with_name(f"{folder.name}.yaml")), f"--output_dir={tmp_path}", "--report_only"])
+    manual = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/results-*.md"))
+    losses = pd.read_csv(tmp_path / "differences.csv").query("metric == 'leak_free_loss'")
+    assert len(losses) > 1 and all(f"| {loss:.3f} " in manual for loss in losses["mean"])

@@ -1,0 +1,90 @@
+import html
+import json
+import re
+import shutil
+
+import pytest
+from huggingface_hub import ModelCard
+from hypothesis import example, given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from transformers import AutoModelForSequenceClassification
+
+from model_cards.cards import CardOptions, model_card
+from model_cards.markdown import as_text
+from tests.support import SMALL, pretrain, read_record
+
+MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+HOSTILE = "<img src=x onerror=alert(1)> [a](http://b) | **c** `d` {{ 7*7 }}\n# e"
+
+
+def card_of(folder):
+    return ModelCard.load(folder / "README.md")
+
+
+def test_a_card_states_its_own_run(finished_run):
+    card, record = card_of(finished_run), read_record(finished_run)
+    stage = record["stages"]["2"]
+    assert (card.data.pipeline_tag, card.data.library_name, card.data.license) == ("fill-mask", "transformers", None)
+    assert {r.metric_type: r.metric_value for r in card.data.eval_results} == pytest.approx(
+        stage["validation"], abs=1e-4
+    )
+    assert all("unmasked text" in result.metric_name for result in card.data.eval_results)
+    processor = "1 x " + re.match(r"\w+", record["hardware"]["device"])[0]
+    for fact in (f"{stage['tokens']:,}", f"{stage['validation']['loss']:.3f}", "to step 8", processor, "reference.txt"):
+        assert fact in card.text
+    assert record["data"]["parser"] in card.text
+    assert "(curves.png)" in card.text
+    assert str(finished_run.parent.parent) not in str(card)
+
+
+def test_each_step_has_a_card_with_only_its_own_results(data, tmp_path):
+    flags = ["--architecture=crammed", "--max_steps=3", "--save_steps=1", "--eval_steps=2", "--save_total_limit=0"]
+    record = pretrain(tmp_path, f"--prepared_dir={data.folder}", *SMALL, *flags, "--license=mit")
+    first, second, final = map(card_of, (tmp_path / "checkpoint-1", tmp_path / "checkpoint-2", tmp_path))
+    at_step_2 = next(entry["eval_loss"] for entry in record["stages"]["2"]["history"] if "eval_loss" in entry)
+    assert (first.data.eval_results, "not validated" in first.text, first.data.license) == (None, True, "mit")
+    assert second.data.eval_results[0].metric_value == round(at_step_2, 4)
+    assert ("middle of a run" in second.text, "middle of a run" in final.text) == (True, False)
+    assert not re.search("spacy|unmasked", str(final), re.I)
+
+
+def test_stage_1s_card_has_each_submodels_accuracy(finished_run):
+    card = card_of(finished_run / "stage1")
+    name = "Masked-token accuracy (POBJ, within chunks, leaky: chunks from the unmasked text)"
+    assert name in [result.metric_name for result in card.data.eval_results]
+    assert "--model_name_or_path" in card.text
+
+
+def test_a_fine_tuned_card_names_its_base_and_keeps_text_as_text(finished_run, tokenizer, tmp_path):
+    labels = {0: HOSTILE, 1: "plain"}
+    AutoModelForSequenceClassification.from_pretrained(finished_run, id2label=labels).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    history = [{"step": 1, "eval_f1": 0.111}, {"step": 2, "eval_f1": 0.875, "eval_runtime": 3.5}]
+    state = {"global_step": 2, "best_model_checkpoint": None, "log_history": history}
+    (tmp_path / "trainer_state.json").write_text(json.dumps(state))
+
+    card = ModelCard(model_card(tmp_path, "weights", CardOptions(), with_curves=False).text)
+    assert ('Its base model is "out".' in card.text, card.data.base_model) == (True, None)
+    assert ("0.875" in card.text, "0.111" in card.text, "runtime" in card.text) == (True, False, False)
+    assert html.escape(" ".join(HOSTILE.split())) in MARKDOWN.render(card.text)
+    named = ModelCard(model_card(tmp_path, "weights", CardOptions(base_model="owner/base"), with_curves=False).text)
+    assert named.data.base_model == "owner/base"
+
+
+@given(st.text(st.sampled_from(list("\\`*_[]()<>&#|~!;:/@$ \na1é")), min_size=1).filter(str.strip))
+@example(HOSTILE)
+def test_any_text_renders_as_itself_in_a_table(text):
+    (cell,) = re.findall("<td>(.*)</td>", MARKDOWN.render(f"| a |\n| - |\n| {as_text(text)} |"))
+    assert "<" not in cell
+    assert html.unescape(cell) == " ".join(text.split())
+
+
+def test_a_users_readme_is_never_replaced(finished_run, data, tmp_path):
+    folder = shutil.copytree(finished_run, tmp_path / "out")
+    again = [f"--prepared_dir={data.folder}", *SMALL, "--max_steps=1", "--overwrite_output_dir"]
+    pretrain(folder, *again)
+    assert "to step 1 |" in card_of(folder).text
+    (folder / "README.md").write_text("Mine.")
+    pretrain(folder, *again)
+    assert (folder / "README.md").read_text() == "Mine."

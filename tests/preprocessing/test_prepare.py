@@ -1,0 +1,235 @@
+import json
+import logging
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from base_dacbert.errors import InputError
+from dacbert.cli import main
+from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, cut_chunks
+from modeling_dacbert.parsing_dacbert import Parser, load_parser
+from preprocessing.arguments import DataArguments
+from preprocessing.corpus import shards as corpus_module
+from preprocessing.corpus.shards import read_corpus
+from preprocessing.corpus.sources import Source, find_sources
+from preprocessing.rows.packing import Packer, pack_rows
+from preprocessing.rows.prepare import prepare
+from preprocessing.rows.prepared import PreparedData, read_rows
+
+
+def prepared(path, cache_dir, with_chunks=True, **settings):
+    settings = {"vocab_size": 600, "max_seq_length": 32, "validation_split_percentage": 5} | settings
+    return prepare(
+        DataArguments(train_file=[str(path)], cache_dir=str(cache_dir), **settings), "all" if with_chunks else "nothing"
+    )
+
+
+def all_rows(split):
+    return read_rows(split, np.arange(len(split)))
+
+
+@pytest.mark.parametrize("split", ["train", "validation"])
+def test_rows_hold_what_the_tokenizer_gives_for_their_documents(data, corpus, cache_dir, tokenizer, split):
+    text = read_corpus(find_sources([str(corpus)], [], "text"), cache_dir, 0.05)
+    documents = [document for document in text.shards[0].documents() if text.split_of(document) == split]
+    encoded = tokenizer(documents, verbose=False)
+    ids, lengths = (np.concatenate([row[1:] for row in encoded[name]]) for name in ("input_ids", "chunk_lengths"))
+    rows = all_rows(getattr(data, split))
+    packed = len(rows["input_ids"]) * 31
+    assert 0 <= len(ids) - packed < 31
+    assert (rows["input_ids"][:, 0] == tokenizer.cls_token_id).all()
+    assert rows["input_ids"][:, 1:].ravel().tolist() == ids[:packed].tolist()
+    assert not rows["chunk_lengths"][:, 0].any()
+    assert (rows["chunk_lengths"][:, 1:] == cut_chunks(lengths[:packed].reshape(-1, 31, 4))).all()
+
+
+@given(st.lists(st.integers(1, 99), max_size=60), st.integers(2, 12))
+def test_packing_keeps_order_and_leaves_less_than_a_row(stream, row_length):
+    rows = pack_rows(np.array(stream, dtype=int), row_length, 0)
+    kept = rows[:, 1:].ravel().tolist()
+    assert not rows[:, 0].any()
+    assert kept == stream[: len(kept)]
+    assert len(stream) - len(kept) < row_length - 1
+
+
+def test_the_report_counts_what_is_in_the_rows(data):
+    lengths = np.concatenate([all_rows(split)["chunk_lengths"] for split in (data.train, data.validation)])
+    for column, name in enumerate(AGREEMENT_TYPES):
+        of_type, rows = data.record["chunks"][name], lengths[..., column]
+        covered = {
+            (row, start + i) for row, start in zip(*rows.nonzero(), strict=True) for i in range(rows[row, start])
+        }
+        assert of_type["count"] == np.count_nonzero(rows) > 0
+        assert of_type["coverage"] == len(covered) / rows.size
+        assert 0.7 < of_type["within_limit"] <= 1
+        assert f"{of_type['count']:,}" in data.report()
+
+
+def test_a_parse_is_reused_by_another_vocabulary(data, corpus, cache_dir, monkeypatch):
+    monkeypatch.setattr(Parser, "spans", lambda *_: pytest.fail("parsed again"))
+    other = prepared(corpus, cache_dir, vocab_size=500, max_seq_length=48)
+    assert len(other.tokenizer) == 500
+    assert other.record["fingerprint"] != data.record["fingerprint"]
+    assert other.record["parsing_core_seconds"] == data.record["parsing_core_seconds"] > 0
+
+
+def test_the_baseline_gets_the_same_rows_without_a_parser(data, corpus, tmp_path):
+    plain = prepared(corpus, tmp_path, with_chunks=False, parser="en_not_installed")
+    assert not plain.has_chunks
+    assert plain.tokenizer.get_vocab() == data.tokenizer.get_vocab()
+    assert (all_rows(plain.validation)["input_ids"] == all_rows(data.validation)["input_ids"]).all()
+
+
+def test_two_workers_give_the_rows_of_one_and_the_cost_comes_first(corpus, tmp_path, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "preprocessing")
+    monkeypatch.setattr(corpus_module, "SHARD_CHARS", 4000)
+    path = tmp_path / "short.txt"
+    path.write_text(corpus.read_text(encoding="utf-8")[:25_000], encoding="utf-8")
+    one, two = (prepared(path, tmp_path / str(n), preprocessing_num_workers=n) for n in (1, 2))
+    assert len(list(tmp_path.glob("2/chunks/*/*.parquet"))) > 2
+    assert one.train.to_dict() == two.train.to_dict()
+    assert caplog.text.index("will take about") < caplog.text.index("of disk") < caplog.text.index("Training a vocab")
+
+
+def test_a_given_tokenizer_is_kept_and_special_tokens_in_a_corpus_are_text(data, tmp_path):
+    path = tmp_path / "a.txt"
+    path.write_text("BERT writes [MASK] and [PAD] in its input. " * 40)
+    result = prepared(path, tmp_path, tokenizer_name=str(data.folder))
+    assert result.tokenizer.get_vocab() == data.tokenizer.get_vocab()
+    assert not np.isin(all_rows(result.train)["input_ids"], [0, 4]).any()
+    assert result.record["validation_documents"] == 0
+    assert len(result.validation) > 0
+    assert result.tokenizer("[MASK]")["input_ids"] == [2, 4, 3]
+
+
+def test_copies_of_a_document_stay_on_one_side(tmp_path):
+    path = tmp_path / "a.txt"
+    path.write_text("\n\n".join(f"Document number {n % 100}." for n in range(300)))
+    text = read_corpus(find_sources([str(path)], [], "text"), tmp_path, 0.1)
+    held_out = [document for document in text.shards[0].documents() if text.split_of(document) == "validation"]
+    assert (len(held_out), len(set(held_out))) == (30, 10)
+
+
+def test_the_command_never_replaces_a_folder(data, corpus, cache_dir, tmp_path, capsys):
+    command = ["prepare", "--recipe=tiny", f"--train_file={corpus}", f"--cache_dir={cache_dir}"]
+    for _ in range(2):
+        main([*command, f"--output_dir={tmp_path / 'rows'}", "--vocab_size=700"])
+    assert "within limit" in capsys.readouterr().out
+    for folder, message in [(tmp_path / "rows", "other text or settings"), (tmp_path, "not empty")]:
+        with pytest.raises(SystemExit):
+            main([*command, f"--output_dir={folder}"])
+        assert message in capsys.readouterr().err
+    assert len(PreparedData.load(tmp_path / "rows").tokenizer) == 700
+
+
+def test_a_folder_is_filled_in_place_after_a_killed_command(data, corpus, cache_dir, tmp_path):
+    (tmp_path / ".partial" / "train").mkdir(parents=True)
+    inode = tmp_path.stat().st_ino
+    prepare(DataArguments(train_file=[str(corpus)], cache_dir=str(cache_dir), vocab_size=600), output_dir=tmp_path)
+    assert (tmp_path.stat().st_ino, (tmp_path / ".partial").exists()) == (inode, False)
+
+
+def test_each_run_keeps_its_own_parsers_name(data, corpus, cache_dir, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine").symlink_to(load_parser("en_core_web_sm").nlp.path)
+    assert prepared(corpus, cache_dir, parser="mine").tokenizer.parser == str((tmp_path / "mine").resolve())
+    assert prepared(corpus, cache_dir).tokenizer.parser == "en_core_web_sm"
+
+
+def test_data_from_a_later_release_is_refused(data, tmp_path):
+    folder = shutil.copytree(data.folder, tmp_path / "rows")
+    (folder / "prepared.json").write_text(json.dumps(data.record | {"format_version": 2}))
+    with pytest.raises(InputError, match="Upgrade"):
+        PreparedData.load(folder)
+
+
+def test_unchanged_sources_are_not_read_again(tmp_path, monkeypatch):
+    path = tmp_path / "a.txt"
+
+    def words():
+        return read_corpus(find_sources([str(path)], [], "text"), tmp_path, 0.1).words
+
+    path.write_text("One two.")
+    assert words() == 2
+    with monkeypatch.context() as patch:
+        patch.setattr(Source, "documents", None)
+        assert words() == 2
+    path.write_text("Un, 2, 3")
+    assert words() == 3
+    next(tmp_path.glob("text/*.parquet")).unlink()
+    assert words() == 3
+
+
+def test_each_source_is_capped_and_a_data_set_streamed(tmp_path):
+    (tmp_path / "hub/data").mkdir(parents=True)
+    (tmp_path / "local").mkdir()
+    for name in "ab":
+        (tmp_path / f"local/{name}.txt").write_text("Five words in this one.\n\n" * 50)
+
+    def documents(text):
+        pq.write_table(pa.table({"Text": [text] * 500}), tmp_path / "hub/data/train-00000-of-00001.parquet")
+        sources = find_sources([str(tmp_path / "local")], [str(tmp_path / "hub")], "text", streaming=True)
+        corpus = read_corpus(sources, tmp_path, 0.1, max_words=100)
+        assert not list(Path(sources[-1].place.builder.cache_dir).glob("*.arrow"))
+        return Counter(document for shard in corpus.shards for document in shard.documents())
+
+    assert documents("Two words.") == {"Five words in this one.": 20, "Two words.": 50}
+    assert documents("One.")["One."] == 100
+
+
+def test_packed_shards_are_kept(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(corpus_module, "SHARD_CHARS", 20_000)
+    pack, packed = Packer._pack, []
+
+    def pack_and_stop_once(self, shard):
+        pack(self, shard)
+        packed.append(shard.key)
+        if len(packed) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Packer, "_pack", pack_and_stop_once)
+    with pytest.raises(KeyboardInterrupt):
+        prepared(corpus, tmp_path, with_chunks=False, preprocessing_num_workers=1)
+    prepared(corpus, tmp_path, with_chunks=False, preprocessing_num_workers=1)
+    assert len(packed) == len(set(packed)) > 2 and not list(tmp_path.glob("packing/*"))
+
+
+def test_an_endless_line_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("base_dacbert.files.text.MAX_LINE_CHARS", 1000)
+    (tmp_path / "a.txt").write_text("Short.\n" + "long " * 300)
+    with pytest.raises(InputError, match="line 2: longer than 1,000"):
+        prepared(tmp_path / "a.txt", tmp_path)
+
+
+def test_a_sample_is_counted_in_words(tmp_path):
+    shards = [
+        corpus_module.Shard.store([f"w{n} " * words], tmp_path) for n, words in enumerate([900, 9, 9, 900, 900, 9])
+    ]
+    for wanted, words in [(500, 900), (1500, 1800), (9000, 2727)]:
+        assert corpus_module.Corpus(shards, 6, frozenset()).sample(wanted, tmp_path)["train"].words == words
+
+
+def test_a_long_run_of_punctuation_is_cut_for_the_parser():
+    text = "He sat in the bar " + "=" * 19_000 + " and she saw a dog."
+    assert {"in the bar", "saw a dog"} <= {
+        text[start:end] for _, start, end in load_parser("en_core_web_sm").spans([text])[0]
+    }
+
+
+def test_a_process_that_is_overtaken_uses_the_others_rows(corpus, tmp_path, monkeypatch):
+    args = DataArguments(train_file=[str(corpus)], cache_dir=str(tmp_path), vocab_size=600)
+
+    def overtaken(*_):
+        monkeypatch.undo()
+        prepare(args, "nothing")
+        raise FileNotFoundError("a lock in the deleted work folder")
+
+    monkeypatch.setattr("preprocessing.rows.packing.Packer.fill", overtaken)
+    assert len(prepare(args, "nothing").train) > 100

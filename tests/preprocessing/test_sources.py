@@ -1,0 +1,126 @@
+import bz2
+import gzip
+import json
+import lzma
+import textwrap
+import unicodedata
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from base_dacbert.errors import InputError
+from preprocessing.corpus.sources import MAX_DOCUMENT_CHARS, find_sources
+
+TEXT = "A café\nShe said \u201cyes\u201d.\n\nSecond\nIt ends.\n"
+DOCUMENTS = ["A café\n\nShe said \u201cyes\u201d.", "Second\n\nIt ends."]
+RECORDS = [{"id": 1, "text": "A café\n\nShe said \u201cyes\u201d."}, {"id": 2, "text": None}, {"id": 3, "text": " "}]
+RECORDS += [{"id": 4, "text": "Second\r\nIt ends.\n"}]
+JSON_LINES = "\n\n".join(map(json.dumps, RECORDS))
+
+
+def read(*paths, names=(), column="text"):
+    return [text for source in find_sources(list(map(str, paths)), names, column) for text in source.documents()]
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+SAVED_AS = {
+    "plain.txt": TEXT,
+    "no_suffix": TEXT,
+    "bom.txt": TEXT.encode("utf-8-sig"),
+    "joined.txt": TEXT.replace("\n\n", "\n\ufeff\n"),
+    "crlf.txt": TEXT.replace("\n", "\r\n"),
+    "cr.txt": TEXT.replace("\n", "\r"),
+    "spaces.txt": "\n \n" + TEXT.replace("\n", " \t\n").replace("She ", "She\u00a0 ").rstrip(),
+    "decomposed.txt": unicodedata.normalize("NFD", TEXT),
+    "notepad.TXT": TEXT.encode("utf-16"),
+    "no_bom_le.txt": TEXT.encode("utf-16-le"),
+    "no_bom_be.txt": TEXT.encode("utf-16-be"),
+    "wide.txt": TEXT.encode("utf-32"),
+    "windows.txt": TEXT.encode("cp1252"),
+    "a.txt.gz": gzip.compress(TEXT.encode("utf-16")),
+    "a.txt.bz2": bz2.compress(TEXT.encode()),
+    "a.txt.xz": lzma.compress(TEXT.encode()),
+    "unpacked_by_a_browser.txt.gz": TEXT,
+    "a.csv": 'Export\n\nid;Text\n1;"A café\nShe said \u201cyes\u201d."\n;\n2;"Second\nIt ends."\n',
+    "wiki_00": JSON_LINES,
+    "a.jsonl": JSON_LINES,
+    "a.json.gz": gzip.compress(JSON_LINES.encode("utf-8-sig")),
+}
+
+
+@pytest.mark.parametrize("name", SAVED_AS)
+def test_a_file_gives_the_same_documents_however_it_was_saved(tmp_path, name):
+    assert read(write(tmp_path / name, SAVED_AS[name])) == DOCUMENTS
+
+
+@pytest.mark.parametrize("width", [60, 72, 100])
+def test_hard_wrapped_paragraphs_are_joined(corpus, tmp_path, width):
+    paragraphs = [line for line in corpus.read_text(encoding="utf-8").splitlines() if len(line) > 300][:20]
+    wrapped = [textwrap.fill(text, width, break_on_hyphens=False, break_long_words=False) for text in paragraphs]
+    assert read(write(tmp_path / "book.txt", "\n\n".join(wrapped))) == paragraphs
+
+
+def test_one_sentence_a_line_is_not_taken_for_wrapping(tmp_path):
+    lines = [f"This is sentence number {number} of a corpus with even lines." for number in range(20)]
+    assert read(write(tmp_path / "a.txt", "\n".join(lines))) == ["\n\n".join(lines)]
+
+
+@pytest.mark.parametrize("separator", [" ", "\n"])
+def test_a_long_book_is_cut_between_sentences_and_loses_nothing(tmp_path, separator):
+    book = separator.join(f"This is sentence {number}." for number in range(20_000))
+    documents = read(write(tmp_path / "book.txt", book))
+    assert all(len(document) <= MAX_DOCUMENT_CHARS and document.endswith(".") for document in documents)
+    assert " ".join(documents).split() == book.split()
+
+
+def test_a_folder_is_read_in_order_once_and_says_what_it_skips(tmp_path, caplog):
+    for name in ("b.txt", "a.txt", "sub/c.txt", ".git/d.txt", "._a.txt", "out/run.json", "notes.pdf"):
+        write(tmp_path / name, name)
+    assert read(tmp_path, tmp_path / "b.txt") == ["a.txt", "b.txt", "sub/c.txt"]
+    assert "notes.pdf" in caplog.text
+
+
+def test_data_sets_in_the_hubs_layout_mix_with_files(tmp_path):
+    """Wikipedia has a folder of Parquet files per configuration; the books have one folder, `data`."""
+    wiki, books = tmp_path / "wikipedia", tmp_path / "books"
+    configs = "".join(f"- config_name: {c}\n  data_files: {c}/train-*\n" for c in ("20231101.de", "20231101.en"))
+    write(wiki / "README.md", f"---\nconfigs:\n{configs}---\n")
+    for folder, rows in [
+        (wiki / "20231101.en", RECORDS),
+        (wiki / "20231101.de", [{"text": "Nein."}]),
+        (books / "data", [{"title": "B", "text": "A book."}]),
+    ]:
+        folder.mkdir(parents=True)
+        pq.write_table(pa.Table.from_pylist(rows), folder / "train-00000-of-00001.parquet")
+    local = write(tmp_path / "a.txt", "Local.")
+    assert read(local, names=[f"{wiki}:20231101.en", str(books)]) == ["Local.", *DOCUMENTS, "A book."]
+    assert read(wiki / "20231101.en") == DOCUMENTS
+    assert read(names=[str(books)], column="title") == ["B"]
+    for names, column, message in [([str(wiki)], "text", "Config name"), ([str(books)], "body", "no column 'body'")]:
+        with pytest.raises(InputError, match=message):
+            read(names=names, column=column)
+
+
+@pytest.mark.parametrize(
+    "name, content, message",
+    [
+        ("a.jsonl", '{"text": "a"}\n{"text": ', "a.jsonl, line 2: not JSON"),
+        ("a.jsonl", '{"body": "a"}', r"line 1 has no column 'text', only \['body'\].*_column_name"),
+        ("a.jsonl", '{"text": 3}', "holds int"),
+        ("a.json", '[{"text": "a"}]', "one object on each line"),
+        ("a.parquet", "text", "as Parquet"),
+        ("a.txt.gz", gzip.compress(TEXT.encode() * 99)[:-20], "cannot read .*a.txt.gz"),
+        ("a.txt", "words and more words\n\0\0", "line 2: holds a zero byte"),
+        ("a.docx", b"PK\x03\x04", "zip archive"),
+        ("a.html", "<p>", "cannot read .html"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_cause(tmp_path, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(write(tmp_path / name, content))

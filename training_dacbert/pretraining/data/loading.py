@@ -1,0 +1,44 @@
+"""The rows that a run trains on: in its checkpoint's or chunker's vocabulary, and parsed as far as it needs."""
+
+import dataclasses
+
+from base_dacbert.errors import InputError
+from preprocessing.arguments import DataArguments
+from preprocessing.rows.prepare import prepare
+from preprocessing.rows.prepared import PreparedData
+from preprocessing.rows.vocabulary import load_tokenizer, tokenization_rules
+from training_dacbert.pretraining.chunk_source import ChunkSource
+
+
+def load_data(
+    args: DataArguments, prepared_dir: str | None, checkpoint: str | None, source: ChunkSource
+) -> PreparedData:
+    """With the parser's chunks in its rows only if training is to read those."""
+    checkpoint = checkpoint or source.chunker
+    if not prepared_dir:
+        to_parse = "all" if source.kind == "spacy" else "sample" if source.distils else "nothing"
+        return prepare(_in_terms_of(checkpoint, args) if checkpoint else args, to_parse)
+
+    if given := args.given():
+        raise InputError(f"--{given[0]} has no effect with --prepared_dir, whose rows are already made")
+    data = PreparedData.find(prepared_dir)
+    if checkpoint and tokenization_rules(load_tokenizer(checkpoint)) != tokenization_rules(data.tokenizer):
+        raise InputError(f"{prepared_dir} has another vocabulary than {checkpoint}. Prepare with --tokenizer_name")
+    if source.kind == "spacy" and not data.has_chunks:
+        purpose = "--chunker learned" if data.parsed else "Crammed BERT"
+        raise InputError(f"{prepared_dir} was prepared for {purpose} and has no chunks")
+    if source.distils and not data.parsed:
+        raise InputError(f"{prepared_dir} has no parsed rows to distil on. Prepare with --chunker learned")
+    return data if source.kind == "spacy" else data.without_chunks()
+
+
+def _in_terms_of(checkpoint: str, args: DataArguments) -> DataArguments:
+    """With the checkpoint's tokenizer and, unless another is asked for, its parser."""
+    given, tokenizer = args.given(), load_tokenizer(checkpoint)
+    named = args.tokenizer_name and tokenization_rules(load_tokenizer(args.tokenizer_name))
+    if named not in (None, tokenization_rules(tokenizer)) or "vocab_size" in given:
+        flag = "vocab_size" if "vocab_size" in given else "tokenizer_name"
+        raise InputError(f"--{flag} has no effect with {checkpoint}, which brings its own vocabulary")
+    return dataclasses.replace(
+        args, tokenizer_name=checkpoint, parser=args.parser or getattr(tokenizer, "parser", None)
+    )

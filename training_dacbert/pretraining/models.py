@@ -1,0 +1,111 @@
+"""The model that a stage starts from: new, from the flags, or from a checkpoint."""
+
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from huggingface_hub.errors import StrictDataclassError
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from base_dacbert.checkpoints.loading import load_whole, loading_model
+from base_dacbert.errors import InputError, first_line
+from modeling_dacbert import DacbertConfig, DacbertForChunking, DacbertForChunkMaskedLM, DacbertForMaskedLM
+from modeling_dacbert.varlen_dacbert import VARLEN
+
+from .arguments import ModelArguments, PretrainingArguments
+from .chunk_source import load_chunker
+
+HEAD_SIZE = 64  # the paper's 768 / 12
+SHAPE_FLAGS = (
+    "hidden_size",
+    "num_hidden_layers",
+    "num_submodel_layers",
+    "num_attention_heads",
+    "intermediate_size",
+    "position_embedding_type",
+    "share_embeddings",
+    "chunk_control",
+)
+STAGE_CLASSES = {0: DacbertForChunking, 1: DacbertForChunkMaskedLM, 2: DacbertForMaskedLM}
+
+
+def build_config(args: ModelArguments) -> DacbertConfig:
+    """The model's config, but for what depends on the data."""
+    shape = {name: value for name, value in asdict(args).items() if name in SHAPE_FLAGS and value is not None}
+    try:
+        if args.model_name_or_path:
+            return _checkpoint_config(args.model_name_or_path, args.architecture, shape)
+        hidden_size = shape.get("hidden_size", DacbertConfig.hidden_size)
+        derived = {"num_attention_heads": max(1, hidden_size // HEAD_SIZE), "intermediate_size": 2 * hidden_size}
+        config = DacbertConfig(**derived | shape)
+    except (ValueError, StrictDataclassError) as error:
+        raise InputError(first_line(error)) from error
+    if args.architecture == "crammed":
+        if args.chunk_control:
+            raise InputError("Crammed BERT reads no chunks, so --chunk_control has no effect")
+        config.num_hidden_layers += config.num_submodel_layers
+        config.agreement_types, config.num_submodel_layers = [], 0
+    return config
+
+
+def _checkpoint_config(name: str, architecture: str | None, shape: dict[str, object]) -> DacbertConfig:
+    try:
+        stored, _ = PreTrainedConfig.get_config_dict(name)
+    except Exception as error:  # the Hub client and its HTTP library raise their own
+        raise InputError(f"--model_name_or_path {name} is not a folder or a reachable model on the Hub") from error
+    if stored.get("model_type") != DacbertConfig.model_type:
+        found = f"a {stored['model_type']} model" if "model_type" in stored else "no config.json"
+        raise InputError(f"--model_name_or_path {name} holds {found}, not a DACBERT or Crammed BERT checkpoint")
+    if (stage := DacbertConfig.from_dict(stored).stage) == 0:
+        raise InputError(f"{name} holds only a chunker. Give it as --chunker_name_or_path")
+    if stage == 1 and "num_hidden_layers" in shape:
+        stored["num_hidden_layers"] = shape["num_hidden_layers"]  # it has no encoder yet
+    stored_architecture = "dacbert" if stored["agreement_types"] else "crammed"
+    for flag, value in {**shape, "architecture": architecture or stored_architecture}.items():
+        if value != (has := stored.get(flag, stored_architecture)):
+            raise InputError(f"--{flag} {value} does not fit {name}, which has {has}")
+    return DacbertConfig.from_dict(stored)
+
+
+def check_attention(args: ModelArguments, training: PretrainingArguments) -> None:
+    """transformers would fetch a kernel from the Hub, or fail only at the first step."""
+    if args.attn_implementation == "flash_attention_2":
+        if training.device.type != "cuda" or torch.cuda.get_device_capability(training.device) < (8, 0):
+            raise InputError("--attn_implementation flash_attention_2 needs a GPU, of Ampere's generation or later")
+        if not (training.bf16 or training.fp16):
+            raise InputError("--attn_implementation flash_attention_2 needs --bf16 or --fp16")
+
+
+def build_model(
+    stage: int, config: DacbertConfig, args: ModelArguments, submodels: Path | None, chunker: str | None
+) -> PreTrainedModel:
+    """A stage's model, with the checkpoint's weights for it, then this run's submodels, then the chunker."""
+    attention: str | None = args.attn_implementation
+    if attention == "flash_attention_2" and (stage == 0 or find_spec("flash_attn") is None):  # 0 has no attention
+        attention = VARLEN
+    config = DacbertConfig.from_dict(config.to_dict(), attn_implementation=attention)
+    with torch.random.fork_rng(devices=[]):
+        donor = load_chunker(chunker) if chunker else None
+    config.chunker = config.chunker if stage == 0 else None  # the other weights start the same with and without one
+    model = STAGE_CLASSES[stage](config)
+    if args.model_name_or_path and stage:
+        _copy_weights(load_stored(args.model_name_or_path, config.stage), model)
+    if submodels:
+        _copy_weights(load_stored(str(submodels), stage=1), model)
+    if donor:
+        model.base_model.chunker = donor.chunker.requires_grad_(False)
+        model.config.chunker = {key: value for key, value in (donor.config.chunker or {}).items() if key != "is_added"}
+    return model
+
+
+def load_stored(name: str, stage: int) -> PreTrainedModel:
+    with loading_model(name):
+        return load_whole(STAGE_CLASSES[stage], name, dtype=torch.float32)
+
+
+def _copy_weights(stored: PreTrainedModel, model: PreTrainedModel) -> None:
+    """Those that the two models have in common."""
+    if type(model) is not type(stored):
+        stored, model = stored.base_model, model.base_model
+    model.load_state_dict(stored.state_dict(), strict=False)

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from base_dacbert.checkpoints.records import read_run
+from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
 from base_dacbert.files.storage import cache_root
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, cut_chunks
@@ -47,9 +47,7 @@ def main() -> None:
         DacbertTokenizer.from_pretrained(args.checkpoint, parser=name, trained_with_parser=None)
         for name in (DEFAULT_PARSER, args.other_parser)
     )
-    run = read_run(Path(args.checkpoint))
-    assert run, f"{args.checkpoint} has no record of its run"
-    held_out = run["flags"]["validation_split_percentage"] / 100
+    held_out = dict(RunRecord.read(Path(args.checkpoint, RUN_RECORD)).flags)["validation_split_percentage"] / 100
     corpus = read_corpus(find_sources(args.corpus, [], "text"), cache_root(None), held_out)
     documents = [text for shard in corpus.shards for text in shard.documents() if corpus.split_of(text) == "validation"]
 

@@ -41,7 +41,7 @@ def whole_run(prepared_dir: Path, rounds: int) -> Iterator[Result]:
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
             started = time.perf_counter()
             record = pretrain.run([*flags, "--max_eval_samples=200", f"--output_dir={folder}"])
-            seconds = np.array([record["stages"]["2"]["seconds"], time.perf_counter() - started])
+            seconds = np.array([record.seconds, time.perf_counter() - started])
         after = race({"bare": [step]}, RUN_STEPS // 8)["bare"].mean()
         ratios.append(RUN_STEPS * (before + after) / 2 / seconds)
     within_budget, whole = np.transpose(ratios)

@@ -9,7 +9,7 @@ import torch
 from modeling_dacbert import DacbertForChunking
 from training_dacbert.hardware.throughput import peak_rate
 from training_dacbert.pretraining.data.batch_chunker import BatchChunker
-from training_dacbert.pretraining.data.model_inputs import plan
+from training_dacbert.pretraining.data.model_inputs import masked_lm_inputs
 
 from .parity import CHUNKER, GPU
 from .rows import ROW_LENGTH, Rows
@@ -40,7 +40,7 @@ def gpu_results(rows: Rows, micro_batch: int, rounds: int) -> Iterator[Result]:
         if is_learned:
             chunker(batches)
         for batch in batches:
-            steps["DACBERT"].forward_and_backward(plan(batch, config, 2))
+            steps["DACBERT"].forward_and_backward(masked_lm_inputs(batch, config))
         steps["DACBERT"].update()
 
     peak = peak_rate(GPU, torch.bfloat16)

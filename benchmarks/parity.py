@@ -12,7 +12,8 @@ from modeling_dacbert import DacbertForChunkMaskedLM, DacbertForMaskedLM
 from modeling_dacbert.varlen_dacbert import VARLEN
 from training_dacbert.hardware.memory import rows_that_fit
 from training_dacbert.pretraining.data.batch_chunker import BatchChunker
-from training_dacbert.pretraining.data.model_inputs import Batch, plan, to_device
+from training_dacbert.pretraining.data.model_inputs import Batch, to_device
+from training_dacbert.pretraining.stages import EncoderStage, SubmodelStage
 
 from .rows import Rows
 from .steps import config_of
@@ -59,7 +60,7 @@ def check_parity(rows: Rows) -> Iterator[str]:
             yield f"{line}, with no wait for the device"
     yield _check_depth(rows)
     yield _check_chunker(rows)
-    yield _check_fitting()
+    yield _check_fitting(rows)
 
 
 def _gradient(model: Any, loss: torch.Tensor) -> torch.Tensor:
@@ -71,13 +72,14 @@ def _gradient(model: Any, loss: torch.Tensor) -> torch.Tensor:
 def _fast_gradient(model: Any, batches: list[Batch], stage: int, dtype: torch.dtype, is_compiled: bool) -> torch.Tensor:
     """Of the last batch, after others with other numbers of chunks."""
     torch.compiler.reset()
+    inputs_of = {1: SubmodelStage, 2: EncoderStage}[stage].inputs
     counter = CompileCounterWithBackend("inductor")
     forward = torch.compile(model, backend=counter, fullgraph=True) if is_compiled else model
     for number, batch in enumerate(batches):
         torch.cuda.set_sync_debug_mode("error" if number else "default")
         try:
             with torch.autocast("cuda", dtype, enabled=dtype != torch.float32):
-                loss = forward(**to_device(plan(batch, model.config, stage), GPU)).loss
+                loss = forward(**to_device(inputs_of(batch, model.config), GPU)).loss
             gradient = _gradient(model, loss)
         finally:
             torch.cuda.set_sync_debug_mode("default")
@@ -109,8 +111,8 @@ def _check_chunker(rows: Rows) -> str:
     return f"an untrained chunker, compiled and in bf16, gives {same:.1%} of the CPU's lengths"
 
 
-def _check_fitting() -> str:
+def _check_fitting(text: Rows) -> str:
     model = DacbertForMaskedLM(config_of("small")).to(GPU)
-    rows = rows_that_fit(model, 2, 2**14, 128, 0.15, torch.bfloat16)
+    rows = rows_that_fit(model, lambda n: model(**to_device(text.batch(n, 16384), GPU)).loss, 2**14)
     assert 0 < rows < 2**14, rows
     return f"of 16,384 rows of the small model, {rows:,} fit"

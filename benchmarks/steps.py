@@ -10,7 +10,7 @@ from transformers import PreTrainedModel
 from modeling_dacbert import DacbertConfig, DacbertForMaskedLM
 from training_dacbert.hardware.cpu_products import has_slow_products, use_convolutions
 from training_dacbert.hardware.throughput import operations
-from training_dacbert.pretraining.data.model_inputs import Inputs, plan, to_device
+from training_dacbert.pretraining.data.model_inputs import Inputs, masked_lm_inputs, to_device
 
 from .rows import Rows
 
@@ -46,13 +46,13 @@ class Step:
             model = DacbertForMaskedLM(config)
         if device == "cpu" and has_slow_products():
             use_convolutions(model)
-        batches = [plan(rows.batch(size, config.vocab_size), config, 2) for _ in range(16)]
+        batches = [masked_lm_inputs(rows.batch(size, config.vocab_size), config) for _ in range(16)]
         return cls(model, batches, **options)
 
     @property
     def operations(self) -> float:
         """Of a micro-batch, on average."""
-        return sum(operations(self.model.config, batch, 2) for batch in self.batches) / len(self.batches)
+        return sum(operations(self.model.config, batch) for batch in self.batches) / len(self.batches)
 
     def forward_and_backward(self, inputs: Inputs | None = None) -> None:
         device = self.model.device

@@ -5,11 +5,12 @@ import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from huggingface_hub import DatasetCardData, EvalResult, ModelCardData
 
-from base_dacbert.checkpoints.records import parser_package, read_finetuning, read_json, read_run, read_trainer_state
+from base_dacbert.checkpoints.contents import parser_package, read_json, read_trainer_state
+from base_dacbert.checkpoints.finetuning_records import FINETUNING_RECORD, FinetuningRecord
+from base_dacbert.checkpoints.run_record import RUN_RECORD, PreparedRecord, RunRecord
 from base_dacbert.files.storage import atomically, digest
 from model_cards.upload.hub import HUB_NAME
 
@@ -20,6 +21,8 @@ from .seal import CARD_NAME, Card
 logger = logging.getLogger(__name__)
 
 LOCAL_NAME = '"."  # this folder'  # in the snippet, until the checkpoint has a name on the Hub
+
+OwnRecord = RunRecord | FinetuningRecord | None
 
 
 @dataclass(frozen=True)
@@ -57,21 +60,22 @@ class CardOptions:
     base_model: str | None = None
 
 
-def own_record(folder: Path, weights: str) -> dict[str, Any] | None:
+def own_record(folder: Path, weights: str) -> OwnRecord:
     """The record of the run that made these weights, not of one whose weights have since been saved over."""
-    records = (read_finetuning(folder), read_run(folder))
-    return next((record for record in records if record and record.get("weights") == weights), None)
+    records = (FinetuningRecord.read_if_there(folder / FINETUNING_RECORD), RunRecord.read_if_there(folder / RUN_RECORD))
+    return next((record for record in records if record and record.weights == weights), None)
 
 
-def model_card(
-    folder: Path, weights: str, options: CardOptions, with_curves: bool, record: dict[str, Any] | None = None
-) -> Card:
+def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bool, record: OwnRecord = None) -> Card:
     config, tokenizer = (read_json(folder / name) for name in ("config.json", "tokenizer_config.json"))
-    record = record or own_record(folder, weights) or {"flags": {}, "started_from": config.get("started_from")}
-    architecture = config["architectures"][0]
+    record = record or own_record(folder, weights)
+    run = record if isinstance(record, RunRecord) else None
+    tuning = record if isinstance(record, FinetuningRecord) else None
+    architecture, is_ours = config["architectures"][0], config["model_type"] == "dacbert"
     head = HEADS.get(re.sub(r".*(?=For[A-Z])", "Dacbert", architecture, count=1), HEADS["DacbertModel"])
-    name = options.repo_id.rpartition("/")[2] if options.repo_id else record.get("name", folder.resolve().name)
-    base_model = options.base_model or record["flags"].get("base_model") or record["started_from"]
+    name = (options.repo_id or (tuning.name if tuning else folder.resolve().name)).rpartition("/")[2]
+    started_from = (record.flags.base_model or record.started_from) if record else config.get("started_from")
+    base_model = options.base_model or started_from
 
     last_word = tokenizer["mask_token"] if head.task == "fill-mask" else "bar"
     text = f"Davis had seen Mason in the {last_word}."
@@ -80,46 +84,42 @@ def model_card(
         name=name,
         config=config,
         head=head,
-        is_ours=config["model_type"] == "dacbert",
+        is_ours=is_ours,
         is_stage0=architecture == "DacbertForChunking",
         is_stage1=architecture == "DacbertForChunkMaskedLM",
         has_parser=bool(tokenizer.get("parser")),
         parser=tokenizer.get("trained_with_parser"),
         parser_package=re.sub(r"\W", "_", parser_package(tokenizer) or ""),
-        example=json.dumps({"text": text, "text_pair": "Mason was in a bar."} if record.get("is_pair") else text),
+        example=json.dumps({"text": text, "text_pair": "Mason was in a bar."} if tuning and tuning.is_pair else text),
         checkpoint=json.dumps(options.repo_id) if options.repo_id else LOCAL_NAME,
         repo_id=options.repo_id,
         revision=options.revision and json.dumps(options.revision),
         base_model=base_model,
-        run=record if "stages" in record else None,
-        tuning=record if "task" in record else None,
+        run=run,
+        tuning=tuning,
         trainer_results=_trainer_results(folder),
         curves=CURVES_NAME if with_curves else None,
     )
-    license = options.license or record["flags"].get("license")
-    return Card.sealed(_metadata(config, record, name, head, license, base_model).to_yaml(), body, weights)
-
-
-def _metadata(
-    config: dict[str, Any], record: dict[str, Any], name: str, head: Head, license: str | None, base_model: str | None
-) -> ModelCardData:
-    is_ours, is_pretrained = config["model_type"] == "dacbert", "stages" in record
-    results = _pretraining_results(record) if is_pretrained else _finetuning_results(record) if "task" in record else []
-    return ModelCardData(
+    tags = ["dacbert"] if config.get("agreement_types") else ["dacbert", "crammed-bert"]
+    results = _finetuning_results(tuning) if tuning else []
+    if run and run.last_stage.predicts_tokens:
+        results = _pretraining_results(run)
+    metadata = ModelCardData(
         language="en" if is_ours else None,
-        license=license,
+        license=options.license or (record.flags.license if record else None),
         library_name="transformers",
         pipeline_tag=head.task,
-        tags=["dacbert", *["crammed-bert"] * (not config["agreement_types"])] if is_ours else None,
-        datasets=(_hub_names(record["data"]) or None) if is_pretrained else None,
+        tags=tags if is_ours else None,
+        datasets=(_hub_names(run.data) or None) if run else None,
         base_model=base_model if base_model and HUB_NAME.fullmatch(base_model) else None,
         model_name=name if results else None,
         eval_results=results or None,
     )
+    return Card.sealed(metadata.to_yaml(), body, weights)
 
 
-def dataset_card(record: dict[str, Any], options: CardOptions) -> Card:
-    files = [{"split": split, "path": f"{split}/*.arrow"} for split in record["rows"]]
+def dataset_card(record: PreparedRecord, options: CardOptions) -> Card:
+    files = [{"split": split, "path": f"{split}/*.arrow"} for split in ("train", "validation")]
     metadata = DatasetCardData(
         language="en",
         license=options.license,
@@ -128,11 +128,11 @@ def dataset_card(record: dict[str, Any], options: CardOptions) -> Card:
         configs=[{"config_name": "default", "data_files": files}],
     )
     return Card.sealed(
-        metadata.to_yaml(), render("dataset.md", data=record, repo_id=options.repo_id), record["fingerprint"]
+        metadata.to_yaml(), render("dataset.md", data=record, repo_id=options.repo_id), record.fingerprint
     )
 
 
-def write_model_card(folder: Path, weights: str, record: dict[str, Any] | None = None) -> None:
+def write_model_card(folder: Path, weights: str, record: OwnRecord = None) -> None:
     """Nothing that a person wrote is lost, and no card stays beside weights that it was not made for."""
     path = folder / CARD_NAME
     if (old := Card.read(path)) and old.is_edited:
@@ -146,47 +146,45 @@ def write_model_card(folder: Path, weights: str, record: dict[str, Any] | None =
         scratch.write_text(card.text, encoding="utf-8")
 
 
-def _hub_names(data: dict[str, Any]) -> list[str]:
-    names = (name.partition(":")[0] for name in data["datasets"])
+def _hub_names(data: PreparedRecord) -> list[str]:
+    names = (name.partition(":")[0] for name in data.datasets)
     return list(dict.fromkeys(filter(HUB_NAME.fullmatch, names)))
 
 
-def _pretraining_results(run: dict[str, Any]) -> list[EvalResult]:
-    number, stage = max(run["stages"].items())
-    if number == "0":
-        return []
-    source = {"spacy": "leaky: chunks from the unmasked text", "learned": "leak-free"}.get(run["chunk_source"])
-    results = []
-    for key, value in stage["validation"].items():
+def _pretraining_results(run: RunRecord) -> list[EvalResult]:
+    source = {"spacy": "leaky: chunks from the unmasked text", "learned": "leak-free"}.get(run.chunk_source or "")
+    scores, results = run.last_stage.validation, []
+    scope = "within chunks" if any(key.startswith("accuracy_") for key in scores) else None
+    for key, value in scores.items():
         metric, _, submodel = key.removeprefix("leak_free_").partition("_")
-        where = ("within chunks" * (number == "1"), "leak-free" if key.startswith("leak_free") else source)
-        notes = ", ".join(filter(None, (submodel, *where)))
+        notes = ", ".join(filter(None, (submodel, scope, "leak-free" if key.startswith("leak_free") else source)))
         results.append(
             EvalResult(
                 task_type="fill-mask",
-                dataset_type=next(iter(_hub_names(run["data"])), "custom"),
+                dataset_type=next(iter(_hub_names(run.data)), "custom"),
                 dataset_name="Held-out part of the pretraining text",
                 dataset_split="validation",
                 metric_type=metric,
-                metric_name=f"Masked-token {metric}" + f" ({notes})" * bool(notes),
+                metric_name=f"Masked-token {metric} ({notes})" if notes else f"Masked-token {metric}",
                 metric_value=round(value, 4),
             )
         )
     return results
 
 
-def _finetuning_results(tuning: dict[str, Any]) -> list[EvalResult]:
+def _finetuning_results(tuning: FinetuningRecord) -> list[EvalResult]:
     return [
         EvalResult(
             task_type="text-classification",
-            dataset_type="nyu-mll/glue" if tuning["is_glue"] else "custom",
-            dataset_name=split + " (subset)" * tuning["splits"][split]["is_subset"],
-            dataset_config=tuning["task"] if tuning["is_glue"] else None,
+            dataset_type="nyu-mll/glue" if tuning.is_glue else "custom",
+            dataset_name=f"{split} (subset)" if tuning.splits[split].is_subset else split,
+            dataset_config=tuning.task if tuning.is_glue else None,
             dataset_split="validation",
-            metric_type=tuning["metric"],
+            metric_type=tuning.metric,
             metric_value=round(score, 4),
         )
-        for split, score in tuning["run"]["scores"].items()
+        for split, score in tuning.run.scores.items()
+        if score is not None
     ]
 
 

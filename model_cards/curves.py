@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
+from base_dacbert.checkpoints.run_record import ChunkSourceKind, RunRecord
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 
 CURVES_NAME = "curves.png"
@@ -15,31 +16,33 @@ LEAK_NOTE = (
 )
 
 
-def loss_name(chunk_source: str | None, stage: int) -> str:
-    return {"spacy": "leaky loss", "learned": "leak-free loss"}.get(chunk_source or "", "loss") if stage else "loss"
+def loss_name(chunk_source: ChunkSourceKind, predicts_tokens: bool) -> str:
+    names = {"spacy": "leaky loss", "learned": "leak-free loss"} if predicts_tokens else {}
+    return names.get(chunk_source or "", "loss")
 
 
-def plot_curves(record: dict[str, Any], path: Path | BinaryIO) -> None:
-    stages = record["stages"]
+def plot_curves(record: RunRecord, path: Path | BinaryIO) -> None:
+    stages = record.stages
     figure = Figure(figsize=(10, 3.6 * len(stages)), layout="constrained")
     for row, (number, stage) in zip(figure.subplots(len(stages), 2, squeeze=False), stages.items(), strict=True):
-        for axes, metric in zip(row, ("f1" if number == "0" else "accuracy", "loss"), strict=True):
-            if number != "2" and metric != "loss":
-                for name in AGREEMENT_TYPES:
-                    _draw(axes, stage["history"], f"eval_{metric}_{name}", label=f"{name}, validation", marker=".")
-            else:
-                _draw(axes, stage["history"], metric, label="training", color="0.65")
-                _draw(axes, stage["history"], f"eval_{metric}", label="validation", marker=".")
-                if f"leak_free_{metric}" in stage["validation"]:
-                    _draw(axes, stage["history"], f"eval_leak_free_{metric}", label="validation, leak-free", marker=".")
-            titles = {"f1": "the chunker's F1", "loss": loss_name(record["chunk_source"], int(number))}
-            axes.set(title=f"Stage {number}: {titles.get(metric, 'masked-token accuracy')}", xlabel="tokens seen")
+        titles = {"accuracy": "masked-token accuracy"} if stage.predicts_tokens else {"f1": "the chunker's F1"}
+        titles["loss"] = loss_name(record.chunk_source, stage.predicts_tokens)
+        for axes, (metric, title) in zip(row, titles.items(), strict=True):
+            logged = set().union(*stage.history)
+            for name in (by_type := [name for name in AGREEMENT_TYPES if f"{metric}_{name}" in logged]):
+                _draw(axes, stage.history, f"eval_{metric}_{name}", label=f"{name}, validation", marker=".")
+            if not by_type:
+                _draw(axes, stage.history, metric, label="training", color="0.65")
+                _draw(axes, stage.history, f"eval_{metric}", label="validation", marker=".")
+                if f"leak_free_{metric}" in stage.validation:
+                    _draw(axes, stage.history, f"eval_leak_free_{metric}", label="validation, leak-free", marker=".")
+            axes.set(title=f"Stage {number}: {title}", xlabel="tokens seen")
             axes.xaxis.set_major_formatter(EngFormatter())
             axes.legend(frameon=False)
             axes.grid(alpha=0.25)
         row[0].yaxis.set_major_formatter(PercentFormatter(1))
         row[1].set_ylabel("nats")
-    if record["chunk_source"] == "spacy":
+    if record.chunk_source == "spacy":
         figure.supxlabel(LEAK_NOTE, fontsize="small")
     figure.savefig(path, format="png", dpi=120)
 

@@ -86,6 +86,11 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
         super().__post_init__(**kwargs)
 
     @property
+    def reads_chunks(self) -> bool:
+        """Whether the model needs a parser's or a chunker's chunks. Fixed windows come from neither."""
+        return bool(self.agreement_types) and self.chunk_control != "windows"
+
+    @property
     def stage(self) -> int:
         """What the checkpoint holds: 0 for a chunker alone, 1 for the submodels too, and 2 for the encoder as well."""
         return {"DacbertForChunking": 0, "DacbertForChunkMaskedLM": 1}.get((self.architectures or [""])[0], 2)

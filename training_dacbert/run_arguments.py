@@ -12,7 +12,7 @@ from transformers.integrations import get_available_reporting_integrations
 from transformers.utils import is_torch_tf32_available
 
 from base_dacbert.errors import InputError
-from base_dacbert.flags.checks import require_at_least
+from base_dacbert.flags.checks import require_at_least, require_positive, require_shares
 from model_cards.upload.arguments import HubArguments
 
 
@@ -47,8 +47,8 @@ class RunArguments(HubArguments, TrainingArguments):
         require_at_least(self, per_device_train_batch_size=1, per_device_eval_batch_size=1, dataloader_num_workers=0)
         require_at_least(self, weight_decay=0, max_grad_norm=0, adam_epsilon=0)
         self.check_rate_and_seed()
-        self.require_shares("adam_beta1", "adam_beta2")
-        self.require_positive("logging_steps")
+        require_shares(self, "adam_beta1", "adam_beta2")
+        require_positive(self, "logging_steps")
         if self.dataloader_pin_memory and not torch.cuda.is_available():
             self.dataloader_pin_memory: bool = False
         is_ampere = torch.cuda.is_available() and not self.use_cpu and torch.cuda.is_bf16_supported(False)
@@ -64,19 +64,9 @@ class RunArguments(HubArguments, TrainingArguments):
             raise InputError(f"--report_to {' '.join(sorted(missing))}: no such logging back end is installed")
 
     def check_rate_and_seed(self) -> None:
-        self.require_positive("learning_rate")
+        require_positive(self, "learning_rate")
         if not 0 <= self.seed < 2**32:
             raise InputError(f"--seed must be at least 0 and below 2**32, not {self.seed}")
-
-    def require_shares(self, *names: str) -> None:
-        for name in names:
-            if not 0 < getattr(self, name) < 1:
-                raise InputError(f"--{name} must be between 0 and 1, not {getattr(self, name)}")
-
-    def require_positive(self, *names: str) -> None:
-        for name in names:
-            if not 0 < getattr(self, name) < float("inf"):
-                raise InputError(f"--{name} must be above 0, not {getattr(self, name)}")
 
     @classmethod
     def refused_flags(cls) -> dict[str, str]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import Any
 
+from base_dacbert.checkpoints.run_record import RunRecord
 from dacbert.flags import FlagParser, flag_names
 from preprocessing.arguments import SOURCE_FLAGS, DataArguments
-from training_dacbert.pretraining.arguments import ModelArguments, PretrainingArguments
+from training_dacbert.pretraining.arguments import ModelArguments, PretrainingArguments, Settings
 from training_dacbert.pretraining.models import SHAPE_FLAGS
 from training_dacbert.pretraining.run.pretrain import pretrain
+from training_dacbert.pretraining.stages import STAGES
 
 # A flag on the command line takes these out of the recipe.
 DISPLACES = {
@@ -25,13 +26,17 @@ DISPLACES = {
 }
 
 
-def parse(argv: Sequence[str]) -> tuple[Any, ...]:
-    refused = PretrainingArguments.refused_flags()
-    parser = FlagParser("pretrain", __doc__, [ModelArguments, DataArguments, PretrainingArguments], refused)
+def flag_classes() -> list[type]:
+    of_stages = dict.fromkeys(kind.own_flags for kind in STAGES)
+    return [ModelArguments, DataArguments, PretrainingArguments, *filter(None, of_stages)]
+
+
+def parse(argv: Sequence[str]) -> Settings:
+    parser = FlagParser("pretrain", __doc__, flag_classes(), PretrainingArguments.refused_flags())
     parser.add_recipe_flag()
-    return parser.parse(parser.with_recipe(argv, DISPLACES))
+    model, data, training, *of_stages, other = parser.parse(parser.with_recipe(argv, DISPLACES))
+    return Settings(model, data, training, tuple(of_stages), other.recipe, flag_names(argv))
 
 
-def run(argv: Sequence[str]) -> dict[str, Any]:
-    model_args, data_args, args, other = parse(argv)
-    return pretrain(model_args, data_args, args, other.recipe, flag_names(argv))
+def run(argv: Sequence[str]) -> RunRecord:
+    return pretrain(parse(argv))

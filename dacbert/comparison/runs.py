@@ -8,7 +8,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from analysis.blimp.accuracy import OVERALL
-from base_dacbert.checkpoints.records import read_run
+from base_dacbert.checkpoints.finetuning_records import SWEEP_RECORD
+from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
 from base_dacbert.errors import InputError
 from base_dacbert.files.storage import digest, read_versioned_json, write_json
 from base_dacbert.flags.yaml_files import Flags, as_arguments
@@ -17,9 +18,9 @@ from dacbert.comparison.differences import BLIMP, LOSS, Result
 from dacbert.comparison.plan import Plan
 from preprocessing.rows.vocabulary import load_tokenizer, tokenization_rules
 from preprocessing.tasks.blimp import load_pairs
-from training_dacbert.finetuning.results import Results, read_results
+from training_dacbert.finetuning.results import Results
 from training_dacbert.pretraining.models import build_config, check_attention
-from training_dacbert.pretraining.run.resume_check import describe_flags, difference_in_flags
+from training_dacbert.pretraining.run.resume_check import difference_in_flags
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +39,8 @@ class Comparison:
         """All flags and evaluation data, before any training."""
         for arm in arms:
             try:
-                model_args, _, training, _ = pretrain.parse(self._pretraining(arm, self.plan.seeds[0]))
+                settings = pretrain.parse(self._pretraining(arm, self.plan.seeds[0]))
+                model_args, training = settings.model, settings.training
                 build_config(model_args)
                 check_attention(model_args, training)
                 if training.max_steps and (own := [flag for flag in self.plan.arms[arm] if flag.startswith("stage1_")]):
@@ -102,8 +104,8 @@ class Comparison:
             _finished(folder / "model", self._pretraining(arm, seed)),
             f"--model_name_or_path={folder / 'model'}",
         )
-        last, loss = record["stages"]["2"], "leak_free_loss" if record["chunk_source"] == "spacy" else "loss"
-        scores, subsets = {LOSS: last["validation"].get(loss)}, list[str]()
+        last, loss = record.last_stage, "leak_free_loss" if record.chunk_source == "spacy" else "loss"
+        scores, subsets = {LOSS: last.validation.get(loss)}, list[str]()
         if self.plan.blimp is not None:
             subsets += [BLIMP] * ("max_pairs" in self.plan.blimp)
             scores[BLIMP] = float(blimp.run([*as_arguments(self.plan.blimp), model]).loc[OVERALL].iloc[0])
@@ -111,27 +113,27 @@ class Comparison:
             glue.run([*as_arguments(self.plan.glue), model, f"--seed={seed}", f"--output_dir={folder / 'glue'}"])
             of_tasks, sampled = _glue_scores(folder / "glue", seed)
             scores, subsets = scores | of_tasks, subsets + sampled
-        before = sum(stage["seconds"] for number, stage in record["stages"].items() if number != "2")
+        before = record.seconds - last.seconds
         return {
             "format_version": RESULT_FORMAT,
             "arm": arm,
             "seed": seed,
             "settings": self._settings(arm),
             "data_fingerprint": digest(
-                tokenization_rules(load_tokenizer(str(folder / "model"))), record["data"]["rows"]
+                tokenization_rules(load_tokenizer(str(folder / "model"))), record.data.rows.model_dump()
             ),
-            "chunker_weights": record["chunker_weights"],
-            "is_timed": bool(record["flags"]["budget"]),
-            "hardware": record["hardware"],
-            "parameters": last["parameters"],
-            "tokens": sum(stage["tokens"] for stage in record["stages"].values()),
-            "seconds": before + last["seconds"],
-            "validation": last["validation"],
+            "chunker_weights": record.chunker_weights,
+            "is_timed": bool(record.flags.budget),
+            "hardware": record.hardware.model_dump(),
+            "parameters": last.parameters,
+            "tokens": sum(stage.tokens for stage in record.stages.values()),
+            "seconds": before + last.seconds,
+            "validation": last.validation,
             "scores": scores,
             "subsets": subsets,
             "curve": [
                 {"tokens": e["tokens"], "seconds": before + e["seconds"], LOSS: e[f"eval_{loss}"]}
-                for e in last["history"]
+                for e in last.history
                 if f"eval_{loss}" in e
             ],
         }
@@ -154,28 +156,25 @@ class Comparison:
         return self.folder / "results" / f"{arm}-{seed}.json"
 
 
-def _finished(folder: Path, argv: list[str]) -> dict[str, Any]:
+def _finished(folder: Path, argv: list[str]) -> RunRecord:
     """The record of the run with these flags, which is begun or resumed if need be."""
-    record = read_run(folder)
-    if not (record and record["finished"]):
+    record = RunRecord.read_if_there(folder / RUN_RECORD)
+    if not (record and record.finished):
         return pretrain.run(argv)
-    model_args, data_args, args, _ = pretrain.parse(argv)
-    if difference := difference_in_flags(record["flags"], describe_flags(model_args, data_args, args)):
+    if difference := difference_in_flags(record.flags, pretrain.parse(argv)):
         raise InputError(f"{folder} holds a run with {difference}. Delete it, or choose another --output_dir")
     return record
 
 
 def _glue_scores(folder: Path, seed: int) -> tuple[dict[str, float | None], list[str]]:
     """The score on each dev set, and the names of those whose task was cut to a sample."""
-    stored = read_results(folder)
-    assert stored is not None
-    results = Results(folder, stored["settings"], {}, {}, stored)
+    results = Results.read(folder / SWEEP_RECORD)
     scores: dict[str, float | None] = {}
     subsets: list[str] = []
-    rates = list(dict.fromkeys(run["learning_rate"] for run in results.runs))
+    rates = list(dict.fromkeys(run.learning_rate for run in results.runs))
     for task, facts in results.tasks.items():
-        (run,) = results.at_best_rate(results.runs[0]["model"], task, rates, [seed])
-        scores |= run["scores"]
-        if any(split["is_subset"] for split in facts["splits"].values()):
-            subsets += run["scores"]
+        (run,) = results.at_best_rate(results.runs[0].model, task, rates, [seed])
+        scores |= run.scores
+        if any(split.is_subset for split in facts.splits.values()):
+            subsets += run.scores
     return scores, subsets

@@ -5,6 +5,7 @@ import io
 import logging
 from pathlib import Path
 
+from base_dacbert.checkpoints.run_record import RunRecord
 from base_dacbert.errors import InputError
 from model_cards.cards import LOCAL_NAME, CardOptions, dataset_card, model_card, own_record
 from model_cards.curves import CURVES_NAME, plot_curves
@@ -30,7 +31,7 @@ def contents(
     """The files of one revision by name, card and curves among them."""
     options = CardOptions(repo_id, None if revision == MAIN else revision, args.license, args.base_model)
     files, record = source.files(), own_record(source.folder, source.subject)
-    if record and "stages" in record:  # drawn now, since drawing them at each save would cost budget
+    if isinstance(record, RunRecord):  # drawn now, since drawing them at each save would cost budget
         plot_curves(record, picture := io.BytesIO())
         files[CURVES_NAME] = picture.getvalue()
 

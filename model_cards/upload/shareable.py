@@ -9,24 +9,25 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 from transformers.dynamic_module_utils import get_relative_import_files
 
-from base_dacbert.checkpoints.records import (
-    FINETUNING_RECORD,
+from base_dacbert.checkpoints.contents import (
     STAGE_FOLDERS,
     parser_package,
     read_json,
     weights_digest,
     whole_checkpoints,
 )
+from base_dacbert.checkpoints.finetuning_records import FINETUNING_RECORD
+from base_dacbert.checkpoints.run_record import PREPARED_RECORD
 from base_dacbert.errors import InputError, first_line
 from modeling_dacbert.remote_code_dacbert import public_name
-from preprocessing.rows.prepared import RECORD_NAME, SAMPLE_FOLDER, PreparedData
+from preprocessing.rows.prepared import SAMPLE_FOLDER, PreparedData
 
 logger = logging.getLogger(__name__)
 
 _TOKENIZER_AND_CODE = r"tokenizer(_config)?\.json|\w+_dacbert\.py"
 CHECKPOINT_FILES = re.compile(rf"{_TOKENIZER_AND_CODE}|config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
 _DATASET_FILES = re.compile(
-    rf"{_TOKENIZER_AND_CODE}|{RECORD_NAME}|({SAMPLE_FOLDER}/)?"
+    rf"{_TOKENIZER_AND_CODE}|{PREPARED_RECORD}|({SAMPLE_FOLDER}/)?"
     r"(dataset_dict\.json|(train|validation)/(data-\d+-of-\d+\.arrow|dataset_info\.json|state\.json))"
 )
 _OTHER_KINDS = {
@@ -48,8 +49,8 @@ class Shareable:
     def find(cls, folder: Path) -> "Shareable":
         if not folder.is_dir():
             raise InputError(f"{folder}: no such folder")
-        if (folder / RECORD_NAME).exists():
-            return cls(folder, "dataset", PreparedData.load(folder).record["fingerprint"])
+        if (folder / PREPARED_RECORD).exists():
+            return cls(folder, "dataset", PreparedData.load(folder).record.fingerprint)
         _check_checkpoint(folder)
         return cls(folder, "model", weights_digest(folder))
 

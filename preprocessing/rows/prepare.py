@@ -13,8 +13,9 @@ import numpy as np
 from filelock import FileLock
 from tqdm import tqdm
 
+from base_dacbert.checkpoints.run_record import PREPARED_RECORD, PreparedRecord
 from base_dacbert.errors import InputError
-from base_dacbert.files.storage import atomically, digest, remove, write_json
+from base_dacbert.files.storage import atomically, digest, remove
 from base_dacbert.flags.checks import warn_of_unused
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, MAX_CHUNK_LENGTHS
@@ -26,7 +27,7 @@ from preprocessing.corpus.sources import find_sources
 
 from .chunking import ParseCache
 from .packing import Packer
-from .prepared import PREPARED_FORMAT, RECORD_NAME, SAMPLE_FOLDER, PreparedData
+from .prepared import SAMPLE_FOLDER, PreparedData
 from .vocabulary import as_dacbert_tokenizer, load_tokenizer, tokenization_rules, train_wordpiece
 
 logger = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ def prepare(args: DataArguments, to_parse: str = "all", output_dir: Path | None 
     """
     if not args.train_file and not args.dataset_name:
         raise InputError("no text to read: give --train_file or --dataset_name")
-    if output_dir and (held := {path.name for path in output_dir.glob("*")}) and not held & {RECORD_NAME, SCRATCH}:
+    if output_dir and (held := {path.name for path in output_dir.glob("*")}) and not held & {PREPARED_RECORD, SCRATCH}:
         raise InputError(f"--output_dir {output_dir} is not empty. Choose a new folder")
     if args.tokenizer_name:
         warn_of_unused(args.given(), "vocab_size", "with --tokenizer_name")
@@ -57,7 +58,7 @@ def prepare(args: DataArguments, to_parse: str = "all", output_dir: Path | None 
     corpus = read_corpus(sources, args.cache_path, args.validation_split_percentage / 100, args.max_words)
 
     fingerprint = digest(
-        PREPARED_FORMAT,
+        PreparedRecord.FORMAT,
         [shard.key for shard in corpus.shards],
         tokenization_rules(given) if given else args.vocab_size,
         args.max_seq_length,
@@ -66,15 +67,15 @@ def prepare(args: DataArguments, to_parse: str = "all", output_dir: Path | None 
         *[args.chunker_sample_words] * (to_parse == "sample"),
     )
     folder = output_dir.resolve() if output_dir else args.cache_path / "prepared" / fingerprint
-    if (folder / RECORD_NAME).exists():
+    if (folder / PREPARED_RECORD).exists():
         logger.info(f"Using the data already prepared in {folder}")
     else:
         _build(args, corpus, parses, to_parse == "sample", given, folder, fingerprint)
     prepared = PreparedData.load(folder)
-    if prepared.record["fingerprint"] != fingerprint:
+    if prepared.record.fingerprint != fingerprint:
         raise InputError(f"{folder} holds data prepared from other text or settings. Choose a new folder")
-    chunks = prepared.record["chunks"]
-    if chunks and min(chunks[name]["coverage"] for name in ("SV", "POBJ")) < LOWEST_ENGLISH_COVERAGE:
+    chunks = prepared.record.chunks
+    if chunks and min(chunks[name].coverage for name in ("SV", "POBJ")) < LOWEST_ENGLISH_COVERAGE:
         logger.warning("The text has far fewer subjects or prepositions than English prose. Is it English?")
     return prepared
 
@@ -87,7 +88,7 @@ def _filling(folder: Path) -> Iterator[Path]:
     scratch.mkdir(parents=True)
     try:
         yield scratch
-        for path in sorted(scratch.iterdir(), key=lambda path: path.name == RECORD_NAME):
+        for path in sorted(scratch.iterdir(), key=lambda path: path.name == PREPARED_RECORD):
             remove(folder / path.name)
             path.replace(folder / path.name)
     finally:
@@ -114,7 +115,7 @@ def _build(
     times.append(time.monotonic())
 
     work = args.cache_path / "packing" / digest(fingerprint, str(folder))
-    lock, is_finished = FileLock(args.cache_path / "locks" / digest(str(folder))), (folder / RECORD_NAME).exists
+    lock, is_finished = FileLock(args.cache_path / "locks" / digest(str(folder))), (folder / PREPARED_RECORD).exists
     of_rows = None if is_sampled else parses
     with lock:
         if is_finished():
@@ -144,7 +145,7 @@ def _build(
                     "sample": {"words": to_parse["train"].words, "rows": sample["rows"]},
                 }
             seconds = dict(zip(("parsing", "vocabulary", "packing"), np.diff([*times, time.monotonic()]), strict=True))
-            write_json(scratch / RECORD_NAME, record | {"seconds": seconds})
+            PreparedRecord.model_validate(record | {"seconds": seconds}).write(scratch / PREPARED_RECORD)
         shutil.rmtree(work, ignore_errors=True)
 
 
@@ -168,7 +169,6 @@ def _tokenizer(
 def _describe(args: DataArguments, corpus: Corpus, parses: ParseCache | None, parsed: list[Shard]) -> dict[str, Any]:
     hub_names = (name.partition(":") for name in args.hub_names)
     return {
-        "format_version": PREPARED_FORMAT,
         "files": list(map(public_name, args.train_file)),
         "datasets": [f"{public_name(path)}{colon}{config}" for path, colon, config in hub_names],
         "words": corpus.words,

@@ -2,27 +2,25 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import datasets
 import numpy as np
 from huggingface_hub import hf_hub_download, snapshot_download
 
+from base_dacbert.checkpoints.run_record import PREPARED_RECORD, PreparedRecord
 from base_dacbert.errors import InputError, first_line
-from base_dacbert.files.storage import read_versioned_json
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 
 from .vocabulary import as_dacbert_tokenizer
 
-PREPARED_FORMAT = 1
-RECORD_NAME, SAMPLE_FOLDER = "prepared.json", "sample"
+SAMPLE_FOLDER = "sample"
 
 
 @dataclass(frozen=True)
 class PreparedData:
     folder: Path
-    record: dict[str, Any]
+    record: PreparedRecord
     tokenizer: DacbertTokenizer
     train: datasets.Dataset
     validation: datasets.Dataset
@@ -30,13 +28,13 @@ class PreparedData:
 
     @classmethod
     def load(cls, folder: Path) -> "PreparedData":
-        if not (folder / RECORD_NAME).is_file():
-            raise InputError(f"{folder} is not a prepared data set: it has no {RECORD_NAME}. See `dacbert prepare`")
-        record = read_versioned_json(folder / RECORD_NAME, PREPARED_FORMAT)
+        if not (folder / PREPARED_RECORD).is_file():
+            raise InputError(f"{folder} is not a prepared data set: it has no {PREPARED_RECORD}. See `dacbert prepare`")
+        record = PreparedRecord.read(folder / PREPARED_RECORD)
         try:
             splits = datasets.load_from_disk(str(folder)).with_format("arrow")
-            parsed = splits if record["chunks"] else None
-            if "sample" in record:
+            parsed = splits if record.chunks else None
+            if record.sample:
                 parsed = datasets.load_from_disk(str(folder / SAMPLE_FOLDER)).with_format("arrow")
             tokenizer = DacbertTokenizer.from_pretrained(folder)
         except (OSError, ValueError, IndexError) as error:
@@ -49,7 +47,9 @@ class PreparedData:
         folder = Path(name).expanduser()
         if not folder.exists():
             try:
-                hf_hub_download(name, RECORD_NAME, repo_type="dataset")  # before any other data set is fetched whole
+                hf_hub_download(
+                    name, PREPARED_RECORD, repo_type="dataset"
+                )  # before any other data set is fetched whole
                 folder = Path(snapshot_download(name, repo_type="dataset"))
             except Exception as error:  # the Hub client and its HTTP library raise their own
                 raise InputError(
@@ -62,31 +62,32 @@ class PreparedData:
         return "chunk_lengths" in self.train.column_names
 
     def without_chunks(self) -> "PreparedData":
-        tokenizer = as_dacbert_tokenizer(self.tokenizer, parser=None, model_max_length=self.record["row_length"])
+        tokenizer = as_dacbert_tokenizer(self.tokenizer, parser=None, model_max_length=self.record.row_length)
         train, validation = (split.select_columns("input_ids") for split in (self.train, self.validation))
         return replace(self, tokenizer=tokenizer, train=train, validation=validation)
 
     def chunks_per_token(self) -> list[float]:
-        tokens = sum(self.record.get("sample", self.record)["rows"].values()) * self.record["row_length"]
-        return [of_type["count"] / tokens for of_type in self.record["chunks"].values()]
+        rows = (self.record.sample or self.record).rows
+        tokens = (rows.train + rows.validation) * self.record.row_length
+        return [of_type.count / tokens for of_type in (self.record.chunks or {}).values()]
 
     def report(self) -> str:
         """The size of the data, and the paper's Table 2 for it."""
         record = self.record
         lines = [
-            f"{record['words']:,} words in {record['documents']:,} documents: {len(self.train):,} training and "
-            f"{len(self.validation):,} validation rows of {record['row_length']} tokens, "
+            f"{record.words:,} words in {record.documents:,} documents: {len(self.train):,} training and "
+            f"{len(self.validation):,} validation rows of {record.row_length} tokens, "
             f"vocabulary {len(self.tokenizer):,}."
         ]
-        if "sample" in record:
-            lines.append(f"A sample of {record['sample']['words']:,} words is parsed, for the chunker to learn from:")
-        if self.has_chunks or "sample" in record:
+        if record.sample:
+            lines.append(f"A sample of {record.sample.words:,} words is parsed, for the chunker to learn from:")
+        if record.chunks and (self.has_chunks or record.sample):
             lines.append("type        chunks  limit  within limit  tokens covered  chunk tokens per token")
-            for name, of_type in record["chunks"].items():
-                within = "-" if of_type["within_limit"] is None else f"{of_type['within_limit']:.1%}"
+            for name, of_type in record.chunks.items():
+                within = "-" if of_type.within_limit is None else f"{of_type.within_limit:.1%}"
                 lines.append(
-                    f"{name:<4} {of_type['count']:>13,} {of_type['limit']:>6} {within:>13} "
-                    f"{of_type['coverage']:>15.1%} {of_type['chunk_tokens_per_token']:>23.2f}"
+                    f"{name:<4} {of_type.count:>13,} {of_type.limit:>6} {within:>13} "
+                    f"{of_type.coverage:>15.1%} {of_type.chunk_tokens_per_token:>23.2f}"
                 )
         return "\n".join(lines)
 

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from operator import attrgetter
 
 import pytest
 
@@ -13,13 +14,11 @@ from modeling_dacbert.parsing_dacbert import Parser
 from tests.support import SMALL
 from training_dacbert.pretraining.arguments import PretrainingArguments
 from training_dacbert.pretraining.models import build_config
-from training_dacbert.pretraining.run.resume_check import describe_flags
 
 
 @pytest.fixture
-def parse(monkeypatch):
-    monkeypatch.setattr(pretrain, "pretrain", lambda *parsed: parsed[:3])
-    return lambda *flags: pretrain.run(["--output_dir=out", *flags])
+def parse():
+    return lambda *flags: attrgetter("model", "data", "training")(pretrain.parse(["--output_dir=out", *flags]))
 
 
 def test_the_paper_recipe_is_the_papers(parse):
@@ -32,11 +31,14 @@ def test_the_paper_recipe_is_the_papers(parse):
 
 
 @pytest.mark.parametrize(("best", "base"), [("best", "paper"), ("best-small", "small"), ("best-tiny", "tiny")])
-def test_best_is_the_same_changes_at_each_size(parse, best, base):
+def test_best_is_the_same_changes_at_each_size(best, base):
     changes = ["--chunker=learned", "--stage=2", "--share_embeddings", "--mlm_probability=0.3", "--muon"]
     changes += ["--position_embedding_type=rotary"]
     changes += ["--learning_rate=1.6e-2"] * (base == "tiny")
-    assert describe_flags(*parse(f"--recipe={best}")) == describe_flags(*parse(f"--recipe={base}", *changes))
+    ours, expected = (
+        pretrain.parse(["--output_dir=out", *f]) for f in ([f"--recipe={best}"], [f"--recipe={base}", *changes])
+    )
+    assert ours.as_json() == expected.as_json() | {"recipe": best}
 
 
 @pytest.mark.parametrize(

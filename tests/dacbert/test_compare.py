@@ -96,7 +96,7 @@ def test_times_are_drawn_only_for_one_kind_of_hardware(devices, panels):
 @pytest.mark.parametrize("file", sorted(ROOT.glob("comparisons/*.yaml")), ids=lambda path: path.name)
 def test_the_shipped_files_have_valid_flags(file, tmp_path):
     comparison = Comparison(Plan.read(file), tmp_path)
-    folders = {pretrain.parse(comparison._pretraining(arm, 1))[2].output_dir for arm in comparison.plan.arms}
+    folders = {pretrain.parse(comparison._pretraining(arm, 1)).training.output_dir for arm in comparison.plan.arms}
     assert len(folders) == len(comparison.plan.arms) > 1
 
 

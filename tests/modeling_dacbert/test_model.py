@@ -18,7 +18,8 @@ from tests.support import gradients, random_batch, small_model
 from training_dacbert.hardware import cpu_products
 from training_dacbert.hardware.throughput import operations
 from training_dacbert.pretraining.data.batches import validation_batches
-from training_dacbert.pretraining.data.model_inputs import plan, to_device
+from training_dacbert.pretraining.data.model_inputs import to_device
+from training_dacbert.pretraining.stages import EncoderStage, SubmodelStage
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}
 POSITIONS = pytest.mark.parametrize("positions", ["sinusoidal", "rotary"])
@@ -232,15 +233,15 @@ def test_a_checkpoint_from_a_later_release_is_refused(tmp_path):
         AutoModel.from_pretrained(tmp_path)
 
 
-@pytest.mark.parametrize("stage, kind", [(1, DacbertForChunkMaskedLM), (2, DacbertForMaskedLM)])
-def test_planned_batches_compile_once_as_one_graph_and_equal_the_plain_path(stage, kind):
+@pytest.mark.parametrize("stage", [SubmodelStage, EncoderStage])
+def test_planned_batches_compile_once_as_one_graph_and_equal_the_plain_path(stage):
     torch.compiler.reset()
-    model, counter = small_model(kind, num_hidden_layers=1, num_submodel_layers=1), CompileCounter()
+    model, counter = small_model(stage.model_class, num_hidden_layers=1, num_submodel_layers=1), CompileCounter()
     compiled, sizes = torch.compile(model, backend=counter, fullgraph=True), set()
     for seed in range(5):
         batch = random_batch(6, seed=seed)
         batch["chunk_lengths"][..., 0] *= seed != 3
-        inputs = to_device(plan(batch, model.config, stage), torch.device("cpu"))
+        inputs = to_device(stage.inputs(batch, model.config), torch.device("cpu"))
         sizes.add(tuple(len(layout.is_token) for layout in inputs["chunk_layouts"].values()))
         loss, expected = compiled(**inputs).loss, model(**batch).loss
         assert_close(loss, expected, **CLOSE)
@@ -250,10 +251,10 @@ def test_planned_batches_compile_once_as_one_graph_and_equal_the_plain_path(stag
 
 def test_the_operations_of_a_step_are_those_that_torch_counts():
     model = small_model(agreement_types=[], attn_implementation="eager")
-    inputs = plan(random_batch(), model.config, 2)
+    inputs = EncoderStage.inputs(random_batch(), model.config)
     with FlopCounterMode(display=False) as counter:
         model(**inputs).loss.backward()
-    assert operations(model.config, inputs, 2) == counter.get_total_flops()
+    assert operations(model.config, inputs) == counter.get_total_flops()
 
 
 def test_products_by_convolution_equal_the_plain_ones(monkeypatch):

@@ -85,9 +85,9 @@ def test_refusals(tmp_path, name, content, message):
 def test_a_parsed_corpus_needs_no_parser_and_mixes_with_text(treebank, tmp_path, to_parse):
     settings = {"cache_dir": str(tmp_path), "vocab_size": 300, "max_seq_length": 32}
     alone = prepare(DataArguments(train_file=[str(treebank)], parser="en_not_installed", **settings), to_parse).record
-    assert alone["chunks"]["POBJ"]["count"] > 50 and alone["parsing_core_seconds"] == 0
+    assert alone.chunks["POBJ"].count > 50 and alone.parsing_core_seconds == 0
     treebank = shutil.copy(treebank, tmp_path / "trees.txt")  # recognised by its rows
     (tmp_path / "a.txt").write_text(TEXT * 20)
     mixed = prepare(DataArguments(train_file=[str(treebank), str(tmp_path / "a.txt")], **settings), to_parse).record
-    assert mixed["chunks"]["POBJ"]["count"] > alone["chunks"]["POBJ"]["count"] + 20
-    assert mixed["parser"].endswith(" and the corpus's own trees")
+    assert mixed.chunks["POBJ"].count > alone.chunks["POBJ"].count + 20
+    assert mixed.parser.endswith(" and the corpus's own trees")

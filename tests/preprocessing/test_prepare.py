@@ -62,22 +62,22 @@ def test_packing_keeps_order_and_leaves_less_than_a_row(stream, row_length):
 def test_the_report_counts_what_is_in_the_rows(data):
     lengths = np.concatenate([all_rows(split)["chunk_lengths"] for split in (data.train, data.validation)])
     for column, name in enumerate(AGREEMENT_TYPES):
-        of_type, rows = data.record["chunks"][name], lengths[..., column]
+        of_type, rows = data.record.chunks[name], lengths[..., column]
         covered = {
             (row, start + i) for row, start in zip(*rows.nonzero(), strict=True) for i in range(rows[row, start])
         }
-        assert of_type["count"] == np.count_nonzero(rows) > 0
-        assert of_type["coverage"] == len(covered) / rows.size
-        assert 0.7 < of_type["within_limit"] <= 1
-        assert f"{of_type['count']:,}" in data.report()
+        assert of_type.count == np.count_nonzero(rows) > 0
+        assert of_type.coverage == len(covered) / rows.size
+        assert 0.7 < of_type.within_limit <= 1
+        assert f"{of_type.count:,}" in data.report()
 
 
 def test_a_parse_is_reused_by_another_vocabulary(data, corpus, cache_dir, monkeypatch):
     monkeypatch.setattr(Parser, "spans", lambda *_: pytest.fail("parsed again"))
     other = prepared(corpus, cache_dir, vocab_size=500, max_seq_length=48)
     assert len(other.tokenizer) == 500
-    assert other.record["fingerprint"] != data.record["fingerprint"]
-    assert other.record["parsing_core_seconds"] == data.record["parsing_core_seconds"] > 0
+    assert other.record.fingerprint != data.record.fingerprint
+    assert other.record.parsing_core_seconds == data.record.parsing_core_seconds > 0
 
 
 def test_the_baseline_gets_the_same_rows_without_a_parser(data, corpus, tmp_path):
@@ -104,7 +104,7 @@ def test_a_given_tokenizer_is_kept_and_special_tokens_in_a_corpus_are_text(data,
     result = prepared(path, tmp_path, tokenizer_name=str(data.folder))
     assert result.tokenizer.get_vocab() == data.tokenizer.get_vocab()
     assert not np.isin(all_rows(result.train)["input_ids"], [0, 4]).any()
-    assert result.record["validation_documents"] == 0
+    assert result.record.validation_documents == 0
     assert len(result.validation) > 0
     assert result.tokenizer("[MASK]")["input_ids"] == [2, 4, 3]
 
@@ -145,7 +145,7 @@ def test_each_run_keeps_its_own_parsers_name(data, corpus, cache_dir, tmp_path, 
 
 def test_data_from_a_later_release_is_refused(data, tmp_path):
     folder = shutil.copytree(data.folder, tmp_path / "rows")
-    (folder / "prepared.json").write_text(json.dumps(data.record | {"format_version": 2}))
+    (folder / "prepared.json").write_text(json.dumps(data.record.model_dump() | {"format_version": 2}))
     with pytest.raises(InputError, match="Upgrade"):
         PreparedData.load(folder)
 

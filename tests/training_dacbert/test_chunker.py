@@ -14,7 +14,7 @@ from modeling_dacbert.chunk_rules_dacbert import covered_tokens, cut_chunks
 from preprocessing.arguments import DataArguments
 from preprocessing.rows.prepare import prepare
 from tests.support import SHORT_RUN, SMALL, error_of, pretrain, random_batch, read_record, small_model, weights
-from training_dacbert.pretraining.data.batches import Masker, TrainingBatches
+from training_dacbert.pretraining.data.batches import Masker
 from training_dacbert.pretraining.data.distillation import DistillationBatches
 from training_dacbert.pretraining.loop.trainer import PretrainingTrainer
 
@@ -71,7 +71,7 @@ def test_the_f1_is_that_of_exact_spans():
 
 def test_distillation_sees_masks_sentences_and_pairs(data):
     tokenizer = data.tokenizer
-    batch = DistillationBatches(TrainingBatches(data.train, Masker(tokenizer, 0.15), 800, 0, 0), tokenizer)[0]
+    batch = DistillationBatches(data.train, Masker(tokenizer, 0.15), 800, 0, 0, tokenizer=tokenizer)[0]
     ids, labels, mask = (batch[name].numpy() for name in ("input_ids", "labels", "attention_mask"))
     assert (ids == tokenizer.mask_token_id).any(axis=1).mean() == pytest.approx(0.5, abs=0.08)
     padded = np.flatnonzero(~mask.all(axis=1))

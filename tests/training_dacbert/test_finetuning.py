@@ -64,7 +64,12 @@ def glue(glue_dir, tmp_path):
 def calls(monkeypatch):
     """The seed, rate and removed submodel of each run that is trained."""
     seen, fine_tune = [], sweep.fine_tune
-    monkeypatch.setattr(sweep, "fine_tune", lambda *args: seen.append(args[2:]) or fine_tune(*args))
+
+    def noting(subject, args, key):
+        seen.append((key.seed, key.learning_rate, key.removed))
+        return fine_tune(subject, args, key)
+
+    monkeypatch.setattr(sweep, "fine_tune", noting)
     return seen
 
 

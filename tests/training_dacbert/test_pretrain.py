@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from dataclasses import dataclass
 from itertools import count, pairwise
 from types import SimpleNamespace
 
@@ -11,13 +12,16 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer, Trainer
 
+from dacbert.commands.pretrain import parse
 from modeling_dacbert import DacbertConfig
 from tests.support import SHORT_RUN, SMALL, SMALL_BATCHES, pretrain, read_record, weights
-from training_dacbert.pretraining.arguments import PretrainingArguments, parse_duration
+from training_dacbert.pretraining.arguments import parse_duration
+from training_dacbert.pretraining.chunk_source import ChunkSource
 from training_dacbert.pretraining.data.batches import validation_batches
 from training_dacbert.pretraining.loop import schedule
 from training_dacbert.pretraining.loop.trainer import PretrainingTrainer
-from training_dacbert.pretraining.stages.stage import plan_stage
+from training_dacbert.pretraining.stages import STAGES, EncoderStage, SubmodelStage
+from training_dacbert.pretraining.stages.stage import Job
 
 EXACTLY = {"atol": 0, "rtol": 0}
 
@@ -64,7 +68,7 @@ def test_a_run_ends_as_a_checkpoint_with_its_record(finished_run, data):
     assert record["finished"]
     assert record["flags"]["max_steps"] == 8
     assert record["versions"]["torch"] == torch.__version__
-    assert record["data"]["fingerprint"] == data.record["fingerprint"]
+    assert record["data"]["fingerprint"] == data.record.fingerprint
     assert [stage["steps"] for stage in record["stages"].values()] == [4, 8]
     assert {"accuracy_SV", "accuracy_DOBJ", "accuracy_POBJ", "accuracy_COMP"} < set(record["stages"]["1"]["validation"])
     assert (finished_run / "curves.png").read_bytes().startswith(b"\x89PNG")
@@ -188,12 +192,51 @@ def test_the_baseline_has_the_submodels_depth_and_needs_no_chunks(rows, tmp_path
 
 
 def test_stage_1_reads_one_epoch_and_thins_to_the_cap(data, tmp_path):
-    settings = {"output_dir": tmp_path, "budget": "1h", "stage1_batch_size": 4, "use_cpu": True}
-    stage = plan_stage(1, PretrainingArguments(**settings), data, DacbertConfig(), 0, tmp_path / "stage1")
-    assert (stage.limits.seconds, stage.limits.rows, stage.chunk_shares) == (360, len(data.train) // 4 * 4, None)
-    stage = plan_stage(1, PretrainingArguments(**settings, stage1_max_chunks=200), data, DacbertConfig(), 0, tmp_path)
-    for share, of_type in zip(stage.chunk_shares, data.record["chunks"].values(), strict=True):
-        assert 195 < share * of_type["count"] * stage.limits.rows / (len(data.train) + len(data.validation)) <= 200
+    def stage_with(*flags):
+        settings = parse([f"--output_dir={tmp_path}", "--budget=1h", "--use_cpu", *flags])
+        stage = SubmodelStage(Job(settings, ChunkSource("spacy"), DacbertConfig(), data, {1: tmp_path, 2: tmp_path}))
+        return stage.limits(0, 4), stage.training_batches(4).chunk_shares
+
+    limits, shares = stage_with()
+    assert (limits.seconds, limits.rows, shares) == (360, len(data.train) // 4 * 4, None)
+    limits, shares = stage_with("--stage1_max_chunks=200")
+    for share, of_type in zip(shares, data.record.chunks.values(), strict=True):
+        assert 195 < share * of_type.count * limits.rows / (len(data.train) + len(data.validation)) <= 200
+
+
+def test_a_new_objective_is_one_class_and_one_entry(finished_run, rows, tmp_path, monkeypatch, interrupt, capsys):
+    @dataclass
+    class Flags:
+        every_nth_target: int = 1
+
+    class FewerTargets(EncoderStage):
+        own_flags = Flags
+
+        @classmethod
+        def is_wanted(cls, settings, source):
+            return settings.own(Flags).every_nth_target > 1
+
+        def completed(self, micro_batches):
+            nth = self.job.settings.own(Flags).every_nth_target
+            return [batch | {"target_places": batch["target_places"][::nth]} for batch in micro_batches]
+
+        def validation_batches(self):
+            return {"": self.held_out(self.data.validation)}
+
+    interrupt(2, 6)
+    refusal(capsys, tmp_path / "before", rows, *SHORT_RUN)
+    STAGES.append(FewerTargets)
+    try:
+        assert "--every_nth_target 1, not 2" in refusal(
+            capsys, tmp_path / "before", rows, *SHORT_RUN, "--every_nth_target=2"
+        )
+        pretrain(tmp_path / "before", rows, *SHORT_RUN)
+        pretrain(tmp_path / "new", rows, *SHORT_RUN, "--every_nth_target=2")
+    finally:
+        STAGES.pop()
+    assert_close(weights(tmp_path / "before"), weights(finished_run), **EXACTLY)
+    assert_close(weights(tmp_path / "new/stage1"), weights(finished_run / "stage1"), **EXACTLY)
+    assert not torch.equal(weights(tmp_path / "new")["decoder.bias"], weights(finished_run)["decoder.bias"])
 
 
 def test_a_finished_run_is_overwritten_only_when_asked(finished_run, rows, tmp_path, capsys):
@@ -254,4 +297,4 @@ def test_a_run_spares_another_run_that_is_called_chunker(rows, tmp_path, interru
 
 def test_the_private_hooks_that_we_override_are_still_trainers():
     ours = {name for name in vars(PretrainingTrainer) if re.match("_[a-z]", name)}
-    assert ours - set(dir(Trainer)) == {"_new_tally", "_score"}
+    assert ours - set(dir(Trainer)) == set() != ours

@@ -1,3 +1,5 @@
+from types import SimpleNamespace as Facts
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -52,10 +54,14 @@ def test_undefined_metrics_get_no_number():
 def table_of(scores_by_model, subset=None, rates=(4e-5,)):
     """One task for each dev set, and one run for each of a model's lists of scores."""
     names = next(iter(scores_by_model.values()))[0]
-    splits = {name: {"train": {"rows": 9, "is_subset": name == subset}, name: {"is_subset": False}} for name in names}
-    tasks = {name: {"metric": "m", "majority": {name: 0.5}, "splits": splits[name]} for name in names}
+
+    def task(name):
+        splits = {"train": Facts(rows=9, is_subset=name == subset), name: Facts(is_subset=False)}
+        return Facts(metric="m", majority={name: 0.5}, splits=splits)
+
+    tasks = {name: task(name) for name in names}
     chosen = {
-        model: {n: [{"scores": {n: run[n]}, "problems": {}, "learning_rate": rates[0]} for run in runs] for n in names}
+        model: {n: [Facts(scores={n: run[n]}, problems={}, learning_rate=rates[0]) for run in runs] for n in names}
         for model, runs in scores_by_model.items()
     }
     return score_table(tasks, chosen, list(rates))

@@ -1,5 +1,6 @@
 """The flags of fine-tuning. Their defaults are the paper's settings."""
 
+import re
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -7,8 +8,9 @@ from typing import Any, ClassVar, Literal
 
 from transformers.hf_argparser import HfArg
 
+from base_dacbert.checkpoints.finetuning_records import Settings
 from base_dacbert.errors import InputError
-from base_dacbert.flags.checks import require_at_least
+from base_dacbert.flags.checks import require_at_least, require_positive
 from preprocessing.arguments import ParsingArguments
 from preprocessing.tasks.glue import HUB_GLUE, glue_task_names, load_glue_task
 from preprocessing.tasks.own_task import load_own_task
@@ -120,7 +122,9 @@ class FinetuningArguments(RunArguments):
             if unknown := set(getattr(self, name)) - set(choices):
                 raise InputError(f"--{name} takes {', '.join(choices)}, not {unknown.pop()}")
         require_at_least(self, gradient_accumulation_steps=1, warmup_steps=0)
-        self.require_positive("num_train_epochs", *["max_steps"] * (self.max_steps != -1))
+        require_positive(self, "num_train_epochs")
+        if self.max_steps != -1:  # `Trainer`'s "not set"
+            require_positive(self, "max_steps")
         if not 0 <= self.dropout < 1:
             raise InputError(f"--dropout must be at least 0 and below 1, not {self.dropout}")
 
@@ -133,21 +137,13 @@ class FinetuningArguments(RunArguments):
             self.check_rate_and_seed()
         super().__post_init__()
 
-    def settings(self, tasks: TaskArguments) -> dict[str, Any]:
+    def settings(self, tasks: TaskArguments) -> Settings:
         """The flags that runs must share to stand in one table."""
-        names = ["num_train_epochs", "max_steps", "warmup_steps", "lr_scheduler_type", "dropout", "weight_decay"]
-        names += [
-            "adam_beta1",
-            "adam_beta2",
-            "adam_epsilon",
-            "max_grad_norm",
-            "bf16",
-            "fp16",
-            "train_sampling_strategy",
-        ]
-        flags = self.to_dict()
-        return {name: flags[name] for name in names} | {
-            "batch_size": self.per_device_train_batch_size * self.gradient_accumulation_steps * self.world_size,
-            "max_seq_length": tasks.max_seq_length,
-            "parser": tasks.parser,
-        }
+        shared = r"num_train_epochs|(max|warmup)_steps|lr_scheduler_type|dropout|weight_decay|adam_.*|max_grad_norm|"
+        shared += r"bf16|fp16|train_sampling_strategy"
+        return Settings(
+            **{name: value for name, value in self.to_dict().items() if re.fullmatch(shared, name)},
+            batch_size=self.per_device_train_batch_size * self.gradient_accumulation_steps * self.world_size,
+            max_seq_length=tasks.max_seq_length,
+            parser=tasks.parser,
+        )

@@ -1,42 +1,42 @@
 """The folder that holds a model's best run on a task. Its record says which run that is, and is written last."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from transformers import Trainer
 
-from base_dacbert.checkpoints.records import FINETUNING_FORMAT, FINETUNING_RECORD, read_finetuning, weights_digest
-from base_dacbert.files.storage import write_json
+from base_dacbert.checkpoints.contents import weights_digest
+from base_dacbert.checkpoints.finetuning_records import FINETUNING_RECORD, FinetuningRecord, Run
 from model_cards.cards import own_record, write_model_card
 
-from .results import Run, mean_score
+from .results import mean_score
 
 
 @dataclass(frozen=True)
 class BestModel:
     folder: Path
-    facts: dict[str, Any]  # for the card
+    record_of: Callable[..., FinetuningRecord]  # given the `run` and its `weights`
 
     def saved_run(self) -> Run | None:
         record = own_record(self.folder, weights_digest(self.folder))
-        return record["run"] if record else None
+        return record.run if isinstance(record, FinetuningRecord) else None
 
     def is_beaten_by(self, run: Run) -> bool:
-        if run["removed"] or (score := mean_score([run])) is None:
+        if run.removed or (score := mean_score([run])) is None:
             return False
         saved = self.saved_run()
         return saved is None or score > (mean_score([saved]) or 0)
 
-    def save(self, trainer: Trainer, run: Run, runs_compared: int) -> None:
+    def save(self, trainer: Trainer, run: Run) -> None:
         trainer.model.save_pretrained(self.folder)
         trainer.processing_class.save_pretrained(self.folder)
-        self.describe(run, runs_compared)
+        self.describe(run)
 
-    def describe(self, run: Run, runs_compared: int) -> None:
-        weights = weights_digest(self.folder)
-        record = {"weights": weights, **self.facts, "runs_compared": runs_compared, "run": run}
-        earlier = (read_finetuning(self.folder) or {}).get("flags", {})  # a later command need not repeat these
-        record["flags"] = {name: earlier.get(name) for name in ("license", "base_model")} | self.facts["flags"]
-        write_json(self.folder / FINETUNING_RECORD, {"format_version": FINETUNING_FORMAT, **record})
-        write_model_card(self.folder, weights)
+    def describe(self, run: Run) -> None:
+        record = self.record_of(run=run, weights=weights_digest(self.folder))
+        if earlier := FinetuningRecord.read_if_there(self.folder / FINETUNING_RECORD):  # later commands need not repeat
+            record.flags.license = record.flags.license or earlier.flags.license
+            record.flags.base_model = record.flags.base_model or earlier.flags.base_model
+        record.write(self.folder / FINETUNING_RECORD)
+        write_model_card(self.folder, record.weights)

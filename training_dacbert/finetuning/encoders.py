@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
 
+from base_dacbert.checkpoints.finetuning_records import ModelFacts
 from base_dacbert.checkpoints.loading import load_whole, loading_model
 from base_dacbert.checkpoints.names import model_fingerprint, short_labels
 from base_dacbert.errors import InputError
@@ -40,8 +41,8 @@ class Encoder:
         with torch.random.fork_rng(devices=[]):
             return load_chunker(self.source).chunker if self.submodels and self.config.chunker else None
 
-    def describe(self) -> dict[str, Any]:
-        return {"name": public_name(self.source), "variant": self.variant, "fingerprint": self.fingerprint}
+    def describe(self) -> ModelFacts:
+        return ModelFacts(name=public_name(self.source), variant=self.variant, fingerprint=self.fingerprint)
 
     def model_for(self, task: Task, args: FinetuningArguments) -> PreTrainedModel:
         """The encoder under a new head, even if the checkpoint has one that would fit."""

@@ -18,6 +18,7 @@ from transformers import (
     set_seed,
 )
 
+from base_dacbert.checkpoints.finetuning_records import Run, RunKey, Scores
 from modeling_dacbert import DacbertConfig
 from preprocessing.tasks.task import Task
 from training_dacbert.hardware.cpu_products import quickest_attention
@@ -62,25 +63,23 @@ def make_trainer(model: PreTrainedModel, tokenizer: Any, args: FinetuningArgumen
     return trainer
 
 
-def fine_tune(
-    subject: Subject, args: FinetuningArguments, seed: int, rate: float, removed: str | None
-) -> tuple[Trainer, dict[str, Any]]:
-    """Train, with one submodel `removed` or with all, and return what the run measured."""
+def fine_tune(subject: Subject, args: FinetuningArguments, key: RunKey) -> tuple[Trainer, Run]:
     encoder, started = subject.encoder, time.monotonic()
-    set_seed(seed)
+    set_seed(key.seed)
     trainer = make_trainer(
         encoder.model_for(subject.task, args),
         encoder.tokenizer,
-        args.for_trainer(seed=seed, learning_rate=rate),
+        args.for_trainer(seed=key.seed, learning_rate=key.learning_rate),
         train_dataset=subject.train,
-        data_collator=Collator(encoder.tokenizer, removed),
+        data_collator=Collator(encoder.tokenizer, key.removed),
     )
     trainer.train()
     measured = {"steps": trainer.state.global_step, "seconds": time.monotonic() - started}
-    measured |= _evaluate(trainer, subject, removed)
-    if "evaluation" in args.ablate and not removed:
-        measured["scores_without"] = {name: _evaluate(trainer, subject, name)["scores"] for name in encoder.submodels}
-    return trainer, measured | describe_machine(args)
+    scores, problems = _evaluate(trainer, subject, key.removed)
+    run = Run(**dict(key), **measured, scores=scores, problems=problems, **describe_machine(args))
+    if "evaluation" in args.ablate and not key.removed:
+        run.scores_without = {name: _evaluate(trainer, subject, name)[0] for name in encoder.submodels}
+    return trainer, run
 
 
 def predict(trainer: Trainer, rows: datasets.Dataset, is_regression: bool) -> np.ndarray | None:
@@ -95,7 +94,7 @@ def predict(trainer: Trainer, rows: datasets.Dataset, is_regression: bool) -> np
     return logits[:, 0] if is_regression else logits.argmax(axis=1)
 
 
-def _evaluate(trainer: Trainer, subject: Subject, removed: str | None) -> dict[str, Any]:
+def _evaluate(trainer: Trainer, subject: Subject, removed: str | None) -> tuple[Scores, dict[str, str]]:
     trainer.data_collator, task = Collator(subject.encoder.tokenizer, removed), subject.task
     scores, problems = {}, {}
     for name, rows in subject.dev.items():
@@ -105,4 +104,4 @@ def _evaluate(trainer: Trainer, subject: Subject, removed: str | None) -> dict[s
             problems[name] = "diverged"
         elif len(np.unique(predictions)) == 1:
             problems[name] = "gave every row the same answer"
-    return {"scores": scores, "problems": problems}
+    return scores, problems

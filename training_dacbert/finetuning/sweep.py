@@ -2,13 +2,13 @@
 
 import dataclasses
 import logging
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 from transformers import AutoModelForSequenceClassification
 
+from base_dacbert.checkpoints.finetuning_records import SWEEP_RECORD, FinetuningRecord, Run, RunKey, SweepRecord
 from base_dacbert.errors import InputError
 from base_dacbert.files.locking import only_run_in
 from base_dacbert.files.storage import remove
@@ -25,7 +25,7 @@ from .best_model import BestModel
 from .encoded import Collator, encode
 from .encoders import Encoder, find_encoders
 from .metrics import check_metric
-from .results import Results, Run, describe_task, read_results
+from .results import Results, describe_task, key_of
 from .single_run import Subject, fine_tune, make_trainer, predict
 
 logger = logging.getLogger(__name__)
@@ -53,19 +53,20 @@ def run_sweep(task_args: TaskArguments, args: FinetuningArguments) -> None:
         stored, doomed = _open_folder(folder, encoders, args.overwrite_output_dir)
         encoders = [_under_stored_name(encoder, stored, encoders) for encoder in encoders]
         results = Results(
-            folder,
-            args.settings(task_args),
-            {encoder.label: encoder.describe() for encoder in encoders},
-            {task.name: describe_task(whole, task) for whole, task in zip(whole_tasks, tasks, strict=True)},
-            stored,
+            settings=args.settings(task_args),
+            models={encoder.label: encoder.describe() for encoder in encoders},
+            tasks={task.name: describe_task(whole, task) for whole, task in zip(whole_tasks, tasks, strict=True)},
+            runs=[],
         )
+        if stored:
+            results.take_over(stored, folder)
         if repo:
             repo.log_in(args.license)
             repo.create()
         if args.should_save:
             for path in doomed:
                 remove(path)
-            results.write()
+            results.write(folder / SWEEP_RECORD)
         sweep = Sweep(task_args, args, results)
         for task, encoder in product(tasks, encoders):
             sweep.complete(encoder, task)
@@ -75,25 +76,25 @@ def run_sweep(task_args: TaskArguments, args: FinetuningArguments) -> None:
         push(Shareable.find(sweep.best_model(encoders[0], tasks[0]).folder), repo, args)
 
 
-def _open_folder(folder: Path, encoders: list[Encoder], overwrite: bool) -> tuple[dict[str, Any] | None, list[Path]]:
+def _open_folder(folder: Path, encoders: list[Encoder], overwrite: bool) -> tuple[SweepRecord | None, list[Path]]:
     """The results to go on from, and what to delete first. Changes nothing."""
-    stored = read_results(folder)
+    stored = SweepRecord.read_if_there(folder / SWEEP_RECORD)
     if stored is None and (
         in_the_way := [name for name in (MODELS, PREDICTIONS, *REPORTS) if (folder / name).exists()]
     ):
         raise InputError(f"{folder} already holds {in_the_way[0]}, which no sweep wrote. Choose another --output_dir")
     if not (stored and overwrite):
         return stored, []
-    doomed = [folder / kind / label for kind in (MODELS, PREDICTIONS) for label in stored["models"]]
+    doomed = [folder / kind / label for kind in (MODELS, PREDICTIONS) for label in stored.models]
     for encoder, path in product(encoders, doomed):
         if Path(encoder.source).resolve().is_relative_to(path.resolve()):
             raise InputError(f"--overwrite_output_dir would delete {encoder.source}. Choose another --output_dir")
     return None, [*doomed, *(folder / name for name in REPORTS)]
 
 
-def _under_stored_name(encoder: Encoder, stored: dict[str, Any] | None, encoders: list[Encoder]) -> Encoder:
+def _under_stored_name(encoder: Encoder, stored: SweepRecord | None, encoders: list[Encoder]) -> Encoder:
     """Names depend on the other models in the command, so the same weights may have runs under another."""
-    models = stored["models"] if stored else {}
+    models = stored.models if stored else {}
     for label in sorted(models.keys() - {other.label for other in encoders}):
         if encoder.label not in models and models[label] == encoder.describe():
             return dataclasses.replace(encoder, label=label)
@@ -105,18 +106,20 @@ class Sweep:
         self.task_args, self.args, self.results, self.folder = task_args, args, results, Path(args.output_dir)
 
     def best_model(self, encoder: Encoder, task: Task) -> BestModel:
-        is_untrained = encoder.variant == "untrained"
+        is_untrained, facts = encoder.variant == "untrained", self.results.tasks[task.name]
         of_card = {"license": self.args.license, "base_model": None if is_untrained else self.args.base_model}
-        facts = {
-            "name": f"{encoder.label}-{task.name}",
-            "task": task.name,
-            **{name: self.results.tasks[task.name][name] for name in ("is_glue", "metric", "splits")},
-            "is_pair": len(task.train.texts[0]) == 2,
-            "is_untrained": is_untrained,
-            "started_from": None if is_untrained else public_name(encoder.source),
-            "flags": self.results.settings | {name: value for name, value in of_card.items() if value},
-        }
-        return BestModel(self.folder / MODELS / encoder.label / task.name, facts)
+        record_of = partial(
+            FinetuningRecord,
+            name=f"{encoder.label}-{task.name}",
+            task=task.name,
+            **facts.model_dump(include={"is_glue", "metric", "splits"}),
+            is_pair=len(task.train.texts[0]) == 2,
+            is_untrained=is_untrained,
+            started_from=None if is_untrained else public_name(encoder.source),
+            flags=self.results.settings.model_copy(update=of_card),
+            runs_compared=len(self.results.whole_runs(encoder.label, task.name)),
+        )
+        return BestModel(self.folder / MODELS / encoder.label / task.name, record_of)
 
     def complete(self, encoder: Encoder, task: Task) -> None:
         """Do the runs of this model and task that are missing."""
@@ -127,22 +130,22 @@ class Sweep:
             return Subject(encoder, task, encode(task.train, encoder, self.task_args), dev)
 
         def ensure(seed: int, rate: float, removed: str | None) -> None:
-            keys = {"model": encoder.label, "task": task.name, "seed": seed, "learning_rate": rate, "removed": removed}
+            key = RunKey(model=encoder.label, task=task.name, seed=seed, learning_rate=rate, removed=removed)
             needs_ablation = "evaluation" in self.args.ablate and encoder.submodels and not removed
-            if not any(run.get("scores_without") or not needs_ablation for run in self.results.find(**keys)):
-                self._run(subject(), keys)
+            if not (done := self.results.find(key)) or (needs_ablation and not done.scores_without):
+                self._run(subject(), key)
 
         for rate, seed in product(self.args.rates, self.args.seeds):
             ensure(seed, rate, None)
         if "finetuning" in self.args.ablate:
             for run, name in product(self._chosen(encoder, task), encoder.submodels):
-                ensure(run["seed"], run["learning_rate"], name)
+                ensure(run.seed, run.learning_rate, name)
         best, kept = self.results.best_run(encoder.label, task.name), self.best_model(encoder, task)
         if best and kept.is_beaten_by(best):  # its folder has been deleted
-            self._run(subject(), {key: best[key] for key in ("model", "task", "seed", "learning_rate", "removed")})
+            self._run(subject(), key_of(best))
         if saved := kept.saved_run():
             if self.args.should_save:
-                kept.describe(saved, self._count_runs(encoder, task))
+                kept.describe(saved)
             self._predict(encoder, task, kept.folder)
         else:
             logger.warning(f"No run of {encoder.label} on {task.name} has a score, so none is saved.")
@@ -167,23 +170,20 @@ class Sweep:
     def _chosen(self, encoder: Encoder, task: Task) -> list[Run]:
         return self.results.at_best_rate(encoder.label, task.name, self.args.rates, self.args.seeds)
 
-    def _run(self, subject: Subject, keys: dict[str, Any]) -> None:
-        trainer, measured = fine_tune(subject, self.args, keys["seed"], keys["learning_rate"], keys["removed"])
-        self.results.add(keys, measured)
+    def _run(self, subject: Subject, key: RunKey) -> None:
+        trainer, run = fine_tune(subject, self.args, key)
+        self.results.add(run)
         encoder, task = subject.encoder, subject.task
         if self.args.should_save:
-            if (kept := self.best_model(encoder, task)).is_beaten_by(keys | measured):
+            if (kept := self.best_model(encoder, task)).is_beaten_by(run):
                 for name in task.dev:  # a test split has its dev split's name
                     remove(self._predictions_path(encoder, name))
-                kept.save(trainer, keys | measured, self._count_runs(encoder, task))
-            self.results.write()
+                kept.save(trainer, run)
+            self.results.write(self.folder / SWEEP_RECORD)
         trainer.accelerator.wait_for_everyone()
-        without = f", without {keys['removed']}" if keys["removed"] else ""
-        scores = ", ".join(f"{split} {mean_and_deviation([score])}" for split, score in measured["scores"].items())
-        logger.info(f"{keys['model']}, seed {keys['seed']}, rate {keys['learning_rate']:g}{without}: {scores}")
-
-    def _count_runs(self, encoder: Encoder, task: Task) -> int:
-        return len(self.results.find(model=encoder.label, task=task.name, removed=None))
+        without = f", without {run.removed}" if run.removed else ""
+        scores = ", ".join(f"{split} {mean_and_deviation([score])}" for split, score in run.scores.items())
+        logger.info(f"{run.model}, seed {run.seed}, rate {run.learning_rate:g}{without}: {scores}")
 
     def _predictions_path(self, encoder: Encoder, split: str) -> Path:
         return self.folder / PREDICTIONS / encoder.label / f"{split}.tsv"

@@ -2,27 +2,34 @@
 
 import time
 from functools import cache
+from typing import Any
 
 import torch
 
 from modeling_dacbert import DacbertConfig
-from training_dacbert.pretraining.data.model_inputs import Inputs
 
 from .cpu_products import has_slow_products, linear_by_convolution
 
+PER_WEIGHT = 6  # a multiplication and an addition, once forward and twice backward
 PRODUCT_SHAPES = {"cuda": (8192, 8192, 8192), "cpu": (1024, 768, 1536)}
 
 
-def operations(config: DacbertConfig, inputs: Inputs, stage: int) -> int:
-    """In the matrix products of the forward and backward pass of a planned batch. Empty slots do not count."""
-    hidden, (rows, length) = config.hidden_size, inputs["input_ids"].shape
-    layer = hidden * (4 * hidden + 3 * config.intermediate_size)
+def operations(config: DacbertConfig, inputs: dict[str, Any]) -> int:
+    """In the matrix products of the whole model's forward and backward pass."""
+    rows, length = inputs["input_ids"].shape
+    per_token = config.num_hidden_layers * (_layer_weights(config) + 2 * config.hidden_size * length)
+    return PER_WEIGHT * rows * length * per_token + submodel_operations(config, inputs, len(inputs["target_places"]))
+
+
+def submodel_operations(config: DacbertConfig, inputs: dict[str, Any], predictions: int) -> int:
+    """Those of the submodels and the decoder alone. Empty slots do not count."""
     slots = sum(int(layout.is_token.sum()) for layout in inputs.get("chunk_layouts", {}).values())
-    products = slots * config.num_submodel_layers * layer
-    if stage == 2:
-        products += rows * length * config.num_hidden_layers * (layer + 2 * hidden * length)
-    predictions = len(inputs["target_places"]) if stage == 2 else sum(map(len, inputs["target_places"].values()))
-    return 6 * (products + predictions * hidden * config.vocab_size)  # a multiplication and an addition, three times
+    decoding = predictions * config.hidden_size * config.vocab_size
+    return PER_WEIGHT * (slots * config.num_submodel_layers * _layer_weights(config) + decoding)
+
+
+def _layer_weights(config: DacbertConfig) -> int:
+    return config.hidden_size * (4 * config.hidden_size + 3 * config.intermediate_size)
 
 
 @cache

@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
+from transformers import AutoConfig
+
 import modeling_dacbert
+from base_dacbert.checkpoints.contents import weights_digest
 from base_dacbert.checkpoints.loading import load_whole, loading_model
-from base_dacbert.checkpoints.records import weights_digest
 from base_dacbert.errors import InputError
 from base_dacbert.files.storage import atomically
 from model_cards.cards import write_model_card
-from modeling_dacbert import DacbertConfig, DacbertTokenizer
+from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.remote_code_dacbert import public_name
 
 from .chunk_source import load_chunker, warn_if_poor
@@ -18,10 +20,9 @@ def add_chunker(checkpoint: str, chunker_name: str, output_dir: Path) -> None:
     if output_dir.exists() and (output_dir.is_file() or any(output_dir.iterdir())):
         raise InputError(f"--output_dir {output_dir} is not empty. Choose a new folder")
     with loading_model(checkpoint):
-        stored, _ = DacbertConfig.get_config_dict(checkpoint)
-        architecture = (stored.get("architectures") or [""])[0]
-        reads_chunks = stored.get("agreement_types") and stored.get("chunk_control") != "windows"
-        if not reads_chunks or architecture not in modeling_dacbert.__all__:
+        config = AutoConfig.from_pretrained(checkpoint, trust_remote_code=False)
+        architecture = (config.architectures or [""])[0]
+        if architecture not in modeling_dacbert.__all__ or not config.reads_chunks:
             raise ValueError("it is not a DACBERT that reads chunks")
         model = load_whole(getattr(modeling_dacbert, architecture), checkpoint)
         tokenizer = DacbertTokenizer.from_pretrained(checkpoint, parser=None, trained_with_parser=None)

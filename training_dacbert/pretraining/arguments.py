@@ -1,19 +1,23 @@
-"""The flags of pretraining. Their defaults are the paper's settings."""
+"""The flags of pretraining. Their defaults are the paper's settings. Flags of a single stage are in its own file."""
 
+import json
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 from importlib.util import find_spec
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
 import torch
 from transformers.hf_argparser import HfArg
 
 from base_dacbert.errors import InputError
-from base_dacbert.flags.checks import require_at_least
+from base_dacbert.flags.checks import require_at_least, require_positive, require_shares
+from preprocessing.arguments import DataArguments
 from training_dacbert.run_arguments import RunArguments
 
 _SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 GPU_WORKERS = 4
+
+Flags = TypeVar("Flags")
 
 
 def parse_duration(text: str, flag: str = "--budget") -> float:
@@ -78,16 +82,7 @@ class PretrainingArguments(RunArguments):
     )
     budget: str | None = HfArg(default=None, help="Wall-clock time for all stages, such as 24h or 10m.")
     max_steps: int | None = HfArg(default=None, help="Optimiser steps of stage 2.")
-    stage1_max_steps: int | None = HfArg(default=None, help="Optimiser steps of stage 1.")
-    stage1_share: float = HfArg(default=0.1, help="The most that stage 1 takes of --budget, or adds to --max_steps.")
-    stage1_max_chunks: int = HfArg(default=35_000_000, help="Chunks that each submodel sees in stage 1.")
-    chunker_max_steps: int | None = HfArg(default=None, help="Optimiser steps of stage 0, which distils the chunker.")
-    chunker_share: float = HfArg(default=0.1, help="The most that stage 0 takes of --budget, or adds to --max_steps.")
-    chunker_epochs: float = HfArg(default=6.0, help="The most passes over the parsed sample.")
-    chunker_batch_size: int = HfArg(default=256, help="Rows in a step of stage 0.")
-    chunker_learning_rate: float = HfArg(default=6e-3, help="The peak of stage 0's triangle.")
     total_batch_size: int = HfArg(default=4096, help="Rows in a step of stage 2 after the ramp, over all processes.")
-    stage1_batch_size: int = HfArg(default=512, help="The same for stage 1. A row holds about 8 chunks of a type.")
     batch_ramp_share: float = HfArg(default=0.5, help="Share of a stage over which the batch grows to its full size.")
     mlm_probability: float = HfArg(default=0.15, help="Share of tokens to predict. Validation always uses 0.15.")
     max_eval_samples: int = HfArg(default=2048, help="Validation rows, spread evenly over the held-out ones.")
@@ -117,17 +112,12 @@ class PretrainingArguments(RunArguments):
     ddp_find_unused_parameters: bool | None = False
 
     def __post_init__(self) -> None:
-        has_own_limit = self.stage == "0" or (self.stage == "1" and self.stage1_max_steps)
-        if not (self.budget or self.max_steps is not None or has_own_limit):
-            raise InputError("say how long to train, with --budget, --max_steps or a --recipe")
         if self.budget:
             parse_duration(self.budget)
         parse_duration(self.save_interval, "--save_interval")
-        require_at_least(self, max_steps=1, stage1_max_steps=1, stage1_max_chunks=1, max_eval_samples=1)
-        require_at_least(self, total_batch_size=1, stage1_batch_size=1, data_seed=0, save_total_limit=0)
-        require_at_least(self, chunker_max_steps=1, chunker_batch_size=1)
-        self.require_shares("stage1_share", "chunker_share", "mlm_probability")
-        self.require_positive("eval_steps", "save_steps", "chunker_epochs", "chunker_learning_rate")
+        require_at_least(self, max_steps=1, max_eval_samples=1, total_batch_size=1, data_seed=0, save_total_limit=0)
+        require_shares(self, "mlm_probability")
+        require_positive(self, "eval_steps", "save_steps")
         if not 0 <= self.batch_ramp_share <= 1:
             raise InputError(f"--batch_ramp_share must be from 0 to 1, not {self.batch_ramp_share}")
         self._suit_the_device()
@@ -140,6 +130,31 @@ class PretrainingArguments(RunArguments):
         if self.torch_compile is None:
             is_long = parse_duration(self.budget) >= 1800 if self.budget else (self.max_steps or 0) >= 10_000
             self.torch_compile = has_gpu and is_long and _can_compile()
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All the flags of a run."""
+
+    model: ModelArguments
+    data: DataArguments
+    training: PretrainingArguments
+    of_stages: tuple[Any, ...]  # each stage's own flags
+    recipe: str | None
+    given: list[str]  # the flags that the user set, beside the recipe's
+
+    def own(self, kind: type[Flags]) -> Flags:
+        return next(flags for flags in self.of_stages if isinstance(flags, kind))
+
+    def as_json(self) -> dict[str, Any]:
+        flags = {"recipe": self.recipe} | asdict(self.model) | asdict(self.data) | self.training.to_dict()  # no tokens
+        for own in self.of_stages:
+            flags |= asdict(own)
+        return json.loads(json.dumps(flags, default=str))
+
+    def defaults(self) -> dict[str, Any]:
+        parts: list[Any] = [self.model, self.data, self.training, *self.of_stages]
+        return {field.name: field.default for part in parts for field in fields(part)}
 
 
 def _can_compile() -> bool:

@@ -3,14 +3,13 @@
 import hashlib
 import logging
 from dataclasses import dataclass
-from typing import Any, Literal
 
 from safetensors.torch import save
 
 from base_dacbert.checkpoints.loading import load_whole, loading_model
+from base_dacbert.checkpoints.run_record import ChunkSourceKind
 from base_dacbert.errors import InputError
 from modeling_dacbert import DacbertConfig, DacbertForChunking
-from preprocessing.rows.prepared import PreparedData
 from preprocessing.rows.vocabulary import load_tokenizer, tokenization_rules
 
 from .arguments import ModelArguments
@@ -18,19 +17,18 @@ from .arguments import ModelArguments
 logger = logging.getLogger(__name__)
 
 USEFUL_F1 = 0.8
-CHUNKER_SHAPE = {"hidden_size": 128, "dilations": [1, 1, 2, 4, 8, 1]}
 
 
 @dataclass(frozen=True)
 class ChunkSource:
-    kind: Literal["spacy", "learned", "windows"] | None  # what training reads; None for Crammed BERT
+    kind: ChunkSourceKind
     chunker: str | None = None  # a checkpoint that holds the learned chunker
     fingerprint: str | None = None  # of that chunker's weights
 
     @classmethod
     def choose(cls, args: ModelArguments, config: DacbertConfig, stage: str | None) -> "ChunkSource":
         checkpoint, given = args.model_name_or_path, args.chunker_name_or_path
-        if not config.agreement_types or config.chunk_control == "windows":
+        if not config.reads_chunks:
             if args.chunker or given or stage == "0":
                 raise InputError("this model reads no chunks, so it has no use for a chunker. Drop the flags for one")
             return cls("windows" if config.agreement_types else None)
@@ -50,6 +48,13 @@ class ChunkSource:
     @property
     def distils(self) -> bool:
         return self.kind == "learned" and not self.chunker
+
+    @property
+    def to_parse(self) -> str:
+        """Of the corpus: all, a sample or nothing."""
+        if self.kind == "spacy":
+            return "all"
+        return "sample" if self.distils else "nothing"
 
 
 def load_chunker(name: str, for_checkpoint: str | None = None) -> DacbertForChunking:
@@ -73,13 +78,3 @@ def warn_if_poor(config: DacbertConfig) -> None:
             f"The chunker's F1 is only {f1:.2f}. Distil with more text or time (--chunker_share), or reuse a better "
             "one (--chunker_name_or_path)."
         )
-
-
-def new_chunker(data: PreparedData) -> dict[str, Any]:
-    """`DacbertConfig.chunker`, but for its F1."""
-    tokenizer = data.tokenizer
-    return CHUNKER_SHAPE | {
-        "boundary_token_ids": [tokenizer.cls_token_id, tokenizer.sep_token_id, tokenizer.pad_token_id],
-        "teacher": data.record["parser"],
-        "chunks_per_token": data.chunks_per_token(),
-    }

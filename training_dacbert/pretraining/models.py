@@ -1,8 +1,7 @@
-"""The model that a stage starts from: new, from the flags, or from a checkpoint."""
+"""A run's config, from the flags or from a checkpoint, and the weights that it starts from."""
 
 from dataclasses import asdict
 from importlib.util import find_spec
-from pathlib import Path
 
 import torch
 from huggingface_hub.errors import StrictDataclassError
@@ -10,11 +9,10 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from base_dacbert.checkpoints.loading import load_whole, loading_model
 from base_dacbert.errors import InputError, first_line
-from modeling_dacbert import DacbertConfig, DacbertForChunking, DacbertForChunkMaskedLM, DacbertForMaskedLM
+from modeling_dacbert import DacbertConfig, DacbertForChunkMaskedLM, DacbertForMaskedLM
 from modeling_dacbert.varlen_dacbert import VARLEN
 
 from .arguments import ModelArguments, PretrainingArguments
-from .chunk_source import load_chunker
 
 HEAD_SIZE = 64  # the paper's 768 / 12
 SHAPE_FLAGS = (
@@ -27,7 +25,6 @@ SHAPE_FLAGS = (
     "share_embeddings",
     "chunk_control",
 )
-STAGE_CLASSES = {0: DacbertForChunking, 1: DacbertForChunkMaskedLM, 2: DacbertForMaskedLM}
 
 
 def build_config(args: ModelArguments) -> DacbertConfig:
@@ -77,34 +74,20 @@ def check_attention(args: ModelArguments, training: PretrainingArguments) -> Non
             raise InputError("--attn_implementation flash_attention_2 needs --bf16 or --fp16")
 
 
-def build_model(
-    stage: int, config: DacbertConfig, args: ModelArguments, submodels: Path | None, chunker: str | None
-) -> PreTrainedModel:
-    """A stage's model, with the checkpoint's weights for it, then this run's submodels, then the chunker."""
-    attention: str | None = args.attn_implementation
-    if attention == "flash_attention_2" and (stage == 0 or find_spec("flash_attn") is None):  # 0 has no attention
+def copy_of(config: DacbertConfig, attention: str | None) -> DacbertConfig:
+    if attention == "flash_attention_2" and find_spec("flash_attn") is None:
         attention = VARLEN
-    config = DacbertConfig.from_dict(config.to_dict(), attn_implementation=attention)
-    with torch.random.fork_rng(devices=[]):
-        donor = load_chunker(chunker) if chunker else None
-    config.chunker = config.chunker if stage == 0 else None  # the other weights start the same with and without one
-    model = STAGE_CLASSES[stage](config)
-    if args.model_name_or_path and stage:
-        _copy_weights(load_stored(args.model_name_or_path, config.stage), model)
-    if submodels:
-        _copy_weights(load_stored(str(submodels), stage=1), model)
-    if donor:
-        model.base_model.chunker = donor.chunker.requires_grad_(False)
-        model.config.chunker = {key: value for key, value in (donor.config.chunker or {}).items() if key != "is_added"}
-    return model
+    return DacbertConfig.from_dict(config.to_dict(), attn_implementation=attention)
 
 
-def load_stored(name: str, stage: int) -> PreTrainedModel:
+def load_stored(name: str) -> PreTrainedModel:
+    """A stage 1 result, or a whole model under any head."""
     with loading_model(name):
-        return load_whole(STAGE_CLASSES[stage], name, dtype=torch.float32)
+        has_encoder = DacbertConfig.from_pretrained(name).stage == 2
+        return load_whole(DacbertForMaskedLM if has_encoder else DacbertForChunkMaskedLM, name, dtype=torch.float32)
 
 
-def _copy_weights(stored: PreTrainedModel, model: PreTrainedModel) -> None:
+def copy_weights(stored: PreTrainedModel, model: PreTrainedModel) -> None:
     """Those that the two models have in common."""
     if type(model) is not type(stored):
         stored, model = stored.base_model, model.base_model

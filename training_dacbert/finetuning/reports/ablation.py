@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from training_dacbert.finetuning.results import Results, Run, mean_or_none
+from base_dacbert.checkpoints.finetuning_records import Run, Scores
+from training_dacbert.finetuning.results import Results, key_of, mean_or_none
 
 from .score_table import UNDEFINED, Table
 
@@ -18,27 +19,23 @@ WHEN = {"evaluation": "at evaluation", "finetuning": "before fine-tuning"}
 @dataclass(frozen=True)
 class Ablation:
     title: str
-    majority: dict[str, float | None]  # by dev set
-    full: dict[str, float | None]
-    without: dict[str, dict[str, float | None]]  # by submodel, then by dev set
+    majority: Scores  # by dev set
+    full: Scores
+    without: dict[str, Scores]  # by submodel, then by dev set
 
     @classmethod
     def collect(cls, results: Results, chosen: dict[str, list[Run]], submodels: list[str], when: str) -> "Ablation":
         """For one model, from its runs at each task's best rate. Scores are means over their seeds."""
 
-        def scores_without(run: Run, name: str) -> dict[str, float | None]:
-            if when == "evaluation":
-                return run["scores_without"][name]
-            (twin,) = results.find(
-                **{key: run[key] for key in ("model", "task", "seed", "learning_rate")}, removed=name
-            )
-            return twin["scores"]
+        def scores_without(run: Run, name: str) -> Scores:
+            twin = results.find(key_of(run, removed=name))
+            return twin.scores if twin and when == "finetuning" else run.scores_without[name]
 
-        runs_of = {split: runs for runs in chosen.values() for split in runs[0]["scores"]}
+        runs_of = {split: runs for runs in chosen.values() for split in runs[0].scores}
         return cls(
-            f"{next(iter(runs_of.values()))[0]['model']}, each submodel removed {WHEN[when]}",
-            {split: results.tasks[runs[0]["task"]]["majority"][split] for split, runs in runs_of.items()},
-            {split: mean_or_none(run["scores"][split] for run in runs) for split, runs in runs_of.items()},
+            f"{next(iter(runs_of.values()))[0].model}, each submodel removed {WHEN[when]}",
+            {split: results.tasks[runs[0].task].majority[split] for split, runs in runs_of.items()},
+            {split: mean_or_none(run.scores[split] for run in runs) for split, runs in runs_of.items()},
             {
                 name: {s: mean_or_none(scores_without(run, name)[s] for run in runs) for s, runs in runs_of.items()}
                 for name in submodels
@@ -76,7 +73,7 @@ def plot_ablations(ablations: list[Ablation], path: Path) -> None:
             places = np.arange(len(splits)) + (number + 0.5) * width - 0.4
             bars = axes.bar(places, [math.nan if s is None else s for s in shares], width, label=f"without {name}")
             axes.bar_label(bars, ["" if s is None else f"{100 * s:.0f}" for s in shares], fontsize="x-small", padding=2)
-        labels = [split + "\n(no score to share)" * ((ablation.full[split] or 0) <= 0) for split in splits]
+        labels = [split if (ablation.full[split] or 0) > 0 else f"{split}\n(no score to share)" for split in splits]
         axes.set_xticks(range(len(splits)), labels)
         axes.set(xlim=(-0.6, len(splits) - 0.4), ylabel="share of the score that remains")
         axes.set_title(ablation.title, parse_math=False)

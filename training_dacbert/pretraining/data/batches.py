@@ -86,7 +86,7 @@ def shuffled_row(place: int, num_rows: int, *seeds: int) -> int:
     blocks = math.ceil(num_rows / BLOCK_ROWS)
     size, longer = divmod(num_rows, blocks)  # the first `longer` blocks have one row more
     block = place // (size + 1) if place < longer * (size + 1) else (place - longer) // size
-    order = _permutation(size + (block < longer), *seeds, *[block] * (blocks > 1))
+    order = _permutation(size + 1 if block < longer else size, *((*seeds, block) if blocks > 1 else seeds))
     return int(order[place - block * size - min(block, longer)]) * blocks + block
 
 

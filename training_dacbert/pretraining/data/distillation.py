@@ -17,22 +17,21 @@ MASKED_ROWS, SENTENCE_ROWS = 0.5, 0.3
 NEW_TEXT, NO_FULL_STOP = 0.4, 0.2  # chances that a sentence's end gets a [SEP], and that it then loses its mark
 
 
-@dataclass
-class DistillationBatches(torch.utils.data.Dataset):
-    masked: TrainingBatches
+@dataclass(kw_only=True)
+class DistillationBatches(TrainingBatches):
     tokenizer: PreTrainedTokenizerBase
 
     def __post_init__(self) -> None:
-        self.rows, self.marks = self.masked.rows, [self.tokenizer.get_vocab().get(mark, -1) for mark in ".?!"]
+        self.marks = [self.tokenizer.get_vocab().get(mark, -1) for mark in ".?!"]
         self.separator, self.padding = self.tokenizer.sep_token_id, self.tokenizer.pad_token_id
 
     def __getitem__(self, cursor: int) -> Batch:
-        batch = {name: values.numpy() for name, values in self.masked[cursor].items()}
+        batch = {name: values.numpy() for name, values in super().__getitem__(cursor).items()}
         plain, lengths = unmasked(batch), batch["chunk_lengths"]
         ends_sentence = np.isin(plain, self.marks) & ~covered_tokens(lengths).any(axis=-1)
         ids = plain.copy()
         for row in range(len(ids)):
-            random = np.random.default_rng([self.masked.seed, cursor + row])
+            random = np.random.default_rng([self.seed, cursor + row])
             if random.random() < MASKED_ROWS:
                 ids[row] = batch["input_ids"][row]
             if random.random() < SENTENCE_ROWS:
@@ -48,7 +47,7 @@ class DistillationBatches(torch.utils.data.Dataset):
         for previous, end in pairwise(ends):
             ends_text = end == ends[-1] or random.random() < NEW_TEXT
             stop = end if ends_text and random.random() < NO_FULL_STOP else end + 1
-            sources += [*range(previous + 1, stop), *[-1] * int(ends_text)]
+            sources += [*range(previous + 1, stop), -1] if ends_text else range(previous + 1, stop)
         if 1 < len(sources) <= len(ids):
             kept, size = np.array(sources), len(sources)
             ids[:size], lengths[:size] = (

@@ -16,8 +16,7 @@ def load_data(
     """With the parser's chunks in its rows only if training is to read those."""
     checkpoint = checkpoint or source.chunker
     if not prepared_dir:
-        to_parse = "all" if source.kind == "spacy" else "sample" if source.distils else "nothing"
-        return prepare(_in_terms_of(checkpoint, args) if checkpoint else args, to_parse)
+        return prepare(in_terms_of(checkpoint, args), source.to_parse)
 
     if given := args.given():
         raise InputError(f"--{given[0]} has no effect with --prepared_dir, whose rows are already made")
@@ -32,8 +31,10 @@ def load_data(
     return data if source.kind == "spacy" else data.without_chunks()
 
 
-def _in_terms_of(checkpoint: str, args: DataArguments) -> DataArguments:
+def in_terms_of(checkpoint: str | None, args: DataArguments) -> DataArguments:
     """With the checkpoint's tokenizer and, unless another is asked for, its parser."""
+    if not checkpoint:
+        return args
     given, tokenizer = args.given(), load_tokenizer(checkpoint)
     named = args.tokenizer_name and tokenization_rules(load_tokenizer(args.tokenizer_name))
     if named not in (None, tokenization_rules(tokenizer)) or "vocab_size" in given:

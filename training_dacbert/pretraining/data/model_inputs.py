@@ -9,27 +9,23 @@ from torch._dynamo import maybe_mark_dynamic
 
 from modeling_dacbert import DacbertConfig
 from modeling_dacbert.chunk_layout_dacbert import ChunkLayout, lay_out_chunks
-from modeling_dacbert.masked_lm_dacbert import labelled_slots, labelled_tokens
+from modeling_dacbert.masked_lm_dacbert import labelled_tokens
 
 Batch = dict[str, Tensor]
 Inputs = dict[str, Any]
 
 
-def plan(batch: Batch, config: DacbertConfig, stage: int) -> Inputs:
-    if stage == 0:
-        return batch
+def masked_lm_inputs(batch: Batch, config: DacbertConfig) -> Inputs:
     ids, labels = batch["input_ids"], batch["labels"]
     inputs: Inputs = {"input_ids": ids, "labels": labels, "target_places": labelled_tokens(labels)}
     if config.agreement_types:
         lengths = batch["chunk_lengths"] * batch.get("is_chunk_kept", 1) if "chunk_lengths" in batch else None
         inputs["chunk_layouts"] = lay_out_chunks(config, ids, lengths)
-    if stage == 1:
-        inputs["target_places"] = labelled_slots(inputs["chunk_layouts"], labels)
     return inputs
 
 
 def to_device(inputs: Inputs, device: torch.device) -> Inputs:
-    """Without waiting. What `plan` made is marked as varying in length, so that one compilation serves all batches."""
+    """Without waiting. Lengths that depend on the content are marked, so that one compilation serves all batches."""
 
     def send_planned(value: Any) -> Any:
         if isinstance(value, dict):

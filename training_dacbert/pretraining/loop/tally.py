@@ -19,7 +19,7 @@ class Tally:
     def add(self, scores: Any, divisor: torch.Tensor | int) -> None:
         """`divisor` is what the loss was divided by."""
         self.loss += scores.loss * divisor
-        self.counts += scores.counts
+        self.counts += scores.counts if self.groups else scores.counts.sum(dim=0)
 
     def drain(self) -> dict[str, float]:
         """The means over all processes since the last call. One with nothing to average is left out."""

@@ -14,23 +14,19 @@ from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader, Sampler
 from transformers import PreTrainedModel, PrinterCallback, ProgressCallback, Trainer
 
+from base_dacbert.checkpoints.run_record import StageRecord
 from base_dacbert.errors import InputError
 from model_cards.curves import loss_name
-from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 from modeling_dacbert.losses_dacbert import IGNORE_INDEX
-from preprocessing.rows.prepared import PreparedData
 from training_dacbert.hardware.cpu_products import has_slow_products, use_convolutions
-from training_dacbert.hardware.throughput import operations, peak_rate
-from training_dacbert.pretraining.arguments import PretrainingArguments, parse_duration
-from training_dacbert.pretraining.data.batch_chunker import BatchChunker
-from training_dacbert.pretraining.data.batches import Masker, TrainingBatches, validation_batches
-from training_dacbert.pretraining.data.distillation import DistillationBatches, as_targets
-from training_dacbert.pretraining.data.model_inputs import Batch, Inputs, plan, to_device
+from training_dacbert.hardware.throughput import peak_rate
+from training_dacbert.pretraining.arguments import parse_duration
+from training_dacbert.pretraining.data.model_inputs import Batch, Inputs, to_device
 from training_dacbert.pretraining.stages.stage import Stage
 
 from .muon import MuonAndAdamW
 from .progress import Progress
-from .schedule import Clock, ramped, triangle
+from .schedule import Clock, Limits, ramped, triangle
 from .stopping import explaining_failed_write, outlive_signals
 from .tally import Tally
 
@@ -50,37 +46,29 @@ class CursorSampler(Sampler[int]):
 class PretrainingTrainer(Trainer):
     """To `Trainer`, accumulation stays 1: each item it handles is all the micro-batches of one optimiser step."""
 
-    def __init__(self, model: PreTrainedModel, args: PretrainingArguments, data: PreparedData, stage: Stage) -> None:
-        self.stage, self.row_length = stage, data.record["row_length"]
-        self.clock = Clock(stage.limits, args, parse_duration(args.save_interval))
+    def __init__(self, stage: Stage, model: PreTrainedModel, micro_batch: int, limits: Limits) -> None:
         never = dict.fromkeys(("max_steps", "logging_steps", "eval_steps", "save_steps"), ENDLESS)
-        rate = args.learning_rate if stage.number else args.chunker_learning_rate
-        args = args.for_trainer(output_dir=str(stage.folder), learning_rate=rate, **never)
-        training, validation = _batches(args, data, stage)
-        self.config, self.is_leaky = model.config, data.has_chunks and stage.number > 0
-        name = loss_name("spacy" if self.is_leaky else self.config.chunker and "learned", stage.number)
+        args = stage.args.for_trainer(output_dir=str(stage.folder), learning_rate=stage.learning_rate, **never)
+        self.stage, self.micro_batch, self.row_length = stage, micro_batch, stage.data.record.row_length
+        self.rows_per_round = micro_batch * args.world_size  # one micro-batch on every process
+        self.clock = Clock(limits, stage.args, parse_duration(args.save_interval))
         if args.device.type == "cpu" and has_slow_products() and not (args.bf16 or args.torch_compile):
             use_convolutions(model)
-        self.chunker = None
-        if stage.number and self.config.chunker:
-            self.chunker = BatchChunker(
-                model.base_model.chunker, args.device, args.compute_dtype, args.torch_compile_backend
-            )
+        batches, name = stage.training_batches(micro_batch), loss_name(stage.job.source.kind, stage.metric != "f1")
+        progress = Progress(stage.number, self.clock, len(batches.rows), name)
         super().__init__(
             model,
             args,
-            train_dataset=training,
-            eval_dataset=validation,
-            processing_class=data.tokenizer,
-            callbacks=[self.clock, Progress(stage.number, self.clock, len(training.rows), name)],
+            train_dataset=batches,
+            eval_dataset=stage.validation_batches(),
+            processing_class=stage.data.tokenizer,
+            callbacks=[self.clock, progress],
         )
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
-        self.plan = partial(plan, config=self.config, stage=stage.number)
-        self.reads_chunker = self.chunker is not None and not self.is_leaky
-        self.tally, self.operations = self._new_tally(), 0
+        self.inputs_of = partial(stage.inputs, config=model.config)
+        self.tally, self.operations = Tally(stage.metric, stage.groups, self.accelerator), 0
         self.peak = peak_rate(args.device, args.compute_dtype)
-        self.rows_per_round = stage.micro_batch * args.world_size  # one micro-batch on every process
 
     def get_train_dataloader(self) -> DataLoader:
         workers, rounds = self.args.dataloader_num_workers, self.stage.batch_size // self.rows_per_round
@@ -88,8 +76,8 @@ class PretrainingTrainer(Trainer):
         return DataLoader(
             self.train_dataset,
             batch_size=None,
-            sampler=CursorSampler(self.clock, self.args.process_index * self.stage.micro_batch, self.rows_per_round),
-            collate_fn=None if self.reads_chunker else self.plan,
+            sampler=CursorSampler(self.clock, self.args.process_index * self.micro_batch, self.rows_per_round),
+            collate_fn=None if self.stage.makes_chunks else self.inputs_of,
             worker_init_fn=outlive_signals,
             num_workers=workers,
             prefetch_factor=self.args.dataloader_prefetch_factor or whole_step,
@@ -99,7 +87,7 @@ class PretrainingTrainer(Trainer):
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> Optimizer:
         adamw = super().create_optimizer(*args, **kwargs)
-        if self.args.muon and self.stage.number:
+        if self.stage.muon:
             settings = (self.args.learning_rate, self.args.weight_decay, self.args.bf16)
             self.optimizer: Optimizer = MuonAndAdamW(self.model, adamw, *settings)
         return self.optimizer
@@ -111,18 +99,14 @@ class PretrainingTrainer(Trainer):
     def get_batch_samples(
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
     ) -> tuple[list[dict[str, list[Batch]]], torch.Tensor]:
-        ramp_share = self.args.batch_ramp_share if self.stage.number else 0
-        rounds = ramped(self.stage.batch_size // self.rows_per_round, self.clock.share, ramp_share)
-        if self.stage.limits.rows:
-            rounds = min(rounds, math.ceil((self.stage.limits.rows - self.clock.rows) / self.rows_per_round))
+        rounds = ramped(self.stage.batch_size // self.rows_per_round, self.clock.share, self.stage.ramp_share)
+        if self.clock.limits.rows:
+            rounds = min(rounds, math.ceil((self.clock.limits.rows - self.clock.rows) / self.rows_per_round))
         micro_batches = list(itertools.islice(epoch_iterator, rounds))
         self.clock.rows += rounds * self.rows_per_round
         labelled = torch.stack([(batch["labels"] != IGNORE_INDEX).sum() for batch in micro_batches]).sum()
-        if self.chunker and not self.is_leaky:
-            micro_batches = self.chunker(micro_batches)
-        return [{"micro_batches": micro_batches}], self.accelerator.reduce(
-            labelled.to(device, non_blocking=True), "sum"
-        )
+        step = {"micro_batches": self.stage.completed(micro_batches)}
+        return [step], self.accelerator.reduce(labelled.to(device, non_blocking=True), "sum")
 
     def training_step(self, model: nn.Module, inputs: dict[str, list[Batch]], num_items_in_batch: Any) -> torch.Tensor:
         losses = []
@@ -132,13 +116,10 @@ class PretrainingTrainer(Trainer):
         return torch.stack(losses).sum()
 
     def _prepare_inputs(self, inputs: Inputs) -> Inputs:
-        inputs = self.plan(inputs) if self.reads_chunker else inputs  # while the device is busy with the batch before
-        self.operations += operations(self.config, inputs, self.stage.number) if self.stage.number else 0
+        if self.stage.makes_chunks:
+            inputs = self.inputs_of(inputs)  # while the device is busy with the batch before
+        self.operations += self.stage.operations(inputs)
         return to_device(inputs, self.args.device)
-
-    def _new_tally(self) -> Tally:
-        groups = {0: AGREEMENT_TYPES, 1: self.config.agreement_types, 2: ()}[self.stage.number]
-        return Tally("accuracy" if self.stage.number else "f1", groups, self.accelerator)
 
     def compute_loss(
         self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None
@@ -151,21 +132,15 @@ class PretrainingTrainer(Trainer):
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
         """Means over predicted tokens. `Trainer`'s own loop would keep every logit, and average the batches' means."""
         self.model.eval()
-        batches = self.eval_dataset[self.args.process_index :: self.args.world_size]
-        scores = self._score(self.chunker(batches) if self.chunker and not self.is_leaky else batches)
-        if self.is_leaky and self.chunker:
-            honest = self._score(self.chunker(batches))
-            scores |= {f"leak_free_{name}": honest[name] for name in ("loss", "accuracy") if name in honest}
-        metrics = {f"eval_{name}": value for name, value in scores.items()}
+        metrics: dict[str, float] = {}
+        for prefix, batches in self.eval_dataset.items():
+            tally = Tally(self.stage.metric, [] if prefix else self.stage.groups, self.accelerator)
+            for batch in batches:
+                tally.add(self.model(**to_device(self.inputs_of(batch), self.args.device), num_items_in_batch=1), 1)
+            metrics |= {f"eval_{prefix}{name}": value for name, value in tally.drain().items()}
         self.log(metrics)
         self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
-
-    def _score(self, batches: list[Batch]) -> dict[str, float]:
-        tally = self._new_tally()
-        for batch in batches:
-            tally.add(self.model(**to_device(self.plan(batch), self.args.device), num_items_in_batch=1), 1)
-        return tally.drain()
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "train_runtime" in logs:  # `Trainer`'s closing summary assumes a fixed batch and number of steps
@@ -177,7 +152,7 @@ class PretrainingTrainer(Trainer):
             earlier = (entry for entry in reversed(self.state.log_history) if "tokens_per_second" in entry)
             last = next(earlier, {"tokens": 0, "seconds": 0})
             logs["tokens_per_second"] = (tokens - last["tokens"]) / (clock.seconds - last["seconds"])
-            if self.stage.number:
+            if self.operations:
                 logs["share_of_peak"] = self.operations / (clock.seconds - last["seconds"]) / self.peak
             self.operations = 0
             logs["seconds_left"] = clock.seconds * (1 - clock.share) / clock.share
@@ -205,37 +180,18 @@ class PretrainingTrainer(Trainer):
         missing = [key for key in load_result.missing_keys if key != "decoder.weight"]
         super()._issue_warnings_after_load(load_result._replace(missing_keys=missing))
 
-    def stage_record(self) -> dict[str, Any]:
+    def stage_record(self) -> StageRecord:
         """This stage's part of the run's record, as of this step."""
-        history = self.state.log_history
-        return {
-            "is_partial": self.clock.share < 1,
-            "parameters": self.model.num_parameters(),
-            "micro_batch": self.stage.micro_batch,
-            "steps": self.clock.steps,
-            "tokens": self.clock.rows * self.row_length,
-            "epochs": self.clock.rows / len(self.train_dataset.rows),
-            "seconds": self.clock.seconds,
-            "validation": {
-                name.removeprefix("eval_"): value
-                for entry in history
-                for name, value in entry.items()
-                if entry["step"] == self.clock.steps and name.startswith("eval_")
-            },
-            "history": history,
-        }
-
-
-def _batches(
-    args: PretrainingArguments, data: PreparedData, stage: Stage
-) -> tuple[TrainingBatches | DistillationBatches, list[Batch]]:
-    splits = {"train": data.train, "validation": data.validation} if stage.number or not data.parsed else data.parsed
-    seed = args.seed if args.data_seed is None else args.data_seed
-    masker = Masker(data.tokenizer, args.mlm_probability)
-    training = TrainingBatches(splits["train"], masker, stage.micro_batch, seed, stage.number, stage.chunk_shares)
-    validation = validation_batches(
-        splits["validation"], data.tokenizer, args.max_eval_samples, args.per_device_eval_batch_size
-    )
-    if stage.number == 0:
-        return DistillationBatches(training, data.tokenizer), list(map(as_targets, validation))
-    return training, validation
+        clock, history = self.clock, self.state.log_history
+        now = {name: value for entry in history if entry["step"] == clock.steps for name, value in entry.items()}
+        return StageRecord(
+            is_partial=clock.share < 1,
+            parameters=self.model.num_parameters(),
+            micro_batch=self.micro_batch,
+            steps=clock.steps,
+            tokens=clock.rows * self.row_length,
+            epochs=clock.rows / len(self.train_dataset.rows),
+            seconds=clock.seconds,
+            validation={name.removeprefix("eval_"): now[name] for name in now if name.startswith("eval_")},
+            history=history,
+        )

@@ -1,29 +1,31 @@
-"""The flags of a run as its record holds them, and whether two sets of them make the same run."""
+"""Whether a command goes on with a stored run: every flag must be the same, but for those listed here."""
 
-import json
 import re
-from dataclasses import asdict
-from typing import Any
+from dataclasses import fields
 
+from base_dacbert.checkpoints.run_record import RunFlags
 from preprocessing.arguments import DataArguments
-from training_dacbert.pretraining.arguments import ModelArguments, PretrainingArguments
+from training_dacbert.pretraining.arguments import Settings
 
-# With another value of any of these, the rest of a run would not continue its first part. The data has a fingerprint.
-_DECISIVE_FLAGS = re.compile(
-    r"architecture|hidden_size|num_.*_(layers|heads)|intermediate_size|position_embedding_type|share_embeddings|"
-    r"stage.*|budget|max_steps|total_batch_size|batch_ramp_share|mlm_probability|learning_rate|weight_decay|adam_.*|"
-    r"muon|max_grad_norm|seed|data_seed|max_eval_samples|model_name_or_path|chunk(?!er_sample).*"
+_MAY_CHANGE = (
+    # Where the text is. Its fingerprint is compared once it has been read.
+    r"recipe|prepared_dir|train_file|dataset_.*|streaming|text_column_name|encoding|tokenizer_name|parser|cache_dir",
+    # How the machine is used.
+    r"per_device_.*|bf16|fp16|tf32|optim|attn_implementation|torch_.*|(gradient|activation)_checkpointing.*|use_cpu",
+    r"full_determinism|local_rank|ddp_.*|dataloader_.*|preprocessing_num_workers",
+    # What is logged, saved and uploaded.
+    r"log.*|eval_.*|save_.*|disable_tqdm|report_to|run_name|project|trackio_.*|push_to_hub|hub_.*|license|base_model",
+    r"output_dir|overwrite_output_dir|resume_from_checkpoint",
 )
-_DATA_FLAGS = ("vocab_size", "max_seq_length", "validation_split_percentage", "max_words", "chunker_sample_words")
 
 
-def describe_flags(model: ModelArguments, data: DataArguments, training: PretrainingArguments) -> dict[str, Any]:
-    """All flags as JSON values. `to_dict` blanks out tokens."""
-    return json.loads(json.dumps(asdict(model) | asdict(data) | training.to_dict(), default=str))
-
-
-def difference_in_flags(stored: dict[str, Any], flags: dict[str, Any]) -> str | None:
-    of_data = () if stored["prepared_dir"] or flags["prepared_dir"] else _DATA_FLAGS
-    decisive = (name for name in stored if _DECISIVE_FLAGS.fullmatch(name) or name in of_data)
-    changed = (name for name in decisive if stored[name] != flags.get(name))
-    return next((f"--{name} {stored[name]}, not {flags.get(name)}" for name in changed), None)
+def difference_in_flags(stored: RunFlags, settings: Settings) -> str | None:
+    """A flag that the stored run did not have yet counts as having been at its default."""
+    before, now = settings.defaults() | stored.model_dump(), settings.as_json()
+    passed_over = set(settings.training.refused_flags())  # their defaults may change with transformers
+    if stored.prepared_dir or settings.training.prepared_dir:
+        passed_over |= {field.name for field in fields(DataArguments)}
+    for name, value in now.items():
+        if name not in passed_over and not re.fullmatch("|".join(_MAY_CHANGE), name) and before[name] != value:
+            return f"--{name} {before[name]}, not {value}"
+    return None

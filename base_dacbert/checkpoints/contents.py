@@ -1,4 +1,4 @@
-"""The records that a run leaves beside its weights, and that its card is made from."""
+"""What a checkpoint's folder holds, read without loading the model."""
 
 import json
 import re
@@ -6,21 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from base_dacbert.errors import InputError
-from base_dacbert.files.storage import checksum, digest, read_versioned_json
+from base_dacbert.files.storage import checksum, digest
 from modeling_dacbert.remote_code_dacbert import public_name
 
-RUN_RECORD, RUN_FORMAT = "run.json", 1
-FINETUNING_RECORD, FINETUNING_FORMAT = "finetuning.json", 1
 STAGE_FOLDERS = {0: "chunker", 1: "stage1"}  # below a run's folder, for the stages before its last
-
-
-def read_run(folder: Path) -> dict[str, Any] | None:
-    return read_versioned_json(folder / RUN_RECORD, RUN_FORMAT) if (folder / RUN_RECORD).exists() else None
-
-
-def read_finetuning(folder: Path) -> dict[str, Any] | None:
-    path = folder / FINETUNING_RECORD
-    return read_versioned_json(path, FINETUNING_FORMAT) if path.exists() else None
 
 
 def whole_checkpoints(folder: Path) -> dict[int, Path]:

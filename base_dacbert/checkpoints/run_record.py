@@ -1,0 +1,121 @@
+"""`run.json`, the record of a pretraining run, and `prepared.json`, the record of its data."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from base_dacbert.files.records import Record
+
+RUN_RECORD, PREPARED_RECORD = "run.json", "prepared.json"
+
+ChunkSourceKind = Literal["spacy", "learned", "windows"] | None  # what training reads; None for Crammed BERT
+
+
+class ChunkStatistics(BaseModel):
+    count: int
+    limit: int
+    within_limit: float | None
+    coverage: float
+    chunk_tokens_per_token: float
+
+
+class RowCounts(BaseModel):
+    train: int
+    validation: int
+
+
+class ParsedSample(BaseModel):
+    words: int
+    rows: RowCounts
+
+
+class PreparedRecord(Record):
+    format_version: int = 1  # kept in a run's copy too
+    fingerprint: str
+    files: list[str]
+    datasets: list[str]
+    words: int
+    documents: int
+    row_length: int
+    parser: str | None
+    parsing_core_seconds: float
+    rows: RowCounts
+    validation_documents: int
+    unpacked_tokens: int
+    chunks: dict[str, ChunkStatistics] | None
+    sample: ParsedSample | None = None
+    seconds: dict[str, float]
+
+
+class Hardware(BaseModel):
+    device: str
+    machine: str
+    processes: int
+    threads: int
+
+
+class RunFlags(BaseModel, extra="allow"):
+    """Every flag is stored. These are the ones that are read by name."""
+
+    prepared_dir: str | None
+    overwrite_output_dir: bool
+    stage: str | None
+    budget: str | None
+    max_steps: int | None
+    seed: int
+    total_batch_size: int
+    stage1_batch_size: int
+    chunker_batch_size: int
+    per_device_train_batch_size: int
+    learning_rate: float
+    chunker_learning_rate: float
+    weight_decay: float
+    muon: bool
+    mlm_probability: float
+    max_eval_samples: int
+    bf16: bool
+    fp16: bool
+    license: str | None
+    base_model: str | None
+
+
+class StageRecord(BaseModel):
+    is_partial: bool
+    parameters: int
+    micro_batch: int
+    steps: int
+    tokens: int
+    epochs: float
+    seconds: float
+    validation: dict[str, float]
+    history: list[dict[str, int | float]]  # every line of the log
+
+    @property
+    def predicts_tokens(self) -> bool:
+        """A chunker predicts spans, and is scored by their F1."""
+        return not any("f1" in entry for entry in self.history)
+
+
+class RunRecord(Record):
+    finished: bool
+    recipe: str | None
+    started_from: str | None
+    flags: RunFlags
+    versions: dict[str, str | None]
+    hardware: Hardware
+    data: PreparedRecord
+    chunk_source: ChunkSourceKind
+    chunker_weights: str | None
+    preparation_seconds: float
+    planned_stages: list[int]
+    stages: dict[int, StageRecord]
+    went_back_to: str | None = None
+    weights: str | None = None  # the digest of those beside it
+
+    @property
+    def last_stage(self) -> StageRecord:
+        return self.stages[max(self.stages)]
+
+    @property
+    def seconds(self) -> float:
+        return sum(stage.seconds for stage in self.stages.values())

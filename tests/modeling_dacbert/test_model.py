@@ -246,7 +246,9 @@ def test_planned_batches_compile_once_as_one_graph_and_equal_the_plain_path(stag
         loss, expected = compiled(**inputs).loss, model(**batch).loss
         assert_close(loss, expected, **CLOSE)
         assert_close(gradients(model, loss), gradients(model, expected), **CLOSE)
-    assert counter.frame_count == 1 + (stage == 1) and len(sizes) > 2  # no prediction at all is a case of its own
+    assert (
+        counter.frame_count == (2 if stage is SubmodelStage else 1) and len(sizes) > 2
+    )  # no prediction at all is a case of its own
 
 
 def test_the_operations_of_a_step_are_those_that_torch_counts():

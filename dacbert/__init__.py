@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 from dacbert.imports import import_ours
 
 if TYPE_CHECKING:
-    from analysis.chunks.explain import explain
-    from analysis.chunks.explanation import Chunk, Explanation
+    from analysis.chunk_view.explain import explain
+    from analysis.chunk_view.explanation import Chunk, Explanation
     from analysis.norms.model_study import study_norms
     from analysis.norms.study import NormStudy
     from analysis.norms.tree_study import study_trees
@@ -29,9 +29,9 @@ __all__ = [
 ]
 
 _HOMES = {
-    "explain": "analysis.chunks.explain",
-    "Chunk": "analysis.chunks.explanation",
-    "Explanation": "analysis.chunks.explanation",
+    "explain": "analysis.chunk_view.explain",
+    "Chunk": "analysis.chunk_view.explanation",
+    "Explanation": "analysis.chunk_view.explanation",
     "study_trees": "analysis.norms.tree_study",
     "study_norms": "analysis.norms.model_study",
     "NormStudy": "analysis.norms.study",

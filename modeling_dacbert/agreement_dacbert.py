@@ -67,20 +67,11 @@ class DacbertAgreementEmbedding(nn.Module):
         )
         self.norm = layer_norm(config)
 
-    def forward(self, states: dict[str, Tensor], layouts: dict[str, ChunkLayout], num_tokens: int) -> Tensor:
-        """Return `(num_tokens, hidden)` for the flattened batch."""
-        token, _, weights = self.weigh(states, layouts, num_tokens)
-        slot_states = torch.cat(list(states.values())).flatten(0, 1)  # (slots, hidden)
-        summed = slot_states.new_zeros(num_tokens + 1, slot_states.shape[1])
-        summed = summed.index_add(0, token, weights[:, None].to(summed.dtype) * slot_states)
-        is_covered = token.new_zeros(num_tokens + 1).index_fill(0, token, 1)
-        return (self.norm(summed) * is_covered[:, None])[:num_tokens]
-
-    def weigh(
+    def forward(
         self, states: dict[str, Tensor], layouts: dict[str, ChunkLayout], num_tokens: int
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """For the slots of all types in turn: the token, its score, and its weight among that token's slots."""
-        # Slots left over go to one extra token, which `forward` drops.
+        """`(num_tokens, hidden)` for the flattened batch, then the score and weight of each type's slots in turn."""
+        # Slots left over go to one extra token, which is dropped at the end.
         token = torch.cat([layouts[name].token_index.where(layouts[name].is_token, num_tokens) for name in states])
         token = token.flatten()
         scores = torch.cat([self.scores[name](state) for name, state in states.items()]).flatten().float()
@@ -88,4 +79,10 @@ class DacbertAgreementEmbedding(nn.Module):
         per_token = scores.new_zeros(num_tokens + 1)
         highest = per_token.scatter_reduce(0, token, scores.detach(), "amax", include_self=False)
         weights = (scores - highest[token]).exp()
-        return token, scores, weights / per_token.index_add(0, token, weights).index_select(0, token)
+        weights = weights / per_token.index_add(0, token, weights).index_select(0, token)
+
+        slot_states = torch.cat(list(states.values())).flatten(0, 1)  # (slots, hidden)
+        summed = slot_states.new_zeros(num_tokens + 1, slot_states.shape[1])
+        summed = summed.index_add(0, token, weights[:, None].to(summed.dtype) * slot_states)
+        is_covered = token.new_zeros(num_tokens + 1).index_fill(0, token, 1)
+        return (self.norm(summed) * is_covered[:, None])[:num_tokens], scores, weights

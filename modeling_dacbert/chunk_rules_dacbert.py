@@ -1,4 +1,4 @@
-"""The four agreement types, and the way from a dependency tree to `chunk_lengths`."""
+"""The chunk rule: the four agreement types, and the way from a dependency tree to `chunk_lengths`."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

@@ -135,10 +135,7 @@ class DacbertModel(DacbertPreTrainedModel):
         if self.agreement is not None:
             ids = token_embeds.new_zeros(shape, dtype=torch.long) if input_ids is None else input_ids
             layouts = chunk_layouts or self.lay_out(ids, chunk_lengths, attention_mask)
-            states = {
-                name: self.submodels[name](input_ids, token_embeds, layout)[0] for name, layout in layouts.items()
-            }
-            agreement_embeds = self.agreement(states, layouts, shape[0] * shape[1]).view_as(token_embeds)
+            agreement_embeds, *_ = self.read_chunks(input_ids, token_embeds, layouts)
 
         if output_hidden_states is None:
             output_hidden_states = self.config.output_hidden_states
@@ -161,6 +158,16 @@ class DacbertModel(DacbertPreTrainedModel):
             output_hidden_states=output_hidden_states,
             output_attentions=output_attentions,
         )
+
+    def read_chunks(
+        self, input_ids: Tensor | None, embeds: Tensor, layouts: dict[str, ChunkLayout], attentions: bool = False
+    ) -> tuple[Tensor, Tensor, Tensor, dict[str, BaseModelOutput]]:
+        """The agreement embedding of the tokens `embeds`, each slot's score and weight, and the submodels' outputs."""
+        assert self.agreement is not None
+        outputs = {name: self.submodels[name](input_ids, embeds, layouts[name], attentions) for name in layouts}
+        states = {name: output.last_hidden_state for name, output in outputs.items()}
+        summed, scores, weights = self.agreement(states, layouts, embeds.shape[0] * embeds.shape[1])
+        return summed.view_as(embeds), scores, weights, outputs
 
     def _embed(self, input_ids: Tensor | None, inputs_embeds: Tensor | None) -> Tensor:
         if (input_ids is None) == (inputs_embeds is None):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from analysis.chunks.explain import explain
+from analysis.chunk_view.explain import explain
 from base_dacbert.errors import InputError
 from dacbert.flags import FlagParser
 

@@ -43,9 +43,8 @@ class Explanation:
     def __str__(self) -> str:
         lines = [" ".join(self.tokens), "", f"{'type':<5} chunk, and the token that it attends to most"]
         for name, chunks in self.chunks.items():
-            lines += [f"{name:<5} {chunk.text}  -> {self._most_attended(chunk)}" for chunk in chunks] or [
-                f"{name:<5} none"
-            ]
+            shown = [f"{chunk.text}  -> {self._most_attended(chunk)}" for chunk in chunks] or ["none"]
+            lines += [f"{name:<5} {text}" for text in shown]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -35,35 +35,25 @@ def explain(model_name_or_path: str | os.PathLike[str], text: str, text_pair: st
         raise InputError("the text is empty")
 
     layouts = model.lay_out(ids, encoded.get("chunk_lengths"))
-    embeds = model.tok_embeddings(ids)
-    outputs = {name: model.submodels[name](ids, embeds, layouts[name], output_attentions=True) for name in layouts}
-    assert model.agreement is not None
-    _, scores, weights = model.agreement.weigh({name: out[0] for name, out in outputs.items()}, layouts, ids.shape[1])
+    _, scores, weights, outputs = model.read_chunks(ids, model.tok_embeddings(ids), layouts, attentions=True)
     slots = [layout.is_token.numel() for layout in layouts.values()]
-
-    tokens = encoded.tokens()
-
-    def spell(start: int, length: int) -> str:
-        return tokenizer.convert_tokens_to_string(tokens[start : start + length])
-
-    chunks = {}
+    tokens, chunks = encoded.tokens(), {}
     for name, of_scores, of_weights in zip(layouts, scores.split(slots), weights.split(slots), strict=True):
         received = torch.stack(outputs[name].attentions).mean(dim=(0, 2)).sum(dim=1)  # over layers, heads and queries
-        chunks[name] = _chunks(layouts[name], torch.stack([received.flatten(), of_scores, of_weights]), spell)
+        values = torch.stack([received.flatten(), of_scores, of_weights])
+        chunks[name] = _chunks(layouts[name], values, tokens, tokenizer)
     return Explanation(tokens, chunks)
 
 
-def _chunks(layout: ChunkLayout, values: torch.Tensor, spell: Callable[[int, int], str]) -> list[Chunk]:
+def _chunks(layout: ChunkLayout, values: torch.Tensor, tokens: list[str], tokenizer: Any) -> list[Chunk]:
     """Cut `values` `(3, slots)` into chunks, in the order of the text."""
-    is_token = layout.is_token.flatten()
-    firsts = (layout.position_ids.flatten()[is_token] == 0).nonzero().flatten().tolist()
-    token_index = layout.token_index.flatten()[is_token]
     chunks = []
-    for first, part in zip(firsts, values[:, is_token].tensor_split(firsts[1:], dim=1), strict=False):
-        received, scores, weights = part.tolist()
-        attention = tuple(value / len(received) for value in received)
-        start = int(token_index[first])
-        chunks.append(Chunk(spell(start, len(attention)), start, attention, tuple(scores), tuple(weights)))
+    for first, stop in pairwise(layout.edges.tolist()):
+        if layout.is_token.flatten()[first]:
+            start = int(layout.token_index.flatten()[first])
+            received, scores, weights = map(tuple, values[:, first:stop].tolist())
+            text = tokenizer.convert_tokens_to_string(tokens[start : start + len(scores)])
+            chunks.append(Chunk(text, start, tuple(value / len(scores) for value in received), scores, weights))
     return sorted(chunks, key=lambda chunk: chunk.start)
 
 

@@ -1,1 +1,0 @@
-"""A text's chunks, and what each submodel attends to."""

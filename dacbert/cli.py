@@ -1,8 +1,10 @@
 """The `dacbert` command. It imports nothing heavy until a subcommand is chosen."""
 
 import argparse
+import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -42,11 +44,16 @@ def main(argv: Sequence[str] | None = None) -> None:
         with stopping_on_sigterm():
             import_module(f"dacbert.commands.{command.replace('-', '_')}").run(argv[1:])
     except (InputError, OSError) as error:
-        print(f"dacbert {command}: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
-        sys.exit(2)
+        _fail(f"dacbert {command}: error: {' '.join(str(error).splitlines())}", 2)
     except KeyboardInterrupt as stop:
-        print(f"dacbert {command}: {str(stop) or 'interrupted'}", file=sys.stderr)
-        sys.exit(128 + getattr(stop, "signal", signal.SIGINT))
+        _fail(f"dacbert {command}: {str(stop) or 'interrupted'}", 128 + getattr(stop, "signal", signal.SIGINT))
+
+
+def _fail(line: str, status: int) -> None:
+    if os.environ.get("DACBERT_TRACEBACK") == "1":
+        traceback.print_exc()
+    print(line, file=sys.stderr)
+    sys.exit(status)
 
 
 def _ignore_working_directory() -> None:

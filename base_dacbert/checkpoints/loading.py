@@ -6,16 +6,22 @@ from pathlib import Path
 from typing import Any
 
 import transformers
-from huggingface_hub.errors import HFValidationError
+from huggingface_hub.errors import HFValidationError, HTTPError, StrictDataclassError
+from safetensors import SafetensorError
 
 from base_dacbert.errors import InputError, first_line
+
+# A file that is absent or damaged, a Hub out of reach, a config that fails its checks, and a model's missing package.
+_OF_BAD_INPUT = (OSError, ValueError, SafetensorError, HTTPError, StrictDataclassError, ImportError)
 
 
 @contextmanager
 def explaining_failure(name: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # the Hub client and each model class raise their own
+    except Exception as error:
+        if not isinstance(error, _OF_BAD_INPUT) and type(error) is not Exception:  # `tokenizers` raises that very class
+            raise
         reason = first_line(error)
         if isinstance(error, OSError | HFValidationError) and not Path(name).exists():
             reason = f"there is no such folder, and the Hub did not give it ({reason})"
@@ -38,10 +44,13 @@ def loading_model(name: str) -> Iterator[None]:
 
 def load_whole(kind: Any, name: str, **options: Any) -> Any:
     """`from_pretrained`, from safetensors only, and refusing an encoder that transformers would fill in at random."""
-    model, report = kind.from_pretrained(name, use_safetensors=True, output_loading_info=True, **options)
-    absent = [*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])]
+    lenient = options | {"ignore_mismatched_sizes": True}  # transformers' own refusal points to a report we hold back
+    model, report = kind.from_pretrained(name, use_safetensors=True, output_loading_info=True, **lenient)
+    misfits = [key for key, *_ in report["mismatched_keys"]]
+    if misfits and not options.get("ignore_mismatched_sizes"):
+        raise ValueError(f"the weight {min(misfits)} does not have the shape that config.json gives it")
     prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
     # A pooler is part of the head, and masked language models have none.
-    if lost := [key for key in absent if key.startswith(prefix) and "pooler" not in key]:
+    if lost := [key for key in (*report["missing_keys"], *misfits) if key.startswith(prefix) and "pooler" not in key]:
         raise ValueError(f"it lacks {len(lost)} of the encoder's weights, such as {min(lost)}")
     return model

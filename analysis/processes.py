@@ -6,13 +6,19 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
 
+from base_dacbert.errors import InputError
 from base_dacbert.launcher import place
 
 
-def join(use_cpu: bool) -> torch.device:
-    """Return this process's device."""
+def own_device(use_cpu: bool) -> torch.device:
+    """This process's device. Under a launcher, it also joins the other processes."""
     accelerator = None if use_cpu else torch.accelerator.current_accelerator(check_available=True)
     return PartialState(cpu=accelerator is None).device if place().processes > 1 else accelerator or torch.device("cpu")
+
+
+def refuse_launcher() -> None:
+    if place().processes > 1:
+        raise InputError("this command takes one process. Start it without a launcher, at most once for each GPU")
 
 
 def from_all(value: Any) -> list[Any]:

@@ -8,8 +8,7 @@ if TYPE_CHECKING:
     from analysis.chunk_view.explain import explain
     from analysis.chunk_view.explanation import Chunk, Explanation
     from analysis.norms.model_study import study_norms
-    from analysis.norms.study import NormStudy
-    from analysis.norms.tree_study import study_trees
+    from analysis.norms.study import NormStudy, study_trees
     from analysis.ranking.ranker import Ranker
     from analysis.ranking.ranking import Ranking
     from base_dacbert.errors import InputError
@@ -32,7 +31,7 @@ _HOMES = {
     "explain": "analysis.chunk_view.explain",
     "Chunk": "analysis.chunk_view.explanation",
     "Explanation": "analysis.chunk_view.explanation",
-    "study_trees": "analysis.norms.tree_study",
+    "study_trees": "analysis.norms.study",
     "study_norms": "analysis.norms.model_study",
     "NormStudy": "analysis.norms.study",
     "Ranker": "analysis.ranking.ranker",

@@ -8,10 +8,8 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import datasets
-import pandas as pd
 import transformers
 from tqdm.auto import tqdm
 
@@ -31,22 +29,11 @@ class AboveProgressBars(logging.Handler):
 _HANDLER = AboveProgressBars()
 
 
-def is_first_process() -> bool:
-    return place().number == 0
-
-
-def report_excluded(excluded: pd.DataFrame, folder: Path) -> None:
-    if len(excluded):
-        reasons = excluded["reason"].str.partition(":")[0].value_counts()
-        counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())
-        logging.getLogger(__name__).warning(f"{folder / 'excluded.csv'} lists sentences: {counts}.")
-
-
 def set_up_console() -> None:
     """Only the first process logs, and bars are drawn only on a terminal."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a job's locale may be ASCII, and results must still print
         sys.stdout.reconfigure(errors="replace")
-    is_first = is_first_process()
+    is_first = place().number == 0
     for name in OUR_PACKAGES:
         logging.getLogger(name).setLevel(logging.INFO if is_first else logging.ERROR)
         logging.getLogger(name).addHandler(_HANDLER)

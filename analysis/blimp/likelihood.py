@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -15,7 +15,8 @@ from modeling_dacbert import DacbertConfig
 from modeling_dacbert.chunk_rules_dacbert import align_chunks
 from modeling_dacbert.parsing_dacbert import load_parser
 
-SCORINGS = ("original", "within_word_l2r")  # Salazar et al. 2020; Kauf and Ivanova 2023, who also mask the word's rest
+# Salazar et al. 2020; Kauf and Ivanova 2023, who also mask the word's rest.
+Scoring = Literal["original", "within_word_l2r"]
 TOKENS_PER_BATCH = {"cpu": 2048, "cuda": 65_536}
 SENTENCES_AT_ONCE, MAX_TOKENS = 256, 512
 HIDDEN_WORD = "MASK"  # what the parser reads in a masked word's place
@@ -23,20 +24,21 @@ HIDDEN_WORD = "MASK"  # what the parser reads in a masked word's place
 
 class Scorer:
     def __init__(
-        self, name: str, scoring: str, device: torch.device, trust_remote_code: bool = False, bf16: bool = False
+        self, name: str, scoring: Scoring, device: torch.device, trust_remote_code: bool = False, bf16: bool = False
     ) -> None:
         options: dict[str, Any] = {"trust_remote_code": trust_remote_code}
         with loading_model(name):
             config = AutoConfig.from_pretrained(name, **options)
             if not any(kind.endswith(("ForMaskedLM", "ForPreTraining")) for kind in config.architectures or ()):
                 raise ValueError("it has no masked-token head")
-            if is_ours := isinstance(config, DacbertConfig):
-                parser = AutoTokenizer.from_pretrained(name).parser
-            self.tokenizer = AutoTokenizer.from_pretrained(name, **options, **{"parser": None} if is_ours else {})
+            self.tokenizer = AutoTokenizer.from_pretrained(name, **options)
             self.model = load_whole(AutoModelForMaskedLM, name, dtype=torch.float32, **options).to(device)
-        self.bf16 = bf16
-        self.parser = load_parser(parser) if is_ours and parser and not config.chunker else None
-        self.scoring, self.limit = scoring, MAX_TOKENS if is_ours else min(MAX_TOKENS, self.tokenizer.model_max_length)
+        self.scoring, self.bf16, self.parser = scoring, bf16, None
+        self.limit = min(MAX_TOKENS, self.tokenizer.model_max_length)
+        if isinstance(config, DacbertConfig):
+            if self.tokenizer.parser and not config.chunker:
+                self.parser = load_parser(self.tokenizer.parser)
+            self.tokenizer.parser, self.limit = None, MAX_TOKENS  # it would parse the unmasked text
 
     def score(self, sentences: Sequence[str]) -> np.ndarray:
         distinct = list(dict.fromkeys(sentences))

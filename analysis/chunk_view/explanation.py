@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from analysis.pages import render
+from analysis.pages import TEMPLATES, render
 
 DARKEST = 2.0  # a token with this many times an even share of the attention gets the full shade
 DESCRIPTIONS = {
@@ -76,4 +76,4 @@ class Explanation:
 
     def _render(self, template: str) -> str:
         rows = {name: [self._cell(i, chunks) for i in range(len(self.tokens))] for name, chunks in self.chunks.items()}
-        return render(template, rows=rows, chunks=self.chunks, descriptions=DESCRIPTIONS)
+        return render(TEMPLATES / template, rows=rows, chunks=self.chunks, descriptions=DESCRIPTIONS)

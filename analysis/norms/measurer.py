@@ -40,7 +40,7 @@ class Measurer:
         content = [(s.tokens(self.options.as_written), [word.head for word in s.words]) for s in sentences]
         folder = self.options.cache / "norms" / digest(METHOD_VERSION, self.fingerprint, self.is_untrained, content)
         stored = next(filter(None, map(Measurement.load, _files_that_hold(request, folder))), None)
-        device = processes.join(self.options.use_cpu)
+        device = processes.own_device(self.options.use_cpu)
         # Machines may have caches of their own, and a pass needs every process.
         if not all(processes.from_all(stored is not None)) or stored is None:
             encoder = _encoder(self.source, self.fingerprint, self.is_untrained, self.options.trust_remote_code, device)

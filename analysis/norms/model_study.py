@@ -1,4 +1,4 @@
-"""The study with models."""
+"""The study with models. It is apart from `study` because it imports torch."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,7 +10,6 @@ from preprocessing.treebanks.reader import Places, as_names
 from .measurer import Measurer
 from .options import Options
 from .study import NormStudy, run_study
-from .tree_metrics import find_convention
 
 
 def study_norms(
@@ -22,12 +21,11 @@ def study_norms(
         control: Also measure an untrained copy of each model.
         mean_padded: Also measure the mean norm with padding counted, which reproduces the paper.
     """
-    settings = Options(**options)
-    convention = find_convention(settings.convention)
-    measurers = []
+    settings, measurers = Options(**options), []
     for source, label in short_labels(as_names(model_name_or_path)).items():
-        measurer = Measurer.open(source, label, settings)
-        measurers += [measurer, *[replace(measurer, label=f"{label} (untrained)", is_untrained=True)] * control]
+        measurers.append(Measurer.open(source, label, settings))
+        if control:
+            measurers.append(replace(measurers[-1], label=f"{label} (untrained)", is_untrained=True))
     if not measurers:
         raise InputError("no model was named")
-    return run_study(settings.reader().read(treebank, needs_trees=True), convention, measurers, mean_padded)
+    return run_study(treebank, settings, measurers, mean_padded)

@@ -1,5 +1,8 @@
 """The rows that the study and the ranker both report: each sentence's metrics, or why it is left out."""
 
+import logging
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
@@ -36,6 +39,13 @@ def excluded_rows(treebank: Treebank, trees: pd.DataFrame | None = None) -> list
 def left_out_rows(treebank: Treebank, measurement: Measurement, model: str) -> list[Excluded]:
     sentences = ((treebank.sentences[place], reason) for place, reason in measurement.left_out.items())
     return [(treebank.name, sentence.sent_id, sentence.where, model, reason) for sentence, reason in sentences]
+
+
+def warn_of_excluded(excluded: pd.DataFrame, folder: Path) -> None:
+    if len(excluded):
+        reasons = excluded["reason"].str.partition(":")[0].value_counts()
+        counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())
+        logging.getLogger(__name__).warning(f"{folder / 'excluded.csv'} lists sentences: {counts}.")
 
 
 def circularity_warning(model: str) -> str:

@@ -3,20 +3,21 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from base_dacbert.errors import InputError
-from preprocessing.treebanks.reader import Treebank
+from base_dacbert.files.output_folder import OutputFolder
+from preprocessing.treebanks.reader import Places
 
 from .measurement import Measurement, Request
+from .options import Options
 from .report import write_report
 from .sentence_tables import EXCLUDED_COLUMNS, circularity_warning, excluded_rows, left_out_rows, measure_trees
 from .statistics import correlate
-from .tree_metrics import METRICS, Convention
+from .tree_metrics import METRICS, find_convention
 
 if TYPE_CHECKING:
     from .measurer import Measurer
@@ -47,12 +48,17 @@ class NormStudy:
 
     def save(self, output_dir: str | os.PathLike[str], overwrite_output_dir: bool = False) -> None:
         """Write the tables, the figures and `report.html`."""
-        write_report(self, Path(output_dir).expanduser(), overwrite_output_dir)
+        write_report(self, OutputFolder(output_dir, "norms", overwrite_output_dir))
 
 
-def run_study(
-    treebanks: Sequence[Treebank], convention: Convention, measurers: Sequence["Measurer"] = (), padded: bool = False
-) -> NormStudy:
+def study_trees(treebank: Places, **options: Any) -> NormStudy:
+    """MDD and MHD for each sentence of CoNLL-U files, folders, UD treebanks by name, or plain text."""
+    return run_study(treebank, Options(**options), measurers=[], padded=False)
+
+
+def run_study(places: Places, options: Options, measurers: Sequence["Measurer"], padded: bool) -> NormStudy:
+    convention = find_convention(options.convention)
+    treebanks = options.reader().read(places, needs_trees=True)
     trees = {treebank.name: measure_trees(treebank, convention) for treebank in treebanks}
     excluded = [row for treebank in treebanks for row in excluded_rows(treebank, trees[treebank.name])]
     warnings = [treebank.warning for treebank in treebanks if treebank.warning]

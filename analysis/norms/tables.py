@@ -131,10 +131,13 @@ def _last_layer(study: "NormStudy", model: str) -> pd.DataFrame:
     return rows[rows["layer"] == rows["layer"].max()]
 
 
+def with_mean_row(values: pd.DataFrame) -> pd.DataFrame:
+    return pd.concat([values, values.mean().to_frame("mean").T]) if len(values) > 1 else values
+
+
 def _with_mean(name: str, caption: str, values: pd.DataFrame, is_weak: pd.DataFrame | None = None) -> Table:
-    if is_several := len(values) > 1:
-        values = pd.concat([values, values.mean().to_frame("mean").T])
-    return Table(name, caption, values.rename_axis("treebank"), is_weak, int(is_several))
+    rows = with_mean_row(values).rename_axis("treebank")
+    return Table(name, caption, rows, is_weak, summary_rows=len(rows) - len(values))
 
 
 def _as_latex_text(text: str) -> str:

@@ -1,45 +1,72 @@
 """Run a comparison's arms through the ordinary commands. Each finished arm and seed leaves one small result file."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
-from analysis.blimp.accuracy import OVERALL
+from analysis.blimp.run import OVERALL, run_blimp
+from analysis.processes import refuse_launcher
 from base_dacbert.checkpoints.finetuning_records import SWEEP_RECORD
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
 from base_dacbert.errors import InputError
-from base_dacbert.files.storage import digest, read_versioned_json, write_json
+from base_dacbert.files.output_folder import OutputFolder
+from base_dacbert.files.storage import digest
 from base_dacbert.flags.yaml_files import Flags, as_arguments
 from dacbert.commands import blimp, glue, pretrain
-from dacbert.comparison.differences import BLIMP, LOSS, Result
 from dacbert.comparison.plan import Plan
+from dacbert.comparison.report import write_report
+from dacbert.comparison.results import BLIMP, LOSS, Point, Result, check_comparable
 from preprocessing.rows.vocabulary import load_tokenizer, tokenization_rules
-from preprocessing.tasks.blimp import load_pairs
 from training_dacbert.finetuning.results import Results
 from training_dacbert.pretraining.models import build_config, check_attention
 from training_dacbert.pretraining.run.resume_check import difference_in_flags
 
 logger = logging.getLogger(__name__)
 
-RESULT_FORMAT = 1
 _PATHS = ("train_file", "prepared_dir", "data_dir", "chunker_name_or_path", "tokenizer_name", "recipe")
 _OF_THE_MACHINE = ("cache_dir", "preprocessing_num_workers", "dataloader_num_workers", "use_cpu")
+_NOT_FOR_THE_CHUNKER = ("budget", "max_steps", "chunker", "stage")
 
 
 class Comparison:
-    def __init__(self, plan: Plan, folder: Path) -> None:
-        self.plan, self.folder = plan, folder
-        self.chunker = plan.pretrain.get("chunker_name_or_path", [str(folder / "chunker")])[0]
-        self.has_chunker = any(map(plan.reads_chunks, plan.arms))
+    def __init__(self, file: Path, output_dir: Path, overwrite_output_dir: bool = False) -> None:
+        self.file, self.plan = file, Plan.read(file.expanduser())
+        self.report_folder = OutputFolder(output_dir, "compare", overwrite_output_dir)
+        self.folder = self.report_folder.path
+        self.chunker = self.plan.pretrain.get("chunker_name_or_path", [str(self.folder / "chunker")])[0]
+        self.has_chunker = any(map(self.plan.reads_chunks, self.plan.arms))
 
-    def check(self, arms: list[str]) -> None:
+    def run(self, arms: Sequence[str] = (), seeds: Sequence[int] = (), report_only: bool = False) -> None:
+        """Complete the runs of these arms and seeds, by default all, and report on every result that there is."""
+        refuse_launcher()
+        for flag, chosen, known in (("arms", arms, self.plan.arms), ("seeds", seeds, self.plan.seeds)):
+            if unknown := [value for value in chosen if value not in known]:
+                raise InputError(f"--{flag} {unknown[0]} is not in {self.file}, which has {', '.join(map(str, known))}")
+        with FileLock(self.folder / ".locks" / ".report"):
+            self.report_folder.check()
+        done = self._results()
+        jobs = [(a, s) for s in seeds or self.plan.seeds for a in arms or self.plan.arms if not done[a, s]]
+        if jobs and not report_only:
+            self._check(list(dict.fromkeys(arm for arm, _ in jobs)))
+            for job in jobs:
+                self._complete(*job)
+
+        with FileLock(self.folder / ".locks" / ".report"):
+            done = self._results()
+            results = [result for result in done.values() if result]
+            check_comparable(results, self.folder)
+            missing = [f"{arm}-{seed}" for (arm, seed), result in done.items() if not result]
+            write_report(results, next(iter(self.plan.arms)), missing, self.report_folder)
+
+    def _check(self, arms: list[str]) -> None:
         """All flags and evaluation data, before any training."""
         for arm in arms:
             try:
-                settings = pretrain.parse(self._pretraining(arm, self.plan.seeds[0]))
+                settings = pretrain.parse(self.pretraining_flags(arm, self.plan.seeds[0]))
                 model_args, training = settings.model, settings.training
                 build_config(model_args)
                 check_attention(model_args, training)
@@ -48,46 +75,39 @@ class Comparison:
             except InputError as error:
                 raise InputError(f"the arm {arm}: {error}") from error
         if self.plan.blimp is not None:
-            args = blimp.parse([*as_arguments(self.plan.blimp), "--model_name_or_path=any"])
-            load_pairs(args.data_dir and args.data_dir.expanduser(), args.dataset_name, args.max_pairs)
+            blimp.parse([*as_arguments(self.plan.blimp), "--model_name_or_path=any"]).load_pairs()
         if self.plan.glue is not None:
             tasks, _ = glue.parse([*as_arguments(self.plan.glue), "--model_name_or_path=any", "--output_dir=any"])
             tasks.load_tasks(with_test=False)
 
-    def result(self, arm: str, seed: int) -> Result | None:
-        if not (path := self._result_path(arm, seed)).exists():
-            return None
-        result = read_versioned_json(path, RESULT_FORMAT)
-        if result["settings"] != self._settings(arm):
+    def _results(self) -> dict[tuple[str, int], Result | None]:
+        return {job: self._result(*job) for job in product(self.plan.arms, self.plan.seeds)}
+
+    def _result(self, arm: str, seed: int) -> Result | None:
+        path = self._result_path(arm, seed)
+        result = Result.read_if_there(path)
+        if result and result.settings != self._settings(arm):
             raise InputError(f"{path} was made with other flags. Rename the arm, or choose another --output_dir")
         return result
 
-    def complete(self, arm: str, seed: int) -> None:
+    def _complete(self, arm: str, seed: int) -> None:
         """Unless it is done, or another process is at it."""
         with suppress(Timeout), FileLock(self.folder / ".locks" / f"{arm}-{seed}", timeout=0):
-            if not self.result(arm, seed):
+            if not self._result(arm, seed):
                 self._distil()
                 logger.info(f"\nArm {arm}, seed {seed}")
-                write_json(self._result_path(arm, seed), self._run(arm, seed))
+                self._run(arm, seed).write(self._result_path(arm, seed))
 
     def _distil(self) -> None:
         if self.has_chunker and "chunker_name_or_path" not in self.plan.pretrain:
-            shared = {
-                flag: values
-                for flag, values in self.plan.pretrain.items()
-                if flag not in ("budget", "max_steps", "chunker", "stage")
-            }
+            shared = {flag: values for flag, values in self.plan.pretrain.items() if flag not in _NOT_FOR_THE_CHUNKER}
+            argv = [*as_arguments(shared | self.plan.chunker), "--stage=0", f"--output_dir={self.chunker}"]
             with FileLock(self.folder / ".locks" / ".chunker"):
-                _finished(
-                    Path(self.chunker),
-                    [*as_arguments(shared | self.plan.chunker), "--stage=0", f"--output_dir={self.chunker}"],
-                )
+                _finished(Path(self.chunker), argv)
 
-    def _pretraining(self, arm: str, seed: int) -> list[str]:
-        flags = self.plan.flags_of(arm) | {
-            "seed": [str(seed)],
-            "output_dir": [str(self._run_folder(arm, seed) / "model")],
-        }
+    def pretraining_flags(self, arm: str, seed: int) -> list[str]:
+        folder = self._run_folder(arm, seed) / "model"
+        flags = self.plan.flags_of(arm) | {"seed": [str(seed)], "output_dir": [str(folder)]}
         flags.pop("chunker_name_or_path", None)
         if self.has_chunker:  # it fixes the vocabulary
             for flag in ("vocab_size", "tokenizer_name", "chunker_sample_words"):
@@ -100,45 +120,41 @@ class Comparison:
 
     def _run(self, arm: str, seed: int) -> Result:
         folder = self._run_folder(arm, seed)
-        record, model = (
-            _finished(folder / "model", self._pretraining(arm, seed)),
-            f"--model_name_or_path={folder / 'model'}",
-        )
+        record = _finished(folder / "model", self.pretraining_flags(arm, seed))
+        model = f"--model_name_or_path={folder / 'model'}"
         last, loss = record.last_stage, "leak_free_loss" if record.chunk_source == "spacy" else "loss"
         scores, subsets = {LOSS: last.validation.get(loss)}, list[str]()
         if self.plan.blimp is not None:
-            subsets += [BLIMP] * ("max_pairs" in self.plan.blimp)
-            scores[BLIMP] = float(blimp.run([*as_arguments(self.plan.blimp), model]).loc[OVERALL].iloc[0])
+            subsets = [BLIMP] if "max_pairs" in self.plan.blimp else []
+            scores[BLIMP] = run_blimp(blimp.parse([*as_arguments(self.plan.blimp), model])).loc[OVERALL].item()
         if self.plan.glue is not None:
             glue.run([*as_arguments(self.plan.glue), model, f"--seed={seed}", f"--output_dir={folder / 'glue'}"])
             of_tasks, sampled = _glue_scores(folder / "glue", seed)
             scores, subsets = scores | of_tasks, subsets + sampled
         before = record.seconds - last.seconds
-        return {
-            "format_version": RESULT_FORMAT,
-            "arm": arm,
-            "seed": seed,
-            "settings": self._settings(arm),
-            "data_fingerprint": digest(
-                tokenization_rules(load_tokenizer(str(folder / "model"))), record.data.rows.model_dump()
-            ),
-            "chunker_weights": record.chunker_weights,
-            "is_timed": bool(record.flags.budget),
-            "hardware": record.hardware.model_dump(),
-            "parameters": last.parameters,
-            "tokens": sum(stage.tokens for stage in record.stages.values()),
-            "seconds": before + last.seconds,
-            "validation": last.validation,
-            "scores": scores,
-            "subsets": subsets,
-            "curve": [
-                {"tokens": e["tokens"], "seconds": before + e["seconds"], LOSS: e[f"eval_{loss}"]}
+        vocabulary = tokenization_rules(load_tokenizer(str(folder / "model")))
+        return Result(
+            arm=arm,
+            seed=seed,
+            settings=self._settings(arm),
+            data_fingerprint=digest(vocabulary, record.data.rows.model_dump()),
+            chunker_weights=record.chunker_weights,
+            is_timed=bool(record.flags.budget),
+            hardware=record.hardware.model_dump(),
+            parameters=last.parameters,
+            tokens=sum(stage.tokens for stage in record.stages.values()),
+            seconds=before + last.seconds,
+            validation=last.validation,
+            scores=scores,
+            subsets=subsets,
+            curve=[
+                Point(tokens=e["tokens"], seconds=before + e["seconds"], leak_free_loss=e[f"eval_{loss}"])
                 for e in last.history
                 if f"eval_{loss}" in e
             ],
-        }
+        )
 
-    def _settings(self, arm: str) -> dict[str, Any]:
+    def _settings(self, arm: str) -> dict[str, list[str] | None]:
         """What must agree for results to stand together. Paths go by their last name, since machines differ."""
 
         def portable(flags: Flags) -> list[str]:

@@ -4,6 +4,9 @@ import dataclasses
 import io
 import logging
 from pathlib import Path
+from typing import cast
+
+from tqdm import tqdm
 
 from base_dacbert.checkpoints.run_record import RunRecord
 from base_dacbert.errors import InputError
@@ -73,3 +76,23 @@ def push(source: Shareable, repo: HubRepo, args: HubArguments) -> None:
     except InputError as error:
         retry = args.push_command(source.folder, repo.repo_id)
         raise InputError(f"{error}. {source.folder} is unchanged. To try again: {retry}") from error
+
+
+def push_folder(folder: Path, args: HubArguments, dry_run: bool = False) -> None:
+    """What `dacbert push` does. A dry run prints the card and the files, and needs no network."""
+    if not args.hub_model_id:  # folders such as `rte` or `stage1` would land on each other
+        raise InputError("--hub_model_id is required")
+    source = Shareable.find(folder)
+    repo = args.repo(source.folder, source.repo_type)
+    if not dry_run:
+        repo.log_in(args.license)
+        push(source, repo, args)
+        return
+
+    uploads = {name: contents(shared, repo.repo_id, name, args) for name, shared in revisions(source, args).items()}
+    print(cast(bytes, uploads[args.hub_revision or MAIN][CARD_NAME]).decode())
+    for revision, files in uploads.items():
+        print(f"Would upload to the {source.repo_type} repository {repo.repo_id}, revision {revision}:")
+        for name, content in files.items():
+            size = len(content) if isinstance(content, bytes) else content.stat().st_size
+            print(f"  {tqdm.format_sizeof(size, 'B'):>8}  {name}")

@@ -1,12 +1,11 @@
 import json
 
-import numpy as np
 import pandas as pd
 import pytest
 import torch
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
-from analysis.blimp.likelihood import SCORINGS, Scorer
+from analysis.blimp.likelihood import Scorer
 from dacbert.cli import main
 from preprocessing.tasks.blimp import load_pairs
 from tests.support import error_of, real_data
@@ -15,7 +14,7 @@ CPU = torch.device("cpu")
 SENTENCES = ["The zebras are in the list.", "The zebras is in the list.", "Names bind."]
 
 
-@pytest.mark.parametrize("scoring", SCORINGS)
+@pytest.mark.parametrize("scoring", ["original", "within_word_l2r"])
 def test_scores_equal_those_of_one_mask_at_a_time(learned_run, scoring):
     model, tokenizer = AutoModelForMaskedLM.from_pretrained(learned_run), AutoTokenizer.from_pretrained(learned_run)
     expected = []
@@ -35,13 +34,12 @@ def test_scores_equal_those_of_one_mask_at_a_time(learned_run, scoring):
 
 def test_the_parser_never_sees_the_masked_word(finished_run):
     scorer = Scorer(str(finished_run), "original", CPU)
-    texts = ["The name is in the list.", "The name is a the list."]
-    sentences = list(zip(texts, scorer.tokenizer(texts).encodings, strict=True))
-    first, second = scorer._parse_masked(sentences, np.array([0, 1]), np.array([4, 4]))
-    assert (first == second).all()
-    assert (
-        first.tolist() == AutoTokenizer.from_pretrained(finished_run)("The name is [MASK] the list.")["chunk_lengths"]
-    )
+    tokenizer, seen = AutoTokenizer.from_pretrained(finished_run), []
+    scorer.model.register_forward_pre_hook(lambda _, args, inputs: seen.append(inputs), with_kwargs=True)
+    scorer.score(["The name is in the list.", "The name is a the list."])
+    (inputs,), expected = seen, tokenizer("The name is [MASK] the list.")
+    is_that_copy = (inputs["input_ids"] == torch.tensor(expected["input_ids"])).all(dim=1)
+    assert inputs["chunk_lengths"][is_that_copy].tolist() == [expected["chunk_lengths"]] * 2
 
 
 def test_the_command(finished_run, crammed_run, minimal_pairs, tmp_path, capsys):

@@ -9,8 +9,8 @@ from scipy import stats
 
 from dacbert.cli import main
 from dacbert.commands import pretrain
-from dacbert.comparison.plan import Plan
-from dacbert.comparison.report import _curves, differences
+from dacbert.comparison.report import plot_curves
+from dacbert.comparison.results import Result, differences
 from dacbert.comparison.runs import Comparison
 from tests.support import error_of, read_record
 
@@ -41,6 +41,10 @@ arms:
 blimp: {{data_dir: {pairs}, use_cpu: true}}
 glue: {{train_file: {task}, validation_file: {task}, max_steps: 1, use_cpu: true}}
 """
+
+
+def result(**changes):
+    return Result.read(ROOT / "comparisons/results/best/best-1.json").model_copy(update=changes)
 
 
 def test_a_comparison_in_pieces(corpus, cache_dir, minimal_pairs, tmp_path, capsys):
@@ -80,7 +84,7 @@ def test_a_comparison_in_pieces(corpus, cache_dir, minimal_pairs, tmp_path, caps
 
 def test_the_interval_is_welchs():
     values = {"base": [1.0, 2, 4], "new": [3.0, 3.5, 5]}
-    results = [{"arm": arm, "scores": {"x": value, "y": None}} for arm in values for value in values[arm]]
+    results = [result(arm=arm, scores={"x": value, "y": None}) for arm in values for value in values[arm]]
     table = differences(results, "base").set_index(["arm", "metric"])
     expected = stats.ttest_ind(values["new"], values["base"], equal_var=False).confidence_interval()
     assert list(table.loc["new", "x"][["difference", "ci_low", "ci_high"]]) == pytest.approx([1.5, *expected])
@@ -89,21 +93,50 @@ def test_the_interval_is_welchs():
 
 @pytest.mark.parametrize(("devices", "panels"), [("aa", 2), ("ab", 1)])
 def test_times_are_drawn_only_for_one_kind_of_hardware(devices, panels):
-    curve = [{"tokens": 1, "seconds": 2, "leak_free_loss": 3}]
-    assert len(_curves([{"arm": "x", "hardware": device, "curve": curve} for device in devices]).axes) == panels
+    assert len(plot_curves([result(hardware={"device": device}) for device in devices]).axes) == panels
 
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("comparisons/*.yaml")), ids=lambda path: path.name)
 def test_the_shipped_files_have_valid_flags(file, tmp_path):
-    comparison = Comparison(Plan.read(file), tmp_path)
-    folders = {pretrain.parse(comparison._pretraining(arm, 1)).training.output_dir for arm in comparison.plan.arms}
+    comparison = Comparison(file, tmp_path)
+    folders = {pretrain.parse(comparison.pretraining_flags(arm, 1)).training.output_dir for arm in comparison.plan.arms}
     assert len(folders) == len(comparison.plan.arms) > 1
 
 
 @pytest.mark.parametrize("folder", sorted(ROOT.glob("comparisons/results/*")), ids=lambda path: path.name)
-def test_the_shipped_results_fit_their_file_and_the_manual(folder, tmp_path):
+def test_the_shipped_results_fit_their_file(folder, tmp_path):
     shutil.copytree(folder, tmp_path / "results")
     main(["compare", str(folder.parent.with_name(f"{folder.name}.yaml")), f"--output_dir={tmp_path}", "--report_only"])
-    manual = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/results-*.md"))
-    losses = pd.read_csv(tmp_path / "differences.csv").query("metric == 'leak_free_loss'")
-    assert len(losses) > 1 and all(f"| {loss:.3f} " in manual for loss in losses["mean"])
+    stored = pd.json_normalize([json.loads(path.read_text()) for path in folder.iterdir()])
+    losses = pd.read_csv(tmp_path / "differences.csv", index_col="arm").query("metric == 'leak_free_loss'")["mean"]
+    assert losses.to_dict() == pytest.approx(stored.groupby("arm")["scores.leak_free_loss"].mean().to_dict(), abs=1e-5)
+
+
+def test_a_result_is_written_as_it_was_stored(tmp_path):
+    for path in sorted(ROOT.glob("comparisons/results/*/*.json")):
+        Result.read(path).write(tmp_path / "again.json")
+        assert (tmp_path / "again.json").read_text() == path.read_text()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"scores": {"blimp": "high"}}, "best-1.json is damaged at the field scores.blimp"),
+        ({"curve": [{"tokens": 1}]}, "best-1.json is damaged at the field curve.0.seconds"),
+        ({"data_fingerprint": "other"}, "different text or vocabularies"),
+        ({"chunker_weights": "other"}, "different chunkers"),
+    ],
+)
+def test_a_damaged_or_foreign_result_is_refused(change, message, tmp_path, capsys):
+    path = shutil.copytree(ROOT / "comparisons/results/best", tmp_path / "results") / "best-1.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    flags = [ROOT / "comparisons/best.yaml", f"--output_dir={tmp_path}", "--report_only"]
+    assert message in error_of(capsys, "compare", *flags)
+
+
+def test_a_launcher_is_refused(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert "without a launcher" in error_of(
+        capsys, "compare", ROOT / "comparisons/best.yaml", f"--output_dir={tmp_path}"
+    )
+    assert "without a launcher" in error_of(capsys, "blimp", f"--model_name_or_path={tmp_path}")

@@ -1,24 +1,63 @@
-"""Each arm's scores over seeds, and how far they are from the baseline's."""
+"""The record of each arm and seed, each arm's scores over seeds, and how far they are from the baseline's."""
 
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pydantic import BaseModel
 from scipy import stats
+
+from base_dacbert.errors import InputError
+from base_dacbert.files.records import Record
 
 LOSS, BLIMP = "leak_free_loss", "blimp"
 TITLES = {LOSS: "leak-free loss", BLIMP: "BLiMP"}
-Result = dict[str, Any]  # one arm and seed, as `results/ARM-SEED.json` holds it
+
+
+class Point(BaseModel):
+    tokens: int
+    seconds: float
+    leak_free_loss: float | None
+
+
+class Result(Record):
+    """`results/ARM-SEED.json`."""
+
+    arm: str
+    seed: int
+    settings: dict[str, list[str] | None]  # the flags of each section of the plan
+    data_fingerprint: str
+    chunker_weights: str | None
+    is_timed: bool
+    hardware: dict[str, str | int]
+    parameters: int
+    tokens: int
+    seconds: float
+    validation: dict[str, float | None]
+    scores: dict[str, float | None]
+    subsets: list[str]
+    curve: list[Point]
 
 
 def on_same_hardware(results: Sequence[Result]) -> bool:
-    return len({str(result["hardware"]) for result in results}) <= 1
+    return all(result.hardware == results[0].hardware for result in results)
+
+
+def check_comparable(results: Sequence[Result], folder: Path) -> None:
+    if not results:
+        raise InputError(f"{folder} holds no result yet")
+    if len({result.data_fingerprint for result in results}) > 1:
+        raise InputError(f"the results in {folder} come from different text or vocabularies, and cannot be compared")
+    if len({result.chunker_weights for result in results} - {None}) > 1:
+        raise InputError(f"the results in {folder} come from different chunkers. Give each machine a copy of one")
+    if not on_same_hardware([result for result in results if result.is_timed]):
+        raise InputError(f"the results in {folder} had a budget in time on different hardware, which is not fair")
 
 
 def differences(results: Sequence[Result], baseline: str) -> pd.DataFrame:
     """Each arm's mean and deviation over seeds, and its difference from the baseline with Welch's 95% interval."""
-    scores = pd.DataFrame([{"arm": result["arm"], **result["scores"]} for result in results]).set_index("arm")
+    scores = pd.DataFrame([result.scores for result in results], index=[result.arm for result in results])
     rows = []
     for arm in scores.index.unique():
         for metric, column in scores.astype(float).items():
@@ -37,12 +76,12 @@ def tables(results: Sequence[Result], baseline: str) -> tuple[pd.DataFrame, pd.D
     """The scores and the differences, as text."""
     scores: dict[str, dict[str, str]] = {}
     gaps: dict[str, dict[str, str]] = {}
-    for arm, runs in pd.DataFrame(results).groupby("arm", sort=False):
+    for arm, runs in pd.DataFrame(map(dict, results)).groupby("arm", sort=False):
         scores[arm] = {"seeds": str(len(runs)), "parameters": f"{runs['parameters'].iloc[0]:,}"}
         scores[arm]["tokens seen"] = f"{runs['tokens'].mean():,.0f}"
         scores[arm]["minutes"] = f"{runs['seconds'].mean() / 60:.1f}" if on_same_hardware(results) else "n/a"
     for row in differences(results, baseline).itertuples():
-        title = TITLES.get(row.metric, row.metric) + " (subset)" * (row.metric in results[0]["subsets"])
+        title = TITLES.get(row.metric, row.metric) + (" (subset)" if row.metric in results[0].subsets else "")
         scale, digits = (1, 3) if row.metric == LOSS else (100, 1)
         mean, deviation, gap, low, high = (scale * value for value in row[4:])
         spread = "" if np.isnan(deviation) else f" ± {deviation:.{digits}f}"

@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +10,8 @@ from pathlib import Path
 
 from base_dacbert.checkpoints.names import short_labels
 from base_dacbert.errors import InputError
-from base_dacbert.files.storage import REPORT_RECORDS, read_versioned_json
+from base_dacbert.files.output_folder import OutputRecord
+from base_dacbert.files.storage import REPORT_RECORDS
 from base_dacbert.files.text import content_suffix
 
 from .conllu import SUFFIXES, BrokenSentence, Sentence, is_conllu, read_conllu
@@ -138,7 +138,7 @@ def _written_by_us(folder: Path) -> set[str]:
     records = [folder / name for name in REPORT_RECORDS if (folder / name).exists()]
     if records:
         logger.info(f"Passing over the earlier output in {folder}. To read one of its files, name it.")
-    return {name for record in records for name in read_versioned_json(record, sys.maxsize).get("files", ())}
+    return {name for record in records for name in OutputRecord.read(record).files}
 
 
 def _is_conllu(path: Path) -> bool:

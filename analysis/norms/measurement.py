@@ -11,6 +11,9 @@ import numpy as np
 
 from base_dacbert.files.storage import atomically
 from preprocessing.treebanks.conllu import Sentence
+from preprocessing.treebanks.reader import Treebank
+
+from .sentence_tables import Excluded
 
 NORMS = ("cls", "root", "mean", "norm_of_mean", "mean_padded")
 PADDED_BATCH = 16  # the batches, in file order, whose padding gives the paper's MEAN
@@ -24,7 +27,7 @@ class Request:
     Args:
         padded: `mean_padded`.
         vectors: Each sentence's mean word vector, at `vector_layer`.
-        probe: The sums from which a ranker fits its regressions on words at that layer.
+        probe: With `vectors`, also the sums from which a ranker fits its regressions on words at that layer.
         vector_layer: By default, two thirds of the way up, where syntax is easiest to read.
     """
 
@@ -32,6 +35,12 @@ class Request:
     vectors: bool = False
     probe: bool = False
     vector_layer: int | None = None
+
+    @property
+    def tags(self) -> list[str]:
+        """A stored measurement that has all of them will do."""
+        tags = ["norms", *(name for name in ("padded", "vectors", "probe") if getattr(self, name))]
+        return [*tags, f"layer{self.vector_layer}"] if self.vectors else tags
 
     def layer_among(self, num_layers: int) -> int:
         return round(2 * num_layers / 3) if self.vector_layer is None else self.vector_layer
@@ -53,6 +62,10 @@ class Measurement:
     @property
     def norms(self) -> dict[str, np.ndarray]:
         return {name: self.arrays[name] for name in NORMS if name in self.arrays}
+
+    def excluded_rows(self, treebank: Treebank, model: str) -> list[Excluded]:
+        sentences = ((treebank.sentences[place], reason) for place, reason in self.left_out.items())
+        return [(treebank.name, sentence.sent_id, sentence.where, model, reason) for sentence, reason in sentences]
 
     def save(self, path: Path) -> None:
         notes = json.dumps({"left_out": list(self.left_out.items()), "reads_parse": self.reads_parse})

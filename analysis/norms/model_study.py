@@ -23,7 +23,7 @@ def study_norms(
     """
     settings, measurers = Options(**options), []
     for source, label in short_labels(as_names(model_name_or_path)).items():
-        measurers.append(Measurer.open(source, label, settings))
+        measurers.append(Measurer.open(source, settings, label))
         if control:
             measurers.append(replace(measurers[-1], label=f"{label} (untrained)", is_untrained=True))
     if not measurers:

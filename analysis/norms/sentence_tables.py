@@ -1,6 +1,7 @@
 """The rows that the study and the ranker both report: each sentence's metrics, or why it is left out."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,9 @@ import pandas as pd
 from base_dacbert.errors import InputError
 from preprocessing.treebanks.reader import Treebank
 
-from .measurement import Measurement
 from .tree_metrics import METRICS, Convention
 
-EXCLUDED_COLUMNS = ["treebank", "sent_id", "where", "model", "reason"]
-Excluded = tuple[str, str, str, str, str]
+Excluded = tuple[str, str, str, str, str]  # a row of `excluded_table`
 
 
 def measure_trees(treebank: Treebank, convention: Convention, may_be_empty: bool = False) -> pd.DataFrame:
@@ -36,9 +35,8 @@ def excluded_rows(treebank: Treebank, trees: pd.DataFrame | None = None) -> list
     ]
 
 
-def left_out_rows(treebank: Treebank, measurement: Measurement, model: str) -> list[Excluded]:
-    sentences = ((treebank.sentences[place], reason) for place, reason in measurement.left_out.items())
-    return [(treebank.name, sentence.sent_id, sentence.where, model, reason) for sentence, reason in sentences]
+def excluded_table(rows: Sequence[Excluded] = ()) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=["treebank", "sent_id", "where", "model", "reason"])
 
 
 def warn_of_excluded(excluded: pd.DataFrame, folder: Path) -> None:

@@ -15,7 +15,7 @@ from preprocessing.treebanks.reader import Places
 from .measurement import Measurement, Request
 from .options import Options
 from .report import write_report
-from .sentence_tables import EXCLUDED_COLUMNS, circularity_warning, excluded_rows, left_out_rows, measure_trees
+from .sentence_tables import circularity_warning, excluded_rows, excluded_table, measure_trees
 from .statistics import correlate
 from .tree_metrics import METRICS, find_convention
 
@@ -74,7 +74,7 @@ def run_study(places: Places, options: Options, measurers: Sequence["Measurer"],
             norms.append(_labelled(_norm_rows(measurement, trees[treebank.name]), **labels))
             correlations.append(_labelled(_correlation_rows(measurement, trees[treebank.name]), **labels))
             if not measurer.is_untrained:
-                excluded += left_out_rows(treebank, measurement, measurer.label)
+                excluded += measurement.excluded_rows(treebank, measurer.label)
         if measurement.reads_parse and not measurer.is_untrained:
             warnings.append(circularity_warning(measurer.label))
 
@@ -85,7 +85,7 @@ def run_study(places: Places, options: Options, measurers: Sequence["Measurer"],
         pd.concat([_labelled(_baseline_rows(t), treebank=name) for name, t in trees.items()], ignore_index=True),
         pd.concat(norms, ignore_index=True) if norms else pd.DataFrame(),
         pd.concat(correlations, ignore_index=True) if correlations else pd.DataFrame(),
-        pd.DataFrame(excluded, columns=EXCLUDED_COLUMNS),
+        excluded_table(excluded),
         {measurer.label: control_of.get(measurer.source) for measurer in measurers if not measurer.is_untrained},
         warnings,
     )

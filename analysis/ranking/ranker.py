@@ -2,7 +2,7 @@
 
 import logging
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,29 +12,35 @@ import pandas as pd
 from analysis.norms.measurement import FOLDS, Measurement, Request, fold_numbers
 from analysis.norms.measurer import Measurer
 from analysis.norms.options import ANY_LANGUAGE, Options
-from analysis.norms.sentence_tables import (
-    EXCLUDED_COLUMNS,
-    circularity_warning,
-    excluded_rows,
-    left_out_rows,
-    measure_trees,
-)
+from analysis.norms.sentence_tables import circularity_warning, excluded_rows, excluded_table, measure_trees
 from analysis.norms.statistics import pearson
 from analysis.norms.tree_metrics import METRICS, find_convention
-from base_dacbert.checkpoints.names import short_labels
 from base_dacbert.errors import InputError
-from base_dacbert.files.storage import read_versioned_json, write_json
+from base_dacbert.files.records import Record
 from preprocessing.treebanks.reader import Places, Treebank
 
-from .ranking import Ranking, in_order
-from .ridge import Fitter, Predictor, regress
+from .ranking import Ranking
+from .ridge import ByMetric, Fitter, Predictor, regress
 
 logger = logging.getLogger(__name__)
 
-RANKER_FORMAT = 1
 DEFAULT_MODEL = "google-bert/bert-base-multilingual-uncased"
 MIN_GOLD = 50
-_SETTINGS = ("model", "fingerprint", "layer", "convention", "as_written")
+
+PathLike = str | os.PathLike[str]
+
+
+class RankerRecord(Record):
+    """`ranker.json`: the fields of a `Ranker`."""
+
+    model: str
+    fingerprint: str
+    layer: int
+    convention: str
+    as_written: bool
+    cross_validation: list[dict[str, str | int | float | None]]
+    predictor: Predictor
+    by_length: tuple[ByMetric, ByMetric]
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,34 +59,26 @@ class Ranker:
     predictor: Predictor
     by_length: np.ndarray  # intercepts, and slopes on log length, for a sentence that the model cannot read
     cross_validation: pd.DataFrame
-    excluded: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=EXCLUDED_COLUMNS))
+    excluded: pd.DataFrame = field(default_factory=excluded_table)
 
     def __repr__(self) -> str:
         return f"Ranker({self.model!r}, layer={self.layer}, convention={self.convention!r})"
 
     @classmethod
     def fit(
-        cls,
-        treebank: Places,
-        model_name_or_path: str | os.PathLike[str] = DEFAULT_MODEL,
-        *,
-        layer: int | None = None,
-        **options: Any,
+        cls, treebank: Places, model_name_or_path: PathLike = DEFAULT_MODEL, *, layer: int | None = None, **options: Any
     ) -> "Ranker":
         """One fit on all the gold treebanks. `layer` is by default two thirds of the way up."""
         settings, source = Options(**options), os.fspath(model_name_or_path)
-        convention, request = (
-            find_convention(settings.convention),
-            Request(vectors=True, probe=True, vector_layer=layer),
-        )
-        measurer = Measurer.open(source, short_labels([source])[source], settings)
+        convention, measurer = find_convention(settings.convention), Measurer.open(source, settings)
+        request = Request(vectors=True, probe=True, vector_layer=layer)
         gold, vectors, excluded, sums = [], [], [], np.zeros(())
         for part in settings.reader().read(treebank, needs_trees=True):
             if part.warning:
                 logger.warning(part.warning)
             trees = measure_trees(part, convention).assign(fold=fold_numbers(part.sentences))
             measurement = measurer.measure(part.name, part.sentences, request)
-            excluded += excluded_rows(part, trees) + left_out_rows(part, measurement, measurer.label)
+            excluded += excluded_rows(part, trees) + measurement.excluded_rows(part, measurer.label)
             trees = trees.assign(mean_norm=measurement.arrays["mean"][:, -1]).dropna()
             gold.append(trees)
             vectors.append(measurement.arrays["vectors"][trees.index])
@@ -102,28 +100,21 @@ class Ranker:
             fitter.fit(),
             regress(np.log(length), metrics),
             _cross_validation(trees, fitter.held_out()),
-            pd.DataFrame(excluded, columns=EXCLUDED_COLUMNS),
+            excluded_table(excluded),
         )
 
     def rank(
-        self,
-        input_file: Places,
-        *,
-        metric: str = "mhd",
-        model_name_or_path: str | os.PathLike[str] | None = None,
-        **options: Any,
+        self, input_file: Places, *, metric: str = "mhd", model_name_or_path: PathLike | None = None, **options: Any
     ) -> Ranking:
         """Order the sentences of plain text or CoNLL-U files. `model_name_or_path` is for a model that has moved."""
         if metric.lower() not in METRICS:
             raise InputError(f"the metric must be {' or '.join(METRICS)}, not {metric!r}")
         settings, convention = Options(**options), find_convention(self.convention)
-        if (
-            find_convention(settings.convention or self.convention) != convention
-            or settings.as_written > self.as_written
-        ):
+        has_other_convention = find_convention(settings.convention or self.convention) != convention
+        if has_other_convention or (settings.as_written and not self.as_written):
             raise InputError("--convention and --as_written are chosen in the fit, and this ranker has others")
         settings.as_written, source = self.as_written, os.fspath(model_name_or_path or self.model)
-        measurer = Measurer.open(source, short_labels([source])[source], settings)
+        measurer = Measurer.open(source, settings)
         if measurer.fingerprint != self.fingerprint and (source != self.model or Path(source).is_dir()):
             raise InputError(f"{source} is not the model that the ranker was fitted on. Name that one, or fit anew")
         if measurer.fingerprint != self.fingerprint:
@@ -136,9 +127,12 @@ class Ranker:
                 logger.warning(part.warning)
             measurement = measurer.measure(part.name, part.sentences, Request(vectors=True, vector_layer=self.layer))
             tables.append(self._predict(part, measurement, measure_trees(part, convention, may_be_empty=True)))
-            excluded += excluded_rows(part) + left_out_rows(part, measurement, measurer.label)
+            excluded += excluded_rows(part) + measurement.excluded_rows(part, measurer.label)
         table = pd.concat(tables, ignore_index=True)
-        return in_order(table, treebanks, metric.lower(), self.convention, excluded)
+        table = table.sort_values(f"predicted_{metric.lower()}", ascending=False, kind="stable")
+        table = table.drop(columns=[name for name in METRICS if table[name].isna().all()])
+        table.insert(0, "rank", np.arange(1, len(table) + 1))
+        return Ranking(table.assign(convention=self.convention), metric.lower(), excluded_table(excluded), treebanks)
 
     def _predict(self, treebank: Treebank, measurement: Measurement, trees: pd.DataFrame) -> pd.DataFrame:
         length, vectors = trees["n_words"].to_numpy(), measurement.arrays["vectors"]
@@ -146,46 +140,31 @@ class Ranker:
             raise InputError(f"the ranker was fitted on {self.model}, whose vectors have another size")
         is_read = np.isfinite(vectors).all(axis=1)
         by_length = self.by_length[0] + np.log(length)[:, None] * self.by_length[1]
-        predicted = np.where(is_read[:, None], self.predictor(length, vectors), by_length)
-        predicted = np.maximum(
-            predicted, (1, max(1, find_convention(self.convention).root_depth))
-        )  # the least there is
+        least = (1, max(1, find_convention(self.convention).root_depth))
+        predicted = np.maximum(least, np.where(is_read[:, None], self.predictor(length, vectors), by_length))
         return trees.assign(
             **{f"predicted_{name}": column for name, column in zip(METRICS, predicted.T, strict=True)},
             predicted_from=np.where(is_read, "model", "length"),
             text=[sentence.text for sentence in treebank.sentences],
         )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         """As one JSON file, which in a folder is `ranker.json`. It names the model, and does not hold it."""
-        settings = {name: getattr(self, name) for name in _SETTINGS}
-        scores = self.cross_validation.astype(object).where(self.cross_validation.notna(), None)
-        record = {"format_version": RANKER_FORMAT, **settings, "cross_validation": scores.to_dict("records")}
-        record["predictor"] = {name: values.tolist() for name, values in asdict(self.predictor).items()}
-        write_json(_ranker_file(path), record | {"by_length": self.by_length.tolist()})
+        scores = self.cross_validation.astype(object).where(self.cross_validation.notna(), None).to_dict("records")
+        RankerRecord.model_validate(vars(self) | {"cross_validation": scores}).write(_ranker_file(path))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Ranker":
+    def load(cls, path: PathLike) -> "Ranker":
         """From the file, or from the output folder that holds it as `ranker.json`."""
         file = _ranker_file(path)
         if not file.is_file():
             raise InputError(f"there is no ranker at {file}")
-        record = read_versioned_json(file, RANKER_FORMAT)
-        try:
-            pair = (len(METRICS),)
-            shapes = {"intercept": pair, "of_log_length": pair, "of_vector": (-1, *pair)}
-            weights = {name: np.array(record["predictor"][name], float).reshape(s) for name, s in shapes.items()}
-            return cls(
-                **{name: record[name] for name in _SETTINGS},
-                predictor=Predictor(**weights),
-                by_length=np.array(record["by_length"], float).reshape(2, *pair),
-                cross_validation=pd.DataFrame(record["cross_validation"]).fillna(np.nan).infer_objects(),
-            )
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{file} is damaged, or is not a ranker ({error!r})") from error
+        record = RankerRecord.read(file)
+        scores = pd.DataFrame(record.cross_validation).fillna(np.nan).infer_objects()
+        return cls(**dict(record) | {"cross_validation": scores, "by_length": np.array(record.by_length)})
 
 
-def _ranker_file(path: str | os.PathLike[str]) -> Path:
+def _ranker_file(path: PathLike) -> Path:
     file = Path(path).expanduser()
     return file / "ranker.json" if file.is_dir() else file
 
@@ -198,8 +177,6 @@ def _cross_validation(trees: pd.DataFrame, held_out: np.ndarray) -> pd.DataFrame
         baselines = {"length": length, "log_length": np.log(length), "mean_norm": part["mean_norm"].to_numpy()}
         for metric, predicted in zip(METRICS, held_out[part.index].T, strict=True):
             truth = part[metric].to_numpy()
-            scores = {baseline: abs(pearson(values, truth)) for baseline, values in baselines.items()}
-            rows.append(
-                {"treebank": name, "metric": metric, "n": len(part), "ranker": pearson(predicted, truth), **scores}
-            )
+            row = {"treebank": name, "metric": metric, "n": len(part), "ranker": pearson(predicted, truth)}
+            rows.append(row | {baseline: abs(pearson(values, truth)) for baseline, values in baselines.items()})
     return pd.DataFrame(rows)

@@ -1,18 +1,14 @@
 """Sentences in order of predicted complexity, their split among annotators, and the trees to review first."""
 
 import heapq
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from analysis.norms.sentence_tables import EXCLUDED_COLUMNS, Excluded
-from analysis.norms.tree_metrics import METRICS
 from base_dacbert.errors import InputError
 from base_dacbert.files.spreadsheets import write_spreadsheet
-from preprocessing.treebanks.conllu import BrokenSentence, Sentence, write_conllu
+from preprocessing.treebanks.conllu import write_conllu
 from preprocessing.treebanks.reader import Treebank
 
 NO_TREES = "--review needs trees: give parsed CoNLL-U, in the annotation scheme of the gold trees"
@@ -30,8 +26,7 @@ class Ranking:
     table: pd.DataFrame
     metric: str
     excluded: pd.DataFrame
-    _sentences: list[Sentence]
-    _broken: list[BrokenSentence]
+    _treebanks: list[Treebank]
 
     def batches(self, experts: int = 1, novices: int = 1, expert_share: float | None = None) -> dict[str, pd.DataFrame]:
         """The hardest sentences go to the experts. By default every batch has about as many words."""
@@ -60,29 +55,15 @@ class Ranking:
         if file.suffix.lower() in (".tsv", ".csv"):
             write_spreadsheet(rows, file)
         elif file.suffix.lower() == ".conllu":
-            write_conllu(file, (self._sentences[place] for place in self.table.index[rows["rank"] - 1]))
+            sentences = [sentence for treebank in self._treebanks for sentence in treebank.sentences]
+            write_conllu(file, (sentences[place] for place in self.table.index[rows["rank"] - 1]))
         else:
             raise InputError(f"{file} must end in .tsv, .csv or .conllu")
 
     def write_broken(self, path: str | Path) -> None:
         """The sentences that `skip_broken` left out, as CoNLL-U. If there are none, no file is made."""
-        if self._broken:
-            write_conllu(Path(path).expanduser(), self._broken)
-
-
-def in_order(
-    table: pd.DataFrame, treebanks: Sequence[Treebank], metric: str, convention: str, excluded: list[Excluded]
-) -> Ranking:
-    table = table.sort_values(f"predicted_{metric}", ascending=False, kind="stable")
-    table = table.drop(columns=[name for name in METRICS if table[name].isna().all()])
-    table.insert(0, "rank", np.arange(1, len(table) + 1))
-    return Ranking(
-        table.assign(convention=convention),
-        metric,
-        pd.DataFrame(excluded, columns=EXCLUDED_COLUMNS),
-        [sentence for treebank in treebanks for sentence in treebank.sentences],
-        [sentence for treebank in treebanks for sentence in treebank.broken],
-    )
+        if broken := [sentence for treebank in self._treebanks for sentence in treebank.broken]:
+            write_conllu(Path(path).expanduser(), broken)
 
 
 def check_split(experts: int, novices: int, expert_share: float | None) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
+from pydantic import BaseModel
 from scipy import linalg
 
 from analysis.norms.measurement import FOLDS
@@ -14,14 +15,15 @@ from analysis.norms.measurement import FOLDS
 # On standardised vectors, the penalty is this many words' worth for each dimension. Results change little from 1 to 10.
 PENALTY = 3.0
 
+ByMetric = tuple[float, float]  # for MDD, and for MHD
 
-@dataclass(frozen=True)
-class Predictor:
-    """Linear in a sentence's log length and mean word vector. The last axis of each array is MDD, MHD."""
 
-    intercept: np.ndarray
-    of_log_length: np.ndarray
-    of_vector: np.ndarray  # (hidden, 2)
+class Predictor(BaseModel):
+    """Linear in a sentence's log length and mean word vector."""
+
+    intercept: ByMetric
+    of_log_length: ByMetric
+    of_vector: list[ByMetric]  # for each dimension
 
     def __call__(self, length: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         return self.intercept + np.log(length)[:, None] * self.of_log_length + vectors @ self.of_vector
@@ -49,7 +51,7 @@ class Fitter:
         probed = np.zeros((len(self.length), 2))
         for fold in folds:
             rows = self.folds == fold
-            probe = self._probe(folds - {fold})
+            probe = self.probe(folds - {fold})
             probed[rows] = self.vectors[rows] @ probe[:-1] + probe[-1]
         rows = np.isin(self.folds, list(folds))
         table = np.column_stack([np.log(self.length), probed, self.metrics])[rows]
@@ -57,8 +59,9 @@ class Fitter:
         for treebank in np.unique(self.treebanks[rows]):  # differences between languages must not bend the slopes
             table[self.treebanks[rows] == treebank] += overall - table[self.treebanks[rows] == treebank].mean(axis=0)
         weights = regress(table[:, :-2], table[:, -2:])
-        through_probe = self._probe(folds) @ weights[2:]
-        return Predictor(weights[0] + through_probe[-1], weights[1], through_probe[:-1])
+        through_probe = self.probe(folds) @ weights[2:]
+        intercept = weights[0] + through_probe[-1]
+        return Predictor(intercept=intercept, of_log_length=weights[1], of_vector=through_probe[:-1].tolist())
 
     def held_out(self) -> np.ndarray:
         """Each sentence's prediction by a fit that never saw its fold."""
@@ -68,7 +71,7 @@ class Fitter:
             predictions[rows] = self.fit(set(range(FOLDS)) - {fold})(self.length[rows], self.vectors[rows])
         return predictions
 
-    def _probe(self, folds: frozenset[int]) -> np.ndarray:
+    def probe(self, folds: frozenset[int]) -> np.ndarray:
         """`(hidden + 1, 2)`: the weights for distance and depth, then their intercepts."""
         if folds not in self._probes:
             gram, size = self.sums[sorted(folds)].sum(axis=0), self.vectors.shape[1]

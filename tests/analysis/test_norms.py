@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 import torch
 from scipy import stats
+from torch.nn.modules.module import register_module_forward_pre_hook
 from transformers import AutoModel, AutoTokenizer
 
 import dacbert
-from analysis.norms import measurer
 from analysis.norms.statistics import correlate
 from dacbert.cli import main
 from preprocessing.treebanks.conllu import read_conllu
@@ -74,9 +74,9 @@ def test_the_statistics_against_scipy_and_the_textbook():
     assert np.isnan(correlate(norm[:3, None], metric[:3], length[:3])["r"][0])
 
 
-def test_a_second_study_runs_no_model(study, bert, treebank, cache_dir, monkeypatch):
-    monkeypatch.setattr(measurer, "_encoder", None)
-    again = dacbert.study_norms(treebank, bert, convention="liu", cache_dir=cache_dir)
+def test_a_second_study_runs_no_model(study, bert, treebank, cache_dir):
+    with register_module_forward_pre_hook(lambda *_: pytest.fail("a model ran")):
+        again = dacbert.study_norms(treebank, bert, convention="liu", cache_dir=cache_dir)
     assert again.norms["cls"].mean() == pytest.approx(study.norms["cls"].mean(), rel=1e-3)
     assert "mean_padded" not in again.norms
 

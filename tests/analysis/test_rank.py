@@ -38,7 +38,7 @@ def test_the_probe_from_sums_is_ridge_regression():
     fitter, vectors, targets = synthetic(1)
     words = vectors.reshape(-1, 40)
     ridge = Ridge(PENALTY * 40).fit(words / words.std(axis=0), targets.reshape(-1, 2))
-    probe = fitter._probe(frozenset(range(FOLDS)))
+    probe = fitter.probe(frozenset(range(FOLDS)))
     np.testing.assert_allclose(words @ probe[:-1] + probe[-1], ridge.predict(words / words.std(axis=0)), atol=1e-8)
 
 
@@ -89,6 +89,28 @@ def test_plain_text_and_an_annotators_edits(ranker, tmp_path, capsys):
     assert (tmp_path / "out/expert-1.tsv").read_text() == "a day's work"
 
 
+@pytest.mark.parametrize(
+    ("change", "field"),
+    [
+        ({"layer": None}, "layer"),
+        ({"by_length": [[1, 2]]}, "by_length.1"),
+        ({"predictor": {"intercept": [1, 2], "of_log_length": [1, 2], "of_vector": [[1]]}}, "predictor.of_vector.0.1"),
+    ],
+)
+def test_a_damaged_ranker_names_its_field(ranker, change, field, tmp_path):
+    (tmp_path / "ranker.json").write_text(json.dumps(json.loads((ranker / "ranker.json").read_text()) | change))
+    with pytest.raises(dacbert.InputError, match=f"ranker.json is damaged at the field {field}:"):
+        dacbert.Ranker.load(tmp_path)
+
+
+@pytest.mark.parametrize("record", [{}, {"files": ["ranking.tsv"]}], ids=str)
+def test_a_damaged_list_of_output_files_names_its_field(ranker, treebank, record, tmp_path, capsys):
+    (tmp_path / "rank.json").write_text(json.dumps({"format_version": 1} | record))
+    for source, folder in [(treebank, tmp_path), (tmp_path, tmp_path / "out")]:
+        line = error_of(capsys, "rank", f"--ranker={ranker}", f"--input_file={source}", f"--output_dir={folder}")
+        assert f"{tmp_path / 'rank.json'} is damaged at the field files:" in line
+
+
 def test_refusals(ranker, bert, finished_run, treebank, tmp_path, capsys):
     record = json.loads((ranker / "ranker.json").read_text())
     (tmp_path / "newer.json").write_text(json.dumps(record | {"format_version": 2}))
@@ -96,7 +118,7 @@ def test_refusals(ranker, bert, finished_run, treebank, tmp_path, capsys):
     use, fit = [f"--input_file={treebank}"], [f"--model_name_or_path={bert}"]
     for flags, message in [
         ([f"--ranker={tmp_path / 'newer.json'}", *use], "Upgrade"),
-        ([f"--ranker={ranker / 'rank.json'}", *use], "is not a ranker"),
+        ([f"--ranker={ranker / 'rank.json'}", *use], "rank.json is damaged at the field model"),
         ([f"--ranker={ranker}", *use, "--convention=liu"], "chosen in the fit"),
         ([f"--fit_on={tmp_path / 'few.conllu'}", *fit], "20 gold sentences are too few"),
         ([f"--fit_on={treebank}", *fit, "--layer=4"], "has layers 0 to 3"),

@@ -59,9 +59,8 @@ def main() -> None:
     _report("held-out rows: the other parser", _packed(other, documents)[1], gold)
 
     tasks = (load_glue_task(name, args.glue_dir, "", with_test=False) for name in GLUE_TASKS)
-    texts = [
-        row if len(row) > 1 else row[0] for task in tasks for dev in task.dev.values() for row in dev.texts[:GLUE_ROWS]
-    ]
+    dev_rows = (row for task in tasks for dev in task.dev.values() for row in dev.texts[:GLUE_ROWS])
+    texts = [row if len(row) > 1 else row[0] for row in dev_rows]
     encoded, by_other = (tokenizer(texts, truncation=True, max_length=ROW_LENGTH) for tokenizer in (teacher, other))
     order = sorted(range(len(texts)), key=lambda row: len(encoded["input_ids"][row]))
     groups = groupby((encoded["input_ids"][row] for row in order), len)
@@ -74,10 +73,8 @@ def main() -> None:
         parse = partial(load_parser(DEFAULT_PARSER).spans, documents)
         seconds = race({"parser": [parse], "ours": [partial(_predict, chunker, ids)]}, args.rounds, warm_up=0)
         note = f"{ids.size / np.median(seconds['ours']):,.0f} pieces/s"
-        result = Result(
-            "speed on one core, over the parser's", (seconds["parser"] / seconds["ours"])[:, 0], "at least 2", note
-        )
-        print(f"\n{HEADER}\n{result}")
+        ratio = (seconds["parser"] / seconds["ours"])[:, 0]
+        print("", HEADER, Result("speed on one core, over the parser's", ratio, "at least 2", note), sep="\n")
 
 
 def _packed(tokenizer: DacbertTokenizer, documents: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -92,14 +89,10 @@ def _predict(chunker: DacbertChunker, ids: np.ndarray) -> np.ndarray:
 
 def _report(name: str, predicted: np.ndarray, gold: np.ndarray) -> None:
     predicted, gold = (lengths.reshape(-1, len(AGREEMENT_TYPES)) for lengths in (predicted, gold))
-    right, total = (
-        2 * ((predicted == gold) & (gold > 0)).sum(axis=0),
-        (predicted > 0).sum(axis=0) + (gold > 0).sum(axis=0),
-    )
-    print(
-        f"| {name} | " + " | ".join(f"{f1:.3f}" for f1 in (right.sum() / total.sum(), *right / total)) + " |",
-        flush=True,
-    )
+    right = 2 * ((predicted == gold) & (gold > 0)).sum(axis=0)
+    total = np.count_nonzero(predicted, axis=0) + np.count_nonzero(gold, axis=0)
+    cells = " | ".join(f"{f1:.3f}" for f1 in (right.sum() / total.sum(), *right / total))
+    print(f"| {name} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

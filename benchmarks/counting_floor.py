@@ -37,8 +37,8 @@ def counting_losses(data: PreparedData, max_rows: int) -> dict[str, float]:
     for rows in np.array_split(np.arange(len(data.train)), len(data.train) // ROWS_AT_ONCE + 1):
         batch = read_rows(data.train, rows)
         np.add.at(counts, (places(batch["chunk_lengths"]), batch["input_ids"]), 1)
-    counts *= masker.is_ordinary
-    overall = counts.sum(axis=0) + masker.is_ordinary
+    counts[:, ~masker.is_ordinary] = 0
+    overall = np.where(masker.is_ordinary, counts.sum(axis=0) + 1, 0)
     overall /= overall.sum()
     by_place = (counts + PRIOR_WEIGHT * overall) / (counts.sum(axis=1, keepdims=True) + PRIOR_WEIGHT)
 
@@ -49,14 +49,12 @@ def counting_losses(data: PreparedData, max_rows: int) -> dict[str, float]:
     by_chance = (1 - MASKED_SHARE - KEPT_SHARE) / len(masker.ordinary_ids)
 
     def loss(prior: np.ndarray) -> float:
-        joint = prior[place, target] * (KEPT_SHARE * (shown == target) + by_chance)
+        joint = prior[place, target] * np.where(shown == target, KEPT_SHARE + by_chance, by_chance)
         posterior = joint / (KEPT_SHARE * prior[place, shown] + by_chance)
         return float(-np.log(np.where(shown == masker.mask_id, prior[place, target], posterior)).mean())
 
-    return {
-        "token counts": loss(np.broadcast_to(overall, by_place.shape)),
-        "counts by place in a chunk": loss(by_place),
-    }
+    without_place = np.broadcast_to(overall, by_place.shape)
+    return {"token counts": loss(without_place), "counts by place in a chunk": loss(by_place)}
 
 
 def main() -> None:

@@ -39,20 +39,17 @@ def _at_shape(shape: str, rows: Rows, rounds: int) -> Iterator[Result]:
     seconds = race(rivals, rounds)
 
     (passes, update), (its_passes, its_update) = seconds["ours"].T, seconds["crammed"].T
-    note = f"by operations {ours.operations / crammed.operations:.2f}"
-    yield Result(
-        f"DACBERT forward and backward over Crammed BERT's, {shape}", passes / its_passes, "at most 1.08", note
-    )
+    ratio, note = passes / its_passes, f"by operations {ours.operations / crammed.operations:.2f}"
+    yield Result(f"DACBERT forward and backward over Crammed BERT's, {shape}", ratio, "at most 1.08", note)
     note = f"{np.median(update):.2f} s beside {np.median(passes):.2f} s"
     yield Result(f"its optimiser step over Crammed BERT's, {shape}", update / its_update, "", note)
-    for name in products if shape == "paper" else ():
+    if shape != "paper":
+        return
+    for name in products:
         peak = 2 * SIDE**3 / seconds[name][:, 0]
         share, note = crammed.operations / (its_passes + its_update) / peak, f"{np.median(peak) / 1e9:.0f} GFLOP/s"
         yield Result(f"Crammed BERT step, paper, share of the rate of {name}", share, "at least 0.85", note)
-    if shape == "paper":
-        yield Result(
-            "the chunker over DACBERT's step, paper", seconds["chunker"][:, 0] / (passes + update), "under 0.02"
-        )
+    yield Result("the chunker over DACBERT's step, paper", seconds["chunker"][:, 0] / (passes + update), "under 0.02")
 
 
 def against_modernbert(rows: Rows, rounds: int) -> Iterator[Result]:
@@ -63,20 +60,17 @@ def against_modernbert(rows: Rows, rounds: int) -> Iterator[Result]:
         if has_slow_products():  # to tell the model's share of the lead from the kernels'
             steps["ModernBERT's with our products"] = Step(helped := _modernbert(ours.model.config), batches)
             use_convolutions(helped)
-        seconds = {
-            name: times.mean(axis=1) for name, times in race({n: [s] * 3 for n, s in steps.items()}, rounds).items()
-        }
+        raced = race({name: [step] * 3 for name, step in steps.items()}, rounds)
+        seconds = {name: times.mean(axis=1) for name, times in raced.items()}
         note = f"{ROWS * ROW_LENGTH / np.median(seconds['ours']):,.0f} tokens/s"
         for name in list(steps)[1:]:
-            yield Result(
-                f"Crammed BERT step, {shape}, speed over {name}", seconds[name] / seconds["ours"], "at least 1.15", note
-            )
+            ratio = seconds[name] / seconds["ours"]
+            yield Result(f"Crammed BERT step, {shape}, speed over {name}", ratio, "at least 1.15", note)
 
 
 def _modernbert(ours: DacbertConfig) -> ModernBertForMaskedLM:
     sizes = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
     tokens = {"pad_token_id": 0, "bos_token_id": 2, "cls_token_id": 2, "eos_token_id": 3, "sep_token_id": 3}
     shape = {name: getattr(ours, name) for name in sizes}
-    return ModernBertForMaskedLM(
-        ModernBertConfig(**shape, **tokens, sparse_prediction=True, attn_implementation="sdpa")
-    )
+    config = ModernBertConfig(**shape, **tokens, sparse_prediction=True, attn_implementation="sdpa")
+    return ModernBertForMaskedLM(config)

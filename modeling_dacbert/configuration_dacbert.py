@@ -65,7 +65,7 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
                 f"{CHECKPOINT_FORMAT}. Upgrade dacbert."
             )
         sizes = ["vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size"]
-        for name in sizes + ["num_submodel_layers"] * bool(self.agreement_types):
+        for name in [*sizes, "num_submodel_layers"] if self.agreement_types else sizes:
             if getattr(self, name) < 1:
                 raise ValueError(f"{name} must be at least 1, not {getattr(self, name)}")
         if self.hidden_size % (2 * self.num_attention_heads):  # positions come in sine and cosine pairs
@@ -80,9 +80,7 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
         if self.num_masks not in (0, 1) or (self.num_masks and self.agreement_types):
             raise ValueError(f"num_masks must be 0, or 1 for a model without agreement_types, not {self.num_masks}")
         if (self.chunker or self.chunk_control) and not self.agreement_types:
-            raise ValueError(
-                "a model without agreement_types reads no chunks, so it can have no chunker or chunk_control"
-            )
+            raise ValueError("a model without agreement_types reads no chunks, so it takes no chunker or chunk_control")
         super().__post_init__(**kwargs)
 
     @property

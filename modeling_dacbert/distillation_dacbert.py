@@ -42,6 +42,7 @@ class DacbertForChunking(DacbertPreTrainedModel):
         is_possible = scores.detach().gather(-1, labels.clamp(min=0)[..., None]).squeeze(-1).isfinite()
         loss = summed_cross_entropy(scores, labels.where(is_possible, IGNORE_INDEX))
         predicted = scores.argmax(dim=-1)
-        tallies = [2 * ((predicted == labels) & (labels > 0)), (predicted > 0).long() + (labels > 0), labels >= 0]
-        counts = torch.stack([tally.sum(dim=(0, 1)) for tally in tallies], dim=1)
+        tallies = [(predicted == labels) & (labels > 0), predicted > 0, labels > 0, labels >= 0]
+        right, found, wanted, terms = (tally.sum(dim=(0, 1)) for tally in tallies)
+        counts = torch.stack([2 * right, found + wanted, terms], dim=1)
         return Scores(loss=per_label(loss, labels, num_items_in_batch), counts=counts)

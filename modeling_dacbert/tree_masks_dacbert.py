@@ -58,5 +58,5 @@ def tree_attention(
         # Multiplying by the mask gives zero to a token that has nobody to attend to.
         weights = weights + scores.masked_fill(~mask, torch.finfo(scores.dtype).min).softmax(dim=-1) * mask
     is_pair = masks[:, 3].flatten(1).any(dim=1)
-    weights = (weights * (4.0 + is_pair).rsqrt()[:, None, None, None]).to(value.dtype)
+    weights = (weights * torch.where(is_pair, 5.0, 4.0).rsqrt()[:, None, None, None]).to(value.dtype)
     return (nn.functional.dropout(weights, dropout) @ value).transpose(1, 2), weights

@@ -53,11 +53,9 @@ def heat_maps(study: "NormStudy", model: str, metric: str) -> Figure:
     """Treebank by layer, for each norm: the correlation, what length leaves of it, and the untrained copy's."""
     rows = study.correlations[study.correlations["metric"] == metric]
     treebanks, norms, control = rows["treebank"].unique(), rows["norm"].unique(), study.controls[model]
-    panels = [
-        ("r", model, "r"),
-        ("given length", model, "partial_r"),
-        *[("untrained copy", control, "r")] * bool(control),
-    ]
+    panels = [("r", model, "r"), ("given length", model, "partial_r")]
+    if control:
+        panels.append(("untrained copy", control, "r"))
     figure = _figure(study, 2.2 * len(norms) + 1.8, len(panels) * (0.13 * len(treebanks) + 0.7) + 0.9)
     grid = figure.subplots(len(panels), len(norms), sharex=True, sharey=True)
     for row, (title, source, column) in zip(grid, panels, strict=True):

@@ -13,7 +13,7 @@ from base_dacbert.errors import InputError
 from preprocessing.treebanks.conllu import Sentence
 
 from .encoder import Encoded, Encoder
-from .measurement import FOLDS, PADDED_BATCH, Measurement, Request, fold_numbers
+from .measurement import FOLDS, NORMS, PADDED_BATCH, Measurement, Request, fold_numbers
 from .tree_metrics import depths, distances
 
 PIECES_PER_BATCH = {"cpu": 1024, "cuda": 16_384}  # a CPU is fastest while a batch stays in its cache
@@ -26,7 +26,7 @@ def run_pass(encoder: Encoder, sentences: Sequence[Sentence], request: Request, 
     batch_pieces = PIECES_PER_BATCH.get(encoder.device.type, PIECES_PER_BATCH["cpu"])
     left_out: dict[int, str] = {}
     arrays = _empty_arrays(len(sentences), encoder, request)
-    is_silent = rank > 0 or None  # None: a bar only on a terminal
+    is_silent = True if rank > 0 else None  # None: a bar only on a terminal
     with tqdm(total=len(sentences), unit=" sentences", leave=False, disable=is_silent) as bar:
         for start in range(0, len(sentences), WINDOW):
             rows = dict(enumerate(encoder.encode(sentences[start : start + WINDOW], as_written), start))
@@ -49,7 +49,7 @@ def _empty_arrays(count: int, encoder: Encoder, request: Request) -> dict[str, n
     layers, size = encoder.model.config.num_hidden_layers, encoder.model.config.hidden_size
     if not 0 <= request.layer_among(layers) <= layers:
         raise InputError(f"--layer {request.vector_layer}: {encoder.source} has layers 0 to {layers}")
-    names = ["cls", "root", "mean", "norm_of_mean", *["mean_padded"] * request.padded]
+    names = [name for name in NORMS if name != "mean_padded" or request.padded]
     arrays = {name: np.zeros((count, layers + 1), np.float32) for name in names}
     if request.vectors:
         arrays["vectors"] = np.zeros((count, size), np.float32)
@@ -100,12 +100,11 @@ class _Batch:
         by_layer = [self._norms(states) for states in self.states]
         for name in arrays.keys() & by_layer[0].keys():
             arrays[name][places] = torch.stack([norms[name] for norms in by_layer], dim=1).cpu().numpy()
-        if not (request.vectors or request.probe):
+        if not request.vectors:
             return
         vectors = (self.of_word @ self.states[request.layer_among(len(self.states) - 1)]).cpu().numpy()
         has_pieces = self.of_word.any(dim=-1).cpu().numpy()  # a zero-width space has none
-        if request.vectors:
-            arrays["vectors"][places] = vectors.sum(axis=1) / has_pieces.sum(axis=1, keepdims=True)
+        arrays["vectors"][places] = vectors.sum(axis=1) / has_pieces.sum(axis=1, keepdims=True)
         if request.probe:
             targets = np.zeros((*has_pieces.shape, 3))
             for row, sentence in zip(targets, self.sentences, strict=True):

@@ -87,5 +87,5 @@ class Measurement:
 
 def fold_numbers(sentences: Sequence[Sentence]) -> np.ndarray:
     """Contiguous folds. They keep most documents whole, and the translations of a sentence in one fold."""
-    counts = np.array([len(sentence.words) > 1 for sentence in sentences])
+    counts = np.array([1 if len(sentence.words) > 1 else 0 for sentence in sentences])
     return np.minimum((counts.cumsum() - counts) * FOLDS // max(1, counts.sum()), FOLDS - 1)

@@ -17,10 +17,10 @@ Excluded = tuple[str, str, str, str, str]  # a row of `excluded_table`
 
 def measure_trees(treebank: Treebank, convention: Convention, may_be_empty: bool = False) -> pd.DataFrame:
     """A row for each sentence, with NaN for one that has no dependency to measure."""
-    rows = [
-        (treebank.name, s.sent_id, len(s.words), *((s.is_parsed and convention.measure(s)) or (np.nan, np.nan)))
-        for s in treebank.sentences
-    ]
+    rows = []
+    for sentence in treebank.sentences:
+        metrics = convention.measure(sentence) if sentence.is_parsed else None
+        rows.append((treebank.name, sentence.sent_id, len(sentence.words), *(metrics or (np.nan, np.nan))))
     trees = pd.DataFrame(rows, columns=["treebank", "sent_id", "n_words", *METRICS])
     if trees["mdd"].isna().all() and not may_be_empty:
         raise InputError(f"{treebank.name} has no sentence of two words or more")

@@ -42,7 +42,7 @@ class Table:
         rows = [[str(label), *row] for label, row in zip(cells.index, cells.to_numpy(), strict=True)]
         if self.is_weak is not None:
             for row, marks in zip(rows, self.is_weak.to_numpy(), strict=False):
-                row[1:] = [cell + "*" * bool(mark) for cell, mark in zip(row[1:], marks, strict=True)]
+                row[1:] = [f"{cell}*" if mark else cell for cell, mark in zip(row[1:], marks, strict=True)]
         return rows
 
     def __str__(self) -> str:
@@ -115,15 +115,14 @@ def summary_table(study: "NormStudy") -> Table:
     """All models side by side, as means over the treebanks."""
     labels = [label for pair in study.controls.items() for label in pair if label]
     rows = pd.concat(_last_layer(study, label) for label in labels)
-    rows = pd.concat(
-        [study.baseline.rename(columns={"baseline": "name"}), rows.assign(name=rows.model + ": " + rows.norm)]
-    )
+    rows = rows.assign(name=rows["model"] + ": " + rows["norm"])
+    rows = pd.concat([study.baseline.rename(columns={"baseline": "name"}), rows])
     titles = {"r": "r", "spearman": "Spearman", "partial_r": "given length", "partial_r_curved": "and its logarithm"}
     means = rows.groupby(["metric", "name"], sort=False)[list(titles)].mean().rename(columns=titles)
     values = pd.concat({metric.upper(): means.loc[metric] for metric in METRICS}, axis="columns")
     count = study.sentences["treebank"].nunique()
-    caption = "The last layer's norms beside length alone" + f", as means over {count} treebanks" * (count > 1)
-    return Table("summary", f"{caption}.", values.rename_axis("predictor"))
+    over = f", as means over {count} treebanks" if count > 1 else ""
+    return Table("summary", f"The last layer's norms beside length alone{over}.", values.rename_axis("predictor"))
 
 
 def _last_layer(study: "NormStudy", model: str) -> pd.DataFrame:

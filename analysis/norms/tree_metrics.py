@@ -26,8 +26,9 @@ class Convention:
             heads = _without(heads, [word.is_punctuation and word.head != 0 for word in sentence.words])
         if len(heads) < 2:
             return None
-        counted = [depth for depth in depths(heads) if depth or self.counts_root]
-        return fmean(filter(None, distances(heads))), fmean(counted) + self.root_depth
+        mdd = fmean(distance for distance in distances(heads) if distance > 0)
+        mhd = fmean(depth for depth in depths(heads) if depth > 0 or self.counts_root) + self.root_depth
+        return mdd, mhd
 
 
 CONVENTIONS = {
@@ -47,7 +48,7 @@ def find_convention(name: str | None) -> Convention:
 
 def distances(heads: Sequence[int]) -> list[int]:
     """How far each word is from its head; 0 for the root. Heads are counted from 1."""
-    return [head and abs(head - word) for word, head in enumerate(heads, start=1)]
+    return [abs(head - word) if head else 0 for word, head in enumerate(heads, start=1)]
 
 
 def depths(heads: Sequence[int]) -> list[int]:
@@ -63,7 +64,7 @@ def depths(heads: Sequence[int]) -> list[int]:
 
 def _without(heads: Sequence[int], is_dropped: Sequence[bool]) -> list[int]:
     """The tree of the other words, numbered anew. A dropped word's dependents move up to its head."""
-    new_number = [0, *accumulate(not dropped for dropped in is_dropped)]
+    new_number = [0, *accumulate(0 if dropped else 1 for dropped in is_dropped)]
     kept = []
     for head, dropped in zip(heads, is_dropped, strict=True):
         while head and is_dropped[head - 1]:

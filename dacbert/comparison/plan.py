@@ -39,7 +39,7 @@ class Plan:
         sections = {name: read_flags(path, nodes[name]) for name in nodes.keys() - {"seeds", "arms"}}
         arms = {name: read_flags(path, node) for name, node in read_mapping(path, nodes["arms"]).items()}
         for name, flags in arms.items():
-            if not re.fullmatch(r"\w[\w.+-]{0,60}", name) or sum(name.lower() == a.lower() for a in arms) > 1:
+            if not re.fullmatch(r"\w[\w.+-]{0,60}", name) or list(map(str.lower, arms)).count(name.lower()) > 1:
                 raise InputError(f"{path}: the arm {name!r} needs a name of its own, in letters, digits and - _ . +")
             if unfair := flags.keys() & _SHARED:
                 raise InputError(

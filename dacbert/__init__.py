@@ -5,27 +5,17 @@ from typing import TYPE_CHECKING, Any
 from dacbert.imports import import_ours
 
 if TYPE_CHECKING:
-    from analysis.chunk_view.explain import explain
-    from analysis.chunk_view.explanation import Chunk, Explanation
-    from analysis.norms.model_study import study_norms
-    from analysis.norms.study import NormStudy, study_trees
-    from analysis.ranking.ranker import Ranker
-    from analysis.ranking.ranking import Ranking
-    from base_dacbert.errors import InputError
+    from analysis.chunk_view.explain import explain as explain
+    from analysis.chunk_view.explanation import Chunk as Chunk
+    from analysis.chunk_view.explanation import Explanation as Explanation
+    from analysis.norms.model_study import study_norms as study_norms
+    from analysis.norms.study import NormStudy as NormStudy
+    from analysis.norms.study import study_trees as study_trees
+    from analysis.ranking.ranker import Ranker as Ranker
+    from analysis.ranking.ranking import Ranking as Ranking
+    from base_dacbert.errors import InputError as InputError
 
 __version__ = "0.1.0"
-__all__ = [
-    "Chunk",
-    "Explanation",
-    "InputError",
-    "NormStudy",
-    "Ranker",
-    "Ranking",
-    "__version__",
-    "explain",
-    "study_norms",
-    "study_trees",
-]
 
 _HOMES = {
     "explain": "analysis.chunk_view.explain",
@@ -38,6 +28,7 @@ _HOMES = {
     "Ranking": "analysis.ranking.ranking",
     "InputError": "base_dacbert.errors",
 }
+__all__ = sorted(["__version__", *_HOMES])
 
 
 def __getattr__(name: str) -> Any:

@@ -22,11 +22,7 @@ class DacbertSubmodel(nn.Module):
         self.stack = DacbertStack(config, config.num_submodel_layers)
 
     def forward(
-        self,
-        input_ids: Tensor | None,
-        shared_embeds: Tensor | None,
-        layout: ChunkLayout,
-        output_attentions: bool = False,
+        self, input_ids: Tensor | None, shared_embeds: Tensor | None, layout: ChunkLayout, **kwargs: Any
     ) -> BaseModelOutput:
         """States are `(rows, ROW_WIDTH, hidden)`. Reads `shared_embeds` if the table is shared, or else `input_ids`."""
         if self.tok_embeddings is None:
@@ -36,7 +32,7 @@ class DacbertSubmodel(nn.Module):
             assert input_ids is not None
             token_embeds = self.tok_embeddings(input_ids.flatten()[layout.token_index])
         isolation = self._isolate_chunks(layout, token_embeds.dtype)
-        return self.stack(token_embeds, layout.position_ids, output_attentions=output_attentions, **isolation)
+        return self.stack(token_embeds, layout.position_ids, **isolation, **kwargs)
 
     def _isolate_chunks(self, layout: ChunkLayout, dtype: torch.dtype) -> dict[str, Any]:
         """The attention arguments that keep the chunks of a row from seeing each other."""

@@ -78,6 +78,8 @@ class DacbertPreTrainedModel(AlwaysRemoteCode, PreTrainedModel):
 class DacbertModel(DacbertPreTrainedModel):
     """The bare encoder. `hidden_states` holds its input and its layers' outputs, not the submodels'."""
 
+    _input_embed_layer = "tok_embeddings"  # for transformers' own `get_input_embeddings` and its setter
+
     def __init__(self, config: DacbertConfig) -> None:
         super().__init__(config)
         self.tok_embeddings = nn.Embedding(config.vocab_size, config.hidden_size)
@@ -86,12 +88,6 @@ class DacbertModel(DacbertPreTrainedModel):
         self.agreement = DacbertAgreementEmbedding(config) if config.agreement_types else None
         self.encoder = DacbertStack(config, config.num_hidden_layers)
         self.post_init()
-
-    def get_input_embeddings(self) -> nn.Embedding:
-        return self.tok_embeddings
-
-    def set_input_embeddings(self, value: nn.Embedding) -> None:
-        self.tok_embeddings = value
 
     @can_return_tuple
     def forward(
@@ -160,11 +156,11 @@ class DacbertModel(DacbertPreTrainedModel):
         )
 
     def read_chunks(
-        self, input_ids: Tensor | None, embeds: Tensor, layouts: dict[str, ChunkLayout], attentions: bool = False
+        self, input_ids: Tensor | None, embeds: Tensor, layouts: dict[str, ChunkLayout], **kwargs: Any
     ) -> tuple[Tensor, Tensor, Tensor, dict[str, BaseModelOutput]]:
         """The agreement embedding of the tokens `embeds`, each slot's score and weight, and the submodels' outputs."""
         assert self.agreement is not None
-        outputs = {name: self.submodels[name](input_ids, embeds, layouts[name], attentions) for name in layouts}
+        outputs = {name: self.submodels[name](input_ids, embeds, layouts[name], **kwargs) for name in layouts}
         states = {name: output.last_hidden_state for name, output in outputs.items()}
         summed, scores, weights = self.agreement(states, layouts, embeds.shape[0] * embeds.shape[1])
         return summed.view_as(embeds), scores, weights, outputs

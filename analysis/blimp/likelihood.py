@@ -65,12 +65,9 @@ class Scorer:
         if self.parser:
             inputs["chunk_lengths"] = self._parse_masked(list(encodings.items()), owners, places)
         size = max(1, TOKENS_PER_BATCH.get(self.model.device.type, TOKENS_PER_BATCH["cpu"]) // ids.shape[1])
-        values = [
-            self._log_probabilities(
-                {k: v[i : i + size] for k, v in inputs.items()}, places[i : i + size], targets[i : i + size]
-            )
-            for i in range(0, len(ids), size)
-        ]
+        values = []
+        for rows in (slice(start, start + size) for start in range(0, len(ids), size)):
+            values.append(self._log_probabilities({k: v[rows] for k, v in inputs.items()}, places[rows], targets[rows]))
         return np.bincount(owners, np.concatenate(values))
 
     def _masked_copies(self, encoding: Any) -> Iterator[tuple[int, int, np.ndarray]]:

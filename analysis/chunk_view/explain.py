@@ -35,7 +35,7 @@ def explain(model_name_or_path: str | os.PathLike[str], text: str, text_pair: st
         raise InputError("the text is empty")
 
     layouts = model.lay_out(ids, encoded.get("chunk_lengths"))
-    _, scores, weights, outputs = model.read_chunks(ids, model.tok_embeddings(ids), layouts, attentions=True)
+    _, scores, weights, outputs = model.read_chunks(ids, model.tok_embeddings(ids), layouts, output_attentions=True)
     slots = [layout.is_token.numel() for layout in layouts.values()]
     tokens, chunks = encoded.tokens(), {}
     for name, of_scores, of_weights in zip(layouts, scores.split(slots), weights.split(slots), strict=True):

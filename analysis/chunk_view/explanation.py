@@ -9,12 +9,6 @@ from typing import Any
 from analysis.pages import TEMPLATES, render
 
 DARKEST = 2.0  # a token with this many times an even share of the attention gets the full shade
-DESCRIPTIONS = {
-    "SV": "subject and verb",
-    "DOBJ": "verb and object",
-    "POBJ": "preposition and object",
-    "COMP": "complement",
-}
 
 
 @dataclass(frozen=True)
@@ -76,4 +70,4 @@ class Explanation:
 
     def _render(self, template: str) -> str:
         rows = {name: [self._cell(i, chunks) for i in range(len(self.tokens))] for name, chunks in self.chunks.items()}
-        return render(TEMPLATES / template, rows=rows, chunks=self.chunks, descriptions=DESCRIPTIONS)
+        return render(TEMPLATES / template, rows=rows, chunks=self.chunks)

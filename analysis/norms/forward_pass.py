@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
@@ -31,8 +32,10 @@ def run_pass(encoder: Encoder, sentences: Sequence[Sentence], request: Request, 
         for start in range(0, len(sentences), WINDOW):
             rows = dict(enumerate(encoder.encode(sentences[start : start + WINDOW], as_written), start))
             left_out |= {i: reason for i, row in rows.items() if (reason := encoder.obstacle(sentences[i], row))}
-            widths = _widths({i: len(row) for i, row in rows.items() if i not in left_out}, request.padded)
-            for turn, places in enumerate(_sorted_batches(widths, batch_pieces)):
+            widths = pd.Series({i: len(row) for i, row in rows.items() if i not in left_out}, dtype=int)
+            if request.padded:  # each sentence is as wide as the longest of its batch in file order
+                widths = widths.groupby(lambda i: i // PADDED_BATCH).transform("max")
+            for turn, places in enumerate(_sorted_batches(widths.to_dict(), batch_pieces)):
                 if turn % world_size == rank:
                     batch = _Batch(encoder, [(sentences[i], rows[i], widths[i]) for i in places])
                     batch.add_to(arrays, places, folds[places], request)
@@ -56,16 +59,6 @@ def _empty_arrays(count: int, encoder: Encoder, request: Request) -> dict[str, n
     if request.probe:
         arrays["probe_sums"] = np.zeros((FOLDS, size + 3, size + 3))
     return arrays
-
-
-def _widths(lengths: dict[int, int], padded: bool) -> dict[int, int]:
-    """The positions to compute for each sentence: its own, or those of the longest in its batch in file order."""
-    if not padded:
-        return lengths
-    longest: dict[int, int] = {}
-    for place, length in lengths.items():
-        longest[place // PADDED_BATCH] = max(length, longest.get(place // PADDED_BATCH, 0))
-    return {place: longest[place // PADDED_BATCH] for place in lengths}
 
 
 def _sorted_batches(widths: dict[int, int], batch_pieces: int) -> Iterator[list[int]]:

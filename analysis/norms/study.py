@@ -67,9 +67,8 @@ def run_study(places: Places, options: Options, measurers: Sequence["Measurer"],
         for treebank in treebanks:
             measurement = measurer.measure(treebank.name, treebank.sentences, Request(padded=padded))
             if len(measurement.left_out) == len(treebank.sentences):
-                raise InputError(
-                    f"{measurer.label} can read no sentence of {treebank.name} ({measurement.left_out[0]})"
-                )
+                reason = measurement.left_out[0]
+                raise InputError(f"{measurer.label} can read no sentence of {treebank.name} ({reason})")
             labels = {"model": measurer.label, "treebank": treebank.name}
             norms.append(_labelled(_norm_rows(measurement, trees[treebank.name]), **labels))
             correlations.append(_labelled(_correlation_rows(measurement, trees[treebank.name]), **labels))

@@ -160,8 +160,10 @@ class Ranker:
         if not file.is_file():
             raise InputError(f"there is no ranker at {file}")
         record = RankerRecord.read(file)
-        scores = pd.DataFrame(record.cross_validation).fillna(np.nan).infer_objects()
-        return cls(**dict(record) | {"cross_validation": scores, "by_length": np.array(record.by_length)})
+        fields = dict(record)
+        fields["cross_validation"] = pd.DataFrame(record.cross_validation).fillna(np.nan).infer_objects()
+        fields["by_length"] = np.array(record.by_length)
+        return cls(**fields)
 
 
 def _ranker_file(path: PathLike) -> Path:

@@ -16,7 +16,10 @@ _OF_BAD_INPUT = (OSError, ValueError, SafetensorError, HTTPError, StrictDataclas
 
 
 @contextmanager
-def explaining_failure(name: str) -> Iterator[None]:
+def loading_model(name: str) -> Iterator[None]:
+    """Also holds back transformers' report on the head's weights, which we leave out or make anew on purpose."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
     try:
         yield
     except Exception as error:
@@ -28,16 +31,6 @@ def explaining_failure(name: str) -> Iterator[None]:
         elif Path(name).is_dir() and not Path(name, "config.json").exists():
             reason = "no config.json"
         raise InputError(f"cannot use the model {name}: {reason}") from error
-
-
-@contextmanager
-def loading_model(name: str) -> Iterator[None]:
-    """Also holds back transformers' report on the head's weights, which we leave out or make anew on purpose."""
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    try:
-        with explaining_failure(name):
-            yield
     finally:
         transformers.logging.set_verbosity(verbosity)
 

@@ -8,7 +8,7 @@ from huggingface_hub import hf_hub_download
 from base_dacbert.errors import InputError
 from base_dacbert.files.storage import checksum, digest
 
-from .loading import explaining_failure
+from .loading import loading_model
 
 _DECISIVE_FILES = ("*.safetensors", "config.json", "tokenizer*.json", "vocab.*", "merges.txt", "*.model")
 
@@ -29,7 +29,7 @@ def model_fingerprint(name: str) -> str:
     """Of a folder's weights, config and tokenizer; on the Hub, the commit."""
     folder = Path(name)
     if not folder.is_dir():
-        with explaining_failure(name):
+        with loading_model(name):
             return Path(hf_hub_download(name, "config.json")).parent.name
     if not any(folder.glob("*.safetensors")):
         raise InputError(f"cannot use the model {name}: it has no weights in safetensors")

@@ -1,7 +1,7 @@
 """A comparison's YAML file: the arms, what they share, and how each is evaluated."""
 
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 import yaml
@@ -10,7 +10,6 @@ from base_dacbert.errors import InputError
 from base_dacbert.flags.yaml_files import Flags, read_flags, read_mapping
 from preprocessing.arguments import DataArguments
 
-_SECTIONS = ("seeds", "pretrain", "chunker", "arms", "blimp", "glue")
 _OURS = {"output_dir", "seed", "overwrite_output_dir", "model_name_or_path", "resume_from_checkpoint", "push_to_hub"}
 _SHARED = {field.name for field in fields(DataArguments)} | {
     *("recipe", "prepared_dir", "chunker_name_or_path", "budget", "max_steps", "total_batch_size"),
@@ -25,15 +24,16 @@ class Plan:
     seeds: list[int]
     arms: dict[str, Flags]  # the first is the baseline
     pretrain: Flags
-    chunker: Flags
-    blimp: Flags | None
-    glue: Flags | None
+    chunker: Flags = field(default_factory=dict)
+    blimp: Flags | None = None
+    glue: Flags | None = None
 
     @classmethod
     def read(cls, path: Path) -> "Plan":
         nodes = read_mapping(path)
-        if unknown := [name for name in nodes if name not in _SECTIONS]:
-            raise InputError(f"{path} has a section {unknown[0]!r}. It takes {', '.join(_SECTIONS)}")
+        known = [field.name for field in fields(cls)]
+        if unknown := [name for name in nodes if name not in known]:
+            raise InputError(f"{path} has a section {unknown[0]!r}. It takes {', '.join(known)}")
         if not isinstance(nodes.get("arms"), yaml.MappingNode) or "pretrain" not in nodes:
             raise InputError(f"{path} needs `pretrain:` with the shared flags, and `arms:` with each arm's own")
         sections = {name: read_flags(path, nodes[name]) for name in nodes.keys() - {"seeds", "arms"}}
@@ -55,9 +55,7 @@ class Plan:
         if "chunker" in sections and "chunker_name_or_path" in sections["pretrain"]:
             raise InputError(f"{path}: `chunker:` distils one, but chunker_name_or_path gives one. Drop either")
         seeds = _seeds(path, nodes["seeds"]) if "seeds" in nodes else [1, 2, 3]
-        return cls(
-            seeds, arms, sections["pretrain"], sections.get("chunker", {}), sections.get("blimp"), sections.get("glue")
-        )
+        return cls(seeds, arms, **sections)
 
     def flags_of(self, arm: str) -> Flags:
         return self.pretrain | self.arms[arm]

@@ -109,7 +109,8 @@ def test_the_shipped_results_fit_their_file(folder, tmp_path):
     main(["compare", str(folder.parent.with_name(f"{folder.name}.yaml")), f"--output_dir={tmp_path}", "--report_only"])
     stored = pd.json_normalize([json.loads(path.read_text()) for path in folder.iterdir()])
     losses = pd.read_csv(tmp_path / "differences.csv", index_col="arm").query("metric == 'leak_free_loss'")["mean"]
-    assert losses.to_dict() == pytest.approx(stored.groupby("arm")["scores.leak_free_loss"].mean().to_dict(), abs=1e-5)
+    expected = stored.groupby("arm")["scores.leak_free_loss"].mean()[losses.index]
+    assert len(losses) > 1 and list(losses) == pytest.approx(list(expected), abs=1e-5)
 
 
 def test_a_result_is_written_as_it_was_stored(tmp_path):

@@ -4,7 +4,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch._dynamo.testing import CompileCounter
 from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
@@ -60,16 +59,19 @@ def test_flash_attention_is_given_the_chunks_edges():
         if cu_seq_lens_q is None:
             return scaled_dot_product_attention(query, key, value).transpose(1, 2), None
         sizes = cu_seq_lens_q.diff().tolist()
+        calls.append(sizes)
         assert cu_seq_lens_q.dtype == torch.int32
         assert max(sizes) <= max_length_q
         pieces = (states.transpose(0, 1).flatten(1, 2).split(sizes, dim=1) for states in (query, key, value))
         return torch.cat(list(map(scaled_dot_product_attention, *pieces)), dim=1).transpose(0, 1), None
 
+    calls = []
     AttentionInterface.register("flash_stand_in", flash)
     model, batch = small_model(position_embedding_type="rotary"), random_batch()
     expected = model(**batch).logits
-    model.config._attn_implementation = "flash_stand_in"
+    model.config._attn_implementation = "flash_stand_in"  # the public setter would look for the real kernel
     assert_close(model(**batch).logits, expected, **CLOSE)
+    assert len(calls) == 4 * model.config.num_submodel_layers
 
 
 @POSITIONS
@@ -235,9 +237,13 @@ def test_a_checkpoint_from_a_later_release_is_refused(tmp_path):
 
 @pytest.mark.parametrize("stage", [SubmodelStage, EncoderStage])
 def test_planned_batches_compile_once_as_one_graph_and_equal_the_plain_path(stage):
+    def keep(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
     torch.compiler.reset()
-    model, counter = small_model(stage.model_class, num_hidden_layers=1, num_submodel_layers=1), CompileCounter()
-    compiled, sizes = torch.compile(model, backend=counter, fullgraph=True), set()
+    model, graphs = small_model(stage.model_class, num_hidden_layers=1, num_submodel_layers=1), []
+    compiled, sizes = torch.compile(model, backend=keep, fullgraph=True), set()
     for seed in range(5):
         batch = random_batch(6, seed=seed)
         batch["chunk_lengths"][..., 0] *= seed != 3
@@ -246,9 +252,8 @@ def test_planned_batches_compile_once_as_one_graph_and_equal_the_plain_path(stag
         loss, expected = compiled(**inputs).loss, model(**batch).loss
         assert_close(loss, expected, **CLOSE)
         assert_close(gradients(model, loss), gradients(model, expected), **CLOSE)
-    assert (
-        counter.frame_count == (2 if stage is SubmodelStage else 1) and len(sizes) > 2
-    )  # no prediction at all is a case of its own
+    assert len(graphs) == (2 if stage is SubmodelStage else 1)  # no prediction at all is a case of its own
+    assert len(sizes) > 2
 
 
 def test_the_operations_of_a_step_are_those_that_torch_counts():

@@ -1,5 +1,6 @@
 """Checkpoints in an environment where this package is not installed."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -15,8 +16,8 @@ from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassificatio
 
 from dacbert.cli import main
 from model_cards.cards import CardOptions, model_card
-from modeling_dacbert.remote_code_dacbert import AUTO_MODELS
 from tests.hub_stand_in import WRITE_TOKEN
+from tests.modeling_dacbert.auto_classes import AUTO_CLASSES
 
 TEXT = "Davis had seen Mason in the bar."
 OURS = "dacbert|model_cards|preprocessing|analysis"
@@ -72,7 +73,7 @@ torch.save([
     logits("AutoModelForMaskedLM", "tester/pretrained"),
     logits("AutoModelForSequenceClassification", "tester/tuned"),
 ], "logits.pt")
-for auto_class, name in {AUTO_MODELS}.items():
+for auto_class, name in {AUTO_CLASSES}.items():
     assert type(load(auto_class, {str(finished_run / "checkpoint-2")!r})).__name__ == name
 load("AutoModelForSequenceClassification", "tester/tuned").save_pretrained("saved_again")
 load("AutoTokenizer", "tester/tuned").save_pretrained("saved_again")
@@ -118,16 +119,31 @@ assert sorted(rows[0]) == ["attention_mask", "input_ids", "labels"]
 args = transformers.TrainingArguments("tuned", max_steps=2, use_cpu=True, disable_tqdm=True)
 transformers.Trainer(model, args, train_dataset=rows, processing_class=tokenizer).train()
 changed = [key for key, value in model.state_dict().items() if not value.equal(before[key])]
-assert any("POBJ.stack" in key for key in changed) and not any("chunker" in key for key in changed)
+assert any("POBJ.stack" in key for key in changed)
+assert {{weight.requires_grad for weight in model.model.chunker.parameters()}} == {{False}}  # DDP would wait for them
 """
-    assert "'token_str'" in run_without(f"{OURS}|spacy|en_core|thinc|datasets", tmp_path, script)
+    others = "spacy|en_core|thinc|datasets|evaluate|pandas|pyarrow|pydantic|matplotlib|scipy|scikit|sklearn"
+    assert "'token_str'" in run_without(f"{OURS}|{others}", tmp_path, script)
 
 
-@pytest.mark.parametrize("auto_class", AUTO_MODELS)
-def test_every_heads_snippet_runs(auto_class, finished_run, tokenizer, tmp_path, monkeypatch, capsys):
-    getattr(transformers, auto_class).from_pretrained(finished_run).save_pretrained(tmp_path)
+@pytest.mark.parametrize(
+    ("auto_class", "shown"),
+    [
+        ("AutoModel", r"torch.Size\(\[1, \d+, 32\]\)"),
+        ("AutoModelForMaskedLM", "'token_str'"),
+        ("AutoModelForMultipleChoice", r"tensor\(\[\[0\.\d+, 0\.\d+\]\]"),
+        ("AutoModelForQuestionAnswering", r"^\[CLS\]$"),
+        ("AutoModelForSequenceClassification", "'label': 'LABEL_"),
+        ("AutoModelForTokenClassification", "'entity': 'LABEL_"),
+    ],
+)
+def test_every_heads_snippet_shows_its_prediction(auto_class, shown, finished_run, tokenizer, tmp_path, capsys):
+    model = getattr(transformers, auto_class).from_pretrained(finished_run)
+    if auto_class == "AutoModelForQuestionAnswering":  # all tokens tie, so the answer is the first
+        torch.nn.init.zeros_(model.qa_outputs.weight)
+    model.save_pretrained(tmp_path)
     tokenizer.save_pretrained(tmp_path)
-    monkeypatch.chdir(tmp_path)
     capsys.readouterr()
-    exec(snippet(model_card(tmp_path, "weights", CardOptions(), with_curves=False).text), {})
-    assert capsys.readouterr().out.endswith("\n")
+    with contextlib.chdir(tmp_path):
+        exec(snippet(model_card(tmp_path, "weights", CardOptions(), with_curves=False).text), {})
+    assert re.search(shown, capsys.readouterr().out)

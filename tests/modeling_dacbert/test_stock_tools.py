@@ -33,8 +33,8 @@ from modeling_dacbert import (
     DacbertForTokenClassification,
     DacbertModel,
 )
-from modeling_dacbert.remote_code_dacbert import AUTO_MODELS
 from preprocessing.rows.vocabulary import as_dacbert_tokenizer
+from tests.modeling_dacbert.auto_classes import AUTO_CLASSES
 from tests.support import random_batch, small_model
 
 TEXTS = ["The function returns a value.", "It is true.", "Names refer to objects in the module.", "We call the method."]
@@ -96,7 +96,8 @@ def test_a_plain_trainer_accumulates_to_the_full_batch(name, tokenizer, tmp_path
         results.append((run.train().training_loss, run.model.state_dict()))
     assert_close(*results, **CLOSE)
     assert not torch.equal(run.model.model.agreement.norm.bias, model.model.agreement.norm.bias)
-    assert run.evaluate(run.train_dataset)["eval_loss"] > 0
+    expected = run.model.eval()(**run.data_collator(copy.deepcopy(rows))).loss.item()
+    assert run.evaluate(run.train_dataset)["eval_loss"] == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("name", ["classification", "answers", "choices", "tokens", "masks"])
@@ -104,14 +105,20 @@ def test_a_plain_trainer_keeps_the_syntax_baselines_input(name, tokenizer, tmp_p
     tokenizer = as_dacbert_tokenizer(tokenizer, parse_field="syntax_ids")
     model, rows, collator = task(name, tokenizer)
     model = small_model(type(model), agreement_types=[], num_masks=1, num_labels=3)
-    assert trainer(model, rows, tokenizer, tmp_path, collator).train().training_loss > 0
+    run = trainer(model, rows, tokenizer, tmp_path, collator)
+    batch = dict(run.data_collator(copy.deepcopy(rows)))
+    with_trees = model(**batch).loss.item()
+    without = model(**batch | {"syntax_ids": torch.zeros_like(batch["syntax_ids"])}).loss.item()
+    assert run.train().training_loss == pytest.approx(with_trees, rel=1e-4)
+    assert without != pytest.approx(with_trees, rel=1e-4)
 
 
 def test_float_classes_are_refused_and_integers_then_work():
     model, batch = small_model(DacbertForSequenceClassification), random_batch()
     with pytest.raises(ValueError, match="integer labels"):
         model(**batch | {"labels": torch.tensor([0.0, 1.0, 1.0])})
-    assert model(**batch | {"labels": torch.tensor([0, 1, 1])}).loss > 0
+    outputs = model(**batch | {"labels": torch.tensor([0, 1, 1])})
+    assert_close(outputs.loss, cross_entropy(outputs.logits, torch.tensor([0, 1, 1])))
 
 
 def test_the_losses_are_the_standard_ones():
@@ -147,7 +154,8 @@ def test_pooling_finds_the_first_token_under_left_padding(tokenizer):
 def test_the_language_modelling_collator(tokenizer):
     batch = DataCollatorForLanguageModeling(tokenizer, mlm_probability=0.5, seed=1)([tokenizer(text) for text in TEXTS])
     assert torch.equal(batch["chunk_lengths"], tokenizer(TEXTS, padding=True, return_tensors="pt")["chunk_lengths"])
-    assert small_model()(**batch).loss > 0
+    outputs = small_model()(**batch)
+    assert_close(outputs.loss, cross_entropy(outputs.logits.flatten(0, 1), batch["labels"].flatten()))
 
 
 @pytest.mark.parametrize("types", [["SV"], []])
@@ -171,12 +179,14 @@ def test_a_batched_pipeline_equals_one_text_at_a_time(checkpoint, name):
     assert_close([scores(result) for result in run(texts, batch_size=3)], alone, **CLOSE)
 
 
-@pytest.mark.parametrize("auto_class", AUTO_MODELS)
+@pytest.mark.parametrize("auto_class", AUTO_CLASSES)
 def test_each_auto_class_loads_the_pretrained_encoder(checkpoint, auto_class):
     model = getattr(transformers, auto_class).from_pretrained(checkpoint)
-    assert type(model) is getattr(modeling_dacbert, AUTO_MODELS[auto_class])
+    assert type(model) is getattr(modeling_dacbert, AUTO_CLASSES[auto_class])
     assert_close(model.base_model.state_dict(), small_model().model.state_dict())
-    assert all(weight.abs().max() < 3 for weight in model.parameters())  # a new head is initialised, not left empty
+    for name, weight in model.named_parameters():  # a new head is initialised, not left empty
+        if weight.ndim > 1 and not name.startswith("model.") and model.base_model is not model:
+            assert weight.std().item() == pytest.approx(model.config.initializer_range, rel=0.5)
 
 
 def test_the_submodels_of_stage_1_load_into_any_head(tmp_path):
@@ -239,6 +249,6 @@ def test_a_compiled_model_is_saved_like_any_other(checkpoint, tokenizer, tmp_pat
     run.train()
     loaded = AutoModelForSequenceClassification.from_pretrained(tmp_path / "checkpoint-1")
     assert_close(loaded.state_dict(), model.state_dict())
-    assert set(loaded.config.auto_map) == {"AutoConfig", *AUTO_MODELS}
+    assert set(loaded.config.auto_map) == {"AutoConfig", *AUTO_CLASSES}
     assert (tmp_path / "checkpoint-1" / "auto_dacbert.py").exists()
     assert loaded.config.started_from == "pretrained"

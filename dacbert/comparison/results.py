@@ -18,7 +18,7 @@ TITLES = {LOSS: "leak-free loss", BLIMP: "BLiMP"}
 class Point(BaseModel):
     tokens: int
     seconds: float
-    leak_free_loss: float | None
+    leak_free_loss: float
 
 
 class Result(Record):
@@ -34,7 +34,7 @@ class Result(Record):
     parameters: int
     tokens: int
     seconds: float
-    validation: dict[str, float | None]
+    validation: dict[str, float]
     scores: dict[str, float | None]
     subsets: list[str]
     curve: list[Point]

@@ -148,7 +148,7 @@ class Comparison:
             scores=scores,
             subsets=subsets,
             curve=[
-                Point(tokens=e["tokens"], seconds=before + e["seconds"], leak_free_loss=e[f"eval_{loss}"])
+                Point(tokens=int(e["tokens"]), seconds=before + e["seconds"], leak_free_loss=e[f"eval_{loss}"])
                 for e in last.history
                 if f"eval_{loss}" in e
             ],

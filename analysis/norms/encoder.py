@@ -45,8 +45,7 @@ class Encoder:
             else:
                 model = load_whole(AutoModel, source, dtype=torch.float32, **options)
         self.source, self.device, self.model = source, device, model.to(device).eval()
-        takes_structure = is_ours and bool(config.agreement_types or config.num_masks)
-        self.reads_parse = takes_structure and config.chunk_control != "windows"
+        self.reads_parse = is_ours and (config.reads_chunks or config.num_masks > 0)
         self.max_pieces = MAX_PIECES if is_ours else _position_limit(model, self.tokenizer)
 
     def encode(self, sentences: Sequence[Sentence], as_written: bool) -> list[Encoded]:

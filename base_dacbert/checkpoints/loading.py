@@ -1,5 +1,6 @@
 """Open a user's model with one clear line if that fails."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from base_dacbert.errors import InputError, first_line
 
 # A file that is absent or damaged, a Hub out of reach, a config that fails its checks, and a model's missing package.
 _OF_BAD_INPUT = (OSError, ValueError, SafetensorError, HTTPError, StrictDataclassError, ImportError)
+_READERS = ("transformers.", "huggingface_hub.", "torch")
 
 
 @contextmanager
@@ -23,7 +25,9 @@ def loading_model(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not isinstance(error, _OF_BAD_INPUT) and type(error) is not Exception:  # `tokenizers` raises that very class
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        # transformers meets nonsense in a file with whichever error comes first, such as a KeyError.
+        if not isinstance(error, _OF_BAD_INPUT) and not frame.f_globals["__name__"].startswith(_READERS):
             raise
         reason = first_line(error)
         if isinstance(error, OSError | HFValidationError) and not Path(name).exists():

@@ -12,8 +12,6 @@ from typing import Any
 
 from huggingface_hub.constants import HF_HOME
 
-from base_dacbert.errors import InputError
-
 REPORT_RECORDS = ("norms.json", "rank.json", "blimp.json", "compare.json")  # each lists the files beside it
 
 
@@ -56,17 +54,3 @@ def remove(path: Path) -> None:
 def write_json(path: Path, value: Any) -> None:
     with atomically(path) as scratch:
         scratch.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
-
-
-def read_versioned_json(path: Path, newest_version: int) -> dict[str, Any]:
-    """Read one of our records, refusing one that a later release wrote."""
-    try:
-        record = json.loads(path.read_text(encoding="utf-8-sig"))
-        is_newer = record["format_version"] > newest_version
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged, or was not written by dacbert ({error!r})") from error
-    if is_newer:
-        raise InputError(
-            f"{path} has format {record['format_version']}, but this dacbert reads up to {newest_version}. Upgrade it"
-        )
-    return record

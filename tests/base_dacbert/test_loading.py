@@ -27,6 +27,8 @@ def test_a_file_that_is_cut_short_gets_one_line(checkpoint, name, capsys):
         ("config.json", {"hidden_size": "wide"}, "hidden_size"),
         ("config.json", {"hidden_size": 32}, "does not have the shape that config.json gives it"),
         ("config.json", {"num_hidden_layers": 3}, "of the encoder's weights"),
+        ("config.json", {"dtype": "zz"}, "zz"),
+        ("tokenizer.json", {"added_tokens": 1}, ""),
         ("tokenizer.json", {"normalizer": {"type": "Unknown"}}, "Normalizer"),
     ],
 )

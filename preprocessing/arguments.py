@@ -8,6 +8,7 @@ from transformers.hf_argparser import HfArg
 
 from base_dacbert.errors import InputError
 from base_dacbert.files.storage import cache_root
+from base_dacbert.files.text import ENCODING_HELP
 from base_dacbert.flags.checks import require_at_least
 from base_dacbert.launcher import place
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER
@@ -22,6 +23,7 @@ class ParsingArguments:
     )
     preprocessing_num_workers: int | None = HfArg(default=None, help="Processes that parse; by default one per core.")
     cache_dir: str | None = HfArg(default=None, help="Where parses and rows are kept; by default $HF_HOME/dacbert.")
+    encoding: str | None = HfArg(default=None, help=ENCODING_HELP)
 
     @property
     def workers(self) -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 from transformers.hf_argparser import HfArg
 
 from base_dacbert.files.storage import cache_root
+from base_dacbert.files.text import ENCODING_HELP
 from preprocessing.treebanks.reader import TreebankReader
 
 ENGLISH_PARSER, ANY_LANGUAGE = "en_core_web_sm", "blank:xx"
@@ -25,10 +26,12 @@ class Options:
     cache_dir: str | None = HfArg(default=None, help="For treebanks and measurements; by default $HF_HOME/dacbert.")
     trust_remote_code: bool = HfArg(default=False, help="Run the code that comes with another architecture.")
     use_cpu: bool = HfArg(default=False, help="Even where there is a GPU.")
+    encoding: str | None = HfArg(default=None, help=ENCODING_HELP)
 
     @property
     def cache(self) -> Path:
         return cache_root(self.cache_dir)
 
     def reader(self, default_pipeline: str = ENGLISH_PARSER) -> TreebankReader:
-        return TreebankReader(self.cache, self.parser or default_pipeline, self.sentence_per_line, self.skip_broken)
+        pipeline = self.parser or default_pipeline
+        return TreebankReader(self.cache, pipeline, self.sentence_per_line, self.skip_broken, self.encoding)

@@ -28,27 +28,27 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 csv.field_size_limit(MAX_LINE_CHARS)  # a cell may hold a book
 
 
-def read_table(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+def read_table(path: Path, columns: Sequence[str], encoding: str | None = None) -> Iterator[Row]:
     """Yield the values of `columns` in each row. Their names match in any letter case."""
     if not path.is_file():
         raise InputError(f"{path}: no such file")
-    suffix = content_suffix(path)
-    if suffix in JSON_LINES or (suffix not in PARQUET and starts_as_json(path)):
-        return _json_rows(path, columns)
-    return _parquet_rows(path, columns) if suffix in PARQUET else _delimited_rows(path, columns)
+    if content_suffix(path) in PARQUET:
+        return _parquet_rows(path, columns)
+    is_json = content_suffix(path) in JSON_LINES or starts_as_json(path, encoding)
+    return _json_rows(path, encoding, columns) if is_json else _delimited_rows(path, encoding, columns)
 
 
-def starts_as_json(path: Path) -> bool:
+def starts_as_json(path: Path, encoding: str | None) -> bool:
     """JSON Lines under any name, as WikiExtractor writes them, for one."""
-    first = next((line for line in read_lines(path) if line.strip()), "")
+    first = next((line for line in read_lines(path, encoding) if line.strip()), "")
     try:
         return first.lstrip().startswith("{") and bool(json.loads(first, strict=False))
     except ValueError:
         return False
 
 
-def read_tsv_without_header(path: Path, width: int) -> Iterator[Row]:
-    return _checked(path, _split_rows(path, "\t", 0), width)
+def read_tsv_without_header(path: Path, width: int, encoding: str | None) -> Iterator[Row]:
+    return _rows_of_width(path, _tab_rows(path, encoding, 0), width)
 
 
 def find_columns(wanted: Sequence[str], present: Sequence[str], where: object) -> list[int]:
@@ -61,8 +61,8 @@ def find_columns(wanted: Sequence[str], present: Sequence[str], where: object) -
     return [present.index(name) if name in present else folded.index(name.casefold()) for name in wanted]
 
 
-def _json_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
-    for number, line in enumerate(read_lines(path), start=1):
+def _json_rows(path: Path, encoding: str | None, columns: Sequence[str]) -> Iterator[Row]:
+    for number, line in enumerate(read_lines(path, encoding), start=1):
         if not line.strip():
             continue
         where = f"{path}, line {number}"
@@ -90,24 +90,24 @@ def _parquet_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
         raise InputError(f"cannot read {path} as Parquet: {first_line(error)}") from error
 
 
-def _delimited_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+def _delimited_rows(path: Path, encoding: str | None, columns: Sequence[str]) -> Iterator[Row]:
     """Commas and semicolons come with CSV's quoting. Tabs mostly do not: in GLUE a quote is just a character."""
-    header_line, delimiter, header, is_quoted = _find_header(path, columns)
+    header_line, delimiter, header, is_quoted = _find_header(path, encoding, columns)
     indices = find_columns(columns, header, path)
-    rows = _csv_rows(path, delimiter, header_line)
-    if delimiter == "\t" and not is_quoted and not _needs_csv_quoting(path, header_line, len(header)):
-        rows = _split_rows(path, delimiter, header_line)
-    for where, cells in _checked(path, rows, len(header)):
+    rows = _csv_rows(path, encoding, delimiter, header_line)
+    if delimiter == "\t" and not is_quoted and not _needs_csv_quoting(path, encoding, header_line, len(header)):
+        rows = _tab_rows(path, encoding, header_line)
+    for where, cells in _rows_of_width(path, rows, len(header)):
         if cells != header or len(header) == 1:  # files that were joined repeat their header
             yield where, [cells[index] for index in indices]
 
 
-def _find_header(path: Path, columns: Sequence[str]) -> tuple[int, str, list[str], bool]:
+def _find_header(path: Path, encoding: str | None, columns: Sequence[str]) -> tuple[int, str, list[str], bool]:
     """The first line that has most of the wanted names: its number, delimiter and cells, and whether it has quotes."""
     wanted = {name.casefold() for name in columns}
     usual = "," if content_suffix(path) == ".csv" else "\t"
     candidates = []
-    for number, line in enumerate(islice(read_lines(path), HEADER_SEARCH_LINES), start=1):
+    for number, line in enumerate(islice(read_lines(path, encoding), HEADER_SEARCH_LINES), start=1):
         for delimiter in DELIMITERS if line.strip() else ():
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=delimiter != "\t"))
             while cells and not cells[-1].strip():
@@ -120,24 +120,24 @@ def _find_header(path: Path, columns: Sequence[str]) -> tuple[int, str, list[str
     return max(candidates)[1]
 
 
-def _needs_csv_quoting(path: Path, skip: int, width: int) -> bool:
+def _needs_csv_quoting(path: Path, encoding: str | None, skip: int, width: int) -> bool:
     """pandas and spreadsheets quote a TSV cell that holds a line break or a tab."""
 
     def count(rows: Iterator[tuple[int, list[str]]]) -> int | None:
         try:
-            return sum(1 for _ in _checked(path, rows, width))
+            return sum(1 for _ in _rows_of_width(path, rows, width))
         except InputError:
             return None
 
-    plain = count(_split_rows(path, "\t", skip))
+    plain = count(_tab_rows(path, encoding, skip))
     if plain is not None and width > 1:  # with one column, any line would fit
         return False
-    return count(_csv_rows(path, "\t", skip)) not in (None, plain)
+    return count(_csv_rows(path, encoding, "\t", skip)) not in (None, plain)
 
 
-def _split_rows(path: Path, delimiter: str, skip: int) -> Iterator[tuple[int, list[str]]]:
-    for number, line in enumerate(islice(read_lines(path), skip, None), start=skip + 1):
-        yield number, [_unquoted(cell) for cell in line.split(delimiter)] if line.strip() else []
+def _tab_rows(path: Path, encoding: str | None, skip: int) -> Iterator[tuple[int, list[str]]]:
+    for number, line in enumerate(islice(read_lines(path, encoding), skip, None), start=skip + 1):
+        yield number, [_unquoted(cell) for cell in line.split("\t")] if line.strip() else []
 
 
 def _unquoted(cell: str) -> str:
@@ -145,8 +145,8 @@ def _unquoted(cell: str) -> str:
     return quoted[1].replace('""', '"') if quoted else cell
 
 
-def _csv_rows(path: Path, delimiter: str, skip: int) -> Iterator[tuple[int, list[str]]]:
-    lines = (f"{line}\n" for line in islice(read_lines(path), skip, None))
+def _csv_rows(path: Path, encoding: str | None, delimiter: str, skip: int) -> Iterator[tuple[int, list[str]]]:
+    lines = (f"{line}\n" for line in islice(read_lines(path, encoding), skip, None))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=True)
     number = skip + 1
     try:
@@ -159,7 +159,7 @@ def _csv_rows(path: Path, delimiter: str, skip: int) -> Iterator[tuple[int, list
         ) from error
 
 
-def _checked(path: Path, rows: Iterator[tuple[int, list[str]]], width: int) -> Iterator[Row]:
+def _rows_of_width(path: Path, rows: Iterator[tuple[int, list[str]]], width: int) -> Iterator[Row]:
     """Pass over blank lines and empty cells beyond the last column, and refuse any other misfit."""
     for number, cells in rows:
         if not any(cell.strip() for cell in cells) and (width > 1 or len(cells) != 1):  # a lone "" is an empty text

@@ -50,9 +50,9 @@ class _Token:
         return len(self.text)
 
 
-def read_parsed(path: Path, max_chars: int) -> Iterator[ParsedDocument]:
+def read_parsed(path: Path, max_chars: int, encoding: str | None = None) -> Iterator[ParsedDocument]:
     """A document ends where the file says so, or between two sentences before `max_chars`."""
-    sentences = _docbin_sentences(path) if content_suffix(path) in DOCBIN else _conllu_sentences(path)
+    sentences = _docbin_sentences(path) if content_suffix(path) in DOCBIN else _conllu_sentences(path, encoding)
     sample = list(islice(sentences, SAMPLE_SENTENCES))
     is_ud = bool(sample) and _is_ud(sample, path)
     texts: list[str] = []
@@ -72,8 +72,8 @@ def read_parsed(path: Path, max_chars: int) -> Iterator[ParsedDocument]:
         yield ParsedDocument(" ".join(texts), spans)
 
 
-def _conllu_sentences(path: Path) -> Iterator[Sentence]:
-    for sentence in read_conllu(path):
+def _conllu_sentences(path: Path, encoding: str | None) -> Iterator[Sentence]:
+    for sentence in read_conllu(path, encoding=encoding):
         if isinstance(sentence, BrokenSentence):
             raise InputError(f"{sentence.where}: {sentence.fault}")
         if not sentence.is_parsed:

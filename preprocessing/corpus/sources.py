@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from base_dacbert.errors import InputError
@@ -37,6 +38,7 @@ class Source:
     place: Path | HubDataset
     text_column: str
     named_as: str = ""  # by the user, which for a file may be its folder
+    encoding: str | None = None
 
     def __str__(self) -> str:
         return self.place.name if isinstance(self.place, HubDataset) else str(self.place)
@@ -45,30 +47,24 @@ class Source:
     def is_parsed(self) -> bool:
         if isinstance(self.place, HubDataset) or content_suffix(self.place) in _TABLES:
             return False
-        return content_suffix(self.place) in DOCBIN or conllu.is_conllu(self.place)
+        return content_suffix(self.place) in DOCBIN or conllu.is_conllu(self.place, self.encoding)
 
     def signature(self) -> list[object]:
         """What changes when the text does, found without reading it."""
         if isinstance(self.place, HubDataset):
             return [self.place.name, self.place.version, self.text_column]
         stat = self.place.stat()
-        return [
-            str(self.place.absolute()),
-            stat.st_size,
-            stat.st_mtime_ns,
-            stat.st_ctime_ns,
-            self.text_column,
-            self.named_as,
-        ]
+        version = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+        return [str(self.place.absolute()), *version, self.text_column, self.named_as, self.encoding]
 
     def documents(self) -> Iterator[str]:
         if isinstance(self.place, HubDataset):
             return _from_rows(self.place.rows("train", [self.text_column]))
         if self.is_parsed:
-            return read_parsed(self.place, MAX_DOCUMENT_CHARS)
-        if content_suffix(self.place) in _TABLES or starts_as_json(self.place):
-            return _from_rows(read_table(self.place, [self.text_column]))
-        return (part for paragraphs in split_documents(read_lines(self.place)) for part in _as_documents(paragraphs))
+            return read_parsed(self.place, MAX_DOCUMENT_CHARS, self.encoding)
+        if content_suffix(self.place) in _TABLES or starts_as_json(self.place, self.encoding):
+            return _from_rows(read_table(self.place, [self.text_column], self.encoding))
+        return chain.from_iterable(map(_as_documents, split_documents(read_lines(self.place, self.encoding))))
 
 
 def find_sources(
@@ -77,12 +73,13 @@ def find_sources(
     text_column: str,
     ignored: Path | None = None,
     streaming: bool = False,
+    encoding: str | None = None,
 ) -> list[Source]:
     """Check that every source is there, before any is read. One that is named twice is read once."""
     files: dict[Path, Source] = {}
     for path in paths:
         for file in _files_at(Path(path).expanduser(), ignored and ignored.resolve()):
-            files.setdefault(file.resolve(), Source(file, text_column, path))
+            files.setdefault(file.resolve(), Source(file, text_column, path, encoding))
     on_hub = [HubDataset.find(name, streaming) for name in dict.fromkeys(dataset_names)]
     for dataset in on_hub:
         dataset.check_columns([text_column])

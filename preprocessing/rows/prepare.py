@@ -52,7 +52,9 @@ def prepare(args: DataArguments, to_parse: str = "all", output_dir: Path | None 
         warn_of_unused(args.given(), "vocab_size", "with --tokenizer_name")
     if not args.dataset_name:
         warn_of_unused(args.given(), "streaming", "without --dataset_name")
-    sources = find_sources(args.train_file, args.hub_names, args.text_column_name, args.cache_path, args.streaming)
+    sources = find_sources(
+        args.train_file, args.hub_names, args.text_column_name, args.cache_path, args.streaming, args.encoding
+    )
     parses = ParseCache.open(args.parser or DEFAULT_PARSER, args.cache_path, sources) if to_parse != "nothing" else None
     given = load_tokenizer(args.tokenizer_name) if args.tokenizer_name else None
     corpus = read_corpus(sources, args.cache_path, args.validation_split_percentage / 100, args.max_words)

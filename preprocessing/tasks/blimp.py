@@ -24,10 +24,12 @@ class Pair(NamedTuple):
     paradigm: str
 
 
-def load_pairs(data_dir: Path | None, dataset_name: str, max_pairs: int | None) -> list[Pair]:
+def load_pairs(
+    data_dir: Path | None, dataset_name: str, max_pairs: int | None, encoding: str | None = None
+) -> list[Pair]:
     """The first `max_pairs` of each paradigm."""
     by_paradigm: dict[str, list[Pair]] = {}
-    for where, cells in _from_files(data_dir) if data_dir else _from_hub(dataset_name):
+    for where, cells in _from_files(data_dir, encoding) if data_dir else _from_hub(dataset_name):
         for name, cell in zip(COLUMNS, cells, strict=True):
             if not (isinstance(cell, str) and cell.strip()):
                 raise InputError(f"{where}: {name} holds no text")
@@ -38,12 +40,12 @@ def load_pairs(data_dir: Path | None, dataset_name: str, max_pairs: int | None) 
     return [pair for pairs in by_paradigm.values() for pair in islice(pairs, max_pairs)]
 
 
-def _from_files(place: Path) -> Iterator[Row]:
+def _from_files(place: Path, encoding: str | None) -> Iterator[Row]:
     if not place.exists():
         raise InputError(f"--data_dir {place}: no such file or folder")
     files = sorted(path for path in place.glob("[!.]*") if content_suffix(path) in JSON_LINES + DELIMITED + PARQUET)
     for path in files if place.is_dir() else [place]:
-        yield from read_table(path, COLUMNS)
+        yield from read_table(path, COLUMNS, encoding)
 
 
 def _from_hub(name: str) -> Iterator[Row]:

@@ -78,7 +78,9 @@ def glue_task_names(given: Iterable[str]) -> list[str]:
     return list(GLUE_TASKS if "all" in names else dict.fromkeys(names))
 
 
-def load_glue_task(name: str, data_dir: Path | None, hub_name: str, with_test: bool) -> Task:
+def load_glue_task(
+    name: str, data_dir: Path | None, hub_name: str, with_test: bool, encoding: str | None = None
+) -> Task:
     spec = GLUE_TASKS[name]
     classes = {label: number for number, label in enumerate(spec.label_names)}
     if not (data_dir and spec.has_named_labels):  # there, which class 0 means differs from one copy to the next
@@ -89,10 +91,10 @@ def load_glue_task(name: str, data_dir: Path | None, hub_name: str, with_test: b
         is_labelled = split != "test"
         if isinstance(place, Path):
             source = str(path := place / f"{split}{ending}.tsv")
-            rows = _tsv_rows(path, spec, is_labelled)
+            rows = _tsv_rows(path, spec, is_labelled, encoding)
         else:
             source = f"{place.name}, {(hub_split := split.replace('dev', 'validation') + ending)}"
-            rows = place.rows(hub_split, [*spec.hub_texts, *["label"] * is_labelled])
+            rows = place.rows(hub_split, [*spec.hub_texts, "label"] if is_labelled else spec.hub_texts)
         return read_split(source, rows, classes or None, is_labelled)
 
     return Task(
@@ -116,7 +118,7 @@ def _task_folder(data_dir: Path, spec: GlueTask) -> Path:
     raise InputError(f"--data_dir {data_dir} has no folder {spec.folder}")
 
 
-def _tsv_rows(path: Path, spec: GlueTask, is_labelled: bool) -> Iterator[Row]:
+def _tsv_rows(path: Path, spec: GlueTask, is_labelled: bool, encoding: str | None) -> Iterator[Row]:
     if spec.folder == "CoLA" and is_labelled:  # no header: source, label, the author's own mark, sentence
-        return ((where, [cells[3], cells[1]]) for where, cells in read_tsv_without_header(path, 4))
-    return read_table(path, spec.tsv_columns if is_labelled else spec.tsv_columns[:-1])
+        return ((where, [cells[3], cells[1]]) for where, cells in read_tsv_without_header(path, 4, encoding))
+    return read_table(path, spec.tsv_columns if is_labelled else spec.tsv_columns[:-1], encoding)

@@ -21,13 +21,14 @@ def load_own_task(
     label_column: str,
     is_regression: bool | None,
     metric: str | None,
+    encoding: str | None = None,
 ) -> Task:
     """A task from training, validation and test files. The training file decides what the labels are."""
     train_file, validation_file, test_file = files
     columns = [*text_columns, label_column]
     if len({column.casefold() for column in columns}) < len(columns):
         raise InputError(f"the text and label columns must differ, but they are {columns}")
-    rows = list(read_table(train_file, columns))
+    rows = list(read_table(train_file, columns, encoding))
     written = [(where, label_text(values[-1])) for where, values in rows]
     for (where, label), (_, values) in zip(written, rows, strict=True):
         if isinstance(values[-1], list | dict):
@@ -40,8 +41,10 @@ def load_own_task(
     train = read_split(train_file, rows, classes)
     if len(label_names) == 1:
         raise InputError(f"{train_file} has only one label, {label_names[0]!r}")
-    dev = {name: read_split(validation_file, read_table(validation_file, columns), classes)}
-    test = {name: read_split(test_file, read_table(test_file, text_columns), None, False)} if test_file else {}
+    dev = {name: read_split(validation_file, read_table(validation_file, columns, encoding), classes)}
+    test = (
+        {name: read_split(test_file, read_table(test_file, text_columns, encoding), None, False)} if test_file else {}
+    )
     counts = ", ".join(f"{label} ({(train.labels or []).count(n):,})" for n, label in enumerate(label_names[:20]))
     logger.info(f"Read {len(train):,} training and {len(dev[name]):,} dev rows. Labels: {counts or 'scores'}")
     return Task(name, metric or ("pearson" if is_regression else "accuracy"), label_names, train, dev, test)

@@ -12,7 +12,7 @@ from base_dacbert.errors import InputError, first_line
 from base_dacbert.files.text import read_lines
 from preprocessing.corpus.plain_text import split_documents
 
-from .conllu import Sentence, Word
+from .conllu import BLANK, Sentence, Word
 
 logger = logging.getLogger(__name__)
 
@@ -20,9 +20,11 @@ MAX_LINE_CHARS = 1_000_000  # spaCy's own limit
 LONGEST_MEAN_WORD = 15  # characters; Finnish has about 7
 
 
-def read_raw_text(path: Path, pipeline: str, sentence_per_line: bool, id_prefix: str = "") -> list[Sentence]:
+def read_raw_text(
+    path: Path, pipeline: str, sentence_per_line: bool, id_prefix: str = "", encoding: str | None = None
+) -> list[Sentence]:
     nlp = _load(pipeline)
-    docs = map(nlp.make_doc, _paragraphs(path, sentence_per_line))
+    docs = map(nlp.make_doc, _paragraphs(path, sentence_per_line, encoding))
     sentences: list[Sentence] = []
     for doc in nlp.pipe(map(_as_one_sentence, docs) if sentence_per_line else docs, batch_size=32):
         for span in doc.sents if nlp.has_pipe("parser") else _with_their_openers(doc):
@@ -48,10 +50,10 @@ def _load(pipeline: str) -> Any:
     return nlp
 
 
-def _paragraphs(path: Path, sentence_per_line: bool) -> Iterator[str]:
-    lines = [line for line in read_lines(path) if line.strip()]
-    paragraphs = lines if sentence_per_line else [part for text in split_documents(read_lines(path)) for part in text]
-    if len(paragraphs) < len(lines):
+def _paragraphs(path: Path, sentence_per_line: bool, encoding: str | None) -> Iterator[str]:
+    lines = list(read_lines(path, encoding))
+    paragraphs = lines if sentence_per_line else [part for text in split_documents(lines) for part in text]
+    if len(paragraphs) < sum(1 for line in lines if line.strip()):
         logger.warning(f"{path} looks hard-wrapped, so its lines are joined. --sentence_per_line keeps them apart.")
     for line in paragraphs:
         if len(line) > MAX_LINE_CHARS:
@@ -78,8 +80,8 @@ def _as_one_sentence(doc: Any) -> Any:
 
 
 def _word(token: Any, start: int, is_parsed: bool) -> Word:
-    space_after = bool(token.whitespace_) or token.i == len(token.doc) - 1
+    space_after, upos = bool(token.whitespace_) or token.i == len(token.doc) - 1, token.pos_ or BLANK
     if not is_parsed:
-        return Word(token.text, None, is_punctuation=token.is_punct, space_after=space_after)
+        return Word(token.text, None, is_punctuation=token.is_punct, space_after=space_after, upos=upos)
     head, label = (0, "root") if token.head == token else (token.head.i - start + 1, token.dep_)
-    return Word(token.text, head, label, label == "punct", space_after)
+    return Word(token.text, head, label, label == "punct", space_after, upos)

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 Places = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _TEXT = (".txt", ".text", "")
-_SUFFIXES = re.compile(r"(\.(conll[uxp]?|te?xt))?(\.(gz|bz2|xz))?$", re.IGNORECASE)
+_SUFFIXES = re.compile(r"(\.(conll[uxp]?|cupt|te?xt))?(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
 _SPLIT = re.compile(r"-ud-(train|dev|test)(-[a-z]{1,2})?(-[0-9])?$")  # a large split comes in parts, such as train-a-1
 
 
@@ -50,6 +50,7 @@ class TreebankReader:
     pipeline: str
     sentence_per_line: bool = False
     skip_broken: bool = False
+    encoding: str | None = None
 
     def read(self, places: Places, needs_trees: bool) -> list[Treebank]:
         """A treebank for each file, but one for the train, dev and test files of a release."""
@@ -93,11 +94,13 @@ class TreebankReader:
         pipeline = None
         for file in files:
             prefix = re.sub(r"[\s/]+", "_", _SUFFIXES.sub("", file.name, count=1) if len(files) > 1 else name) + "-"
-            if _is_conllu(file):
-                items += read_conllu(file, prefix * (len(files) > 1))
-            else:
-                items += read_raw_text(file, self.pipeline, self.sentence_per_line, prefix)
+            if is_conllu(file, self.encoding):
+                items += read_conllu(file, prefix if len(files) > 1 else "", self.encoding)
+            elif content_suffix(file) in _TEXT:
+                items += read_raw_text(file, self.pipeline, self.sentence_per_line, prefix, self.encoding)
                 pipeline = self.pipeline
+            else:
+                raise InputError(f"{file} is not CoNLL-U. If it is plain text, give it a name that ends in .txt")
         if not items:
             raise InputError(f"{files[0]} holds no sentence")
         if repeated := [sent_id for sent_id, count in Counter(item.sent_id for item in items).items() if count > 1]:
@@ -105,7 +108,9 @@ class TreebankReader:
         if needs_trees:
             fault = f"{pipeline} has no parser" if pipeline else "the sentence has no tree: every HEAD is _"
             items = [
-                BrokenSentence(s.sent_id, s.where, fault, s.block) if isinstance(s, Sentence) and not s.is_parsed else s
+                BrokenSentence(s.sent_id, s.where, fault, s.block, s.columns)
+                if isinstance(s, Sentence) and not s.is_parsed
+                else s
                 for s in items
             ]
         broken = [item for item in items if isinstance(item, BrokenSentence)]
@@ -139,11 +144,3 @@ def _written_by_us(folder: Path) -> set[str]:
     if records:
         logger.info(f"Passing over the earlier output in {folder}. To read one of its files, name it.")
     return {name for record in records for name in OutputRecord.read(record).files}
-
-
-def _is_conllu(path: Path) -> bool:
-    if is_conllu(path):
-        return True
-    if content_suffix(path) not in _TEXT:
-        raise InputError(f"{path} is not CoNLL-U. If it is plain text, give it a name that ends in .txt")
-    return False

@@ -167,6 +167,13 @@ def test_unchanged_sources_are_not_read_again(tmp_path, monkeypatch):
     assert words() == 3
 
 
+def test_another_encoding_reads_a_source_again(tmp_path):
+    (tmp_path / "a.txt").write_bytes("Судья".encode("cp1251"))
+    for encoding in ("cp1252", "cp1251"):
+        text = read_corpus(find_sources([str(tmp_path / "a.txt")], [], "text", encoding=encoding), tmp_path, 0.1)
+    assert text.shards[0].documents() == ["Судья"]
+
+
 def test_each_source_is_capped_and_a_data_set_streamed(tmp_path):
     (tmp_path / "hub/data").mkdir(parents=True)
     (tmp_path / "local").mkdir()

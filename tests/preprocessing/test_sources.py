@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from base_dacbert.errors import InputError
+from base_dacbert.files.text import BLOCK_BYTES
 from preprocessing.corpus.sources import MAX_DOCUMENT_CHARS, find_sources
 
 TEXT = "A café\nShe said \u201cyes\u201d.\n\nSecond\nIt ends.\n"
@@ -19,8 +20,9 @@ RECORDS += [{"id": 4, "text": "Second\r\nIt ends.\n"}]
 JSON_LINES = "\n\n".join(map(json.dumps, RECORDS))
 
 
-def read(*paths, names=(), column="text"):
-    return [text for source in find_sources(list(map(str, paths)), names, column) for text in source.documents()]
+def read(*paths, names=(), column="text", encoding=None):
+    sources = find_sources(list(map(str, paths)), names, column, encoding=encoding)
+    return [text for source in sources for text in source.documents()]
 
 
 def write(path, content):
@@ -42,11 +44,13 @@ SAVED_AS = {
     "no_bom_le.txt": TEXT.encode("utf-16-le"),
     "no_bom_be.txt": TEXT.encode("utf-16-be"),
     "wide.txt": TEXT.encode("utf-32"),
+    "wide_no_bom.txt": TEXT.encode("utf-32-be"),
     "windows.txt": TEXT.encode("cp1252"),
     "a.txt.gz": gzip.compress(TEXT.encode("utf-16")),
     "a.txt.bz2": bz2.compress(TEXT.encode()),
     "a.txt.xz": lzma.compress(TEXT.encode()),
     "unpacked_by_a_browser.txt.gz": TEXT,
+    "packed.txt": gzip.compress(TEXT.encode()),
     "a.csv": 'Export\n\nid;Text\n1;"A café\nShe said \u201cyes\u201d."\n;\n2;"Second\nIt ends."\n',
     "wiki_00": JSON_LINES,
     "a.jsonl": JSON_LINES,
@@ -57,6 +61,23 @@ SAVED_AS = {
 @pytest.mark.parametrize("name", SAVED_AS)
 def test_a_file_gives_the_same_documents_however_it_was_saved(tmp_path, name):
     assert read(write(tmp_path / name, SAVED_AS[name])) == DOCUMENTS
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("place", [BLOCK_BYTES - 1, 2 * BLOCK_BYTES - 1, 3_000_000])
+def test_the_first_accent_may_come_late(tmp_path, encoding, place):
+    text = ("Plain words.\n\n" * place)[:place] + "é is late."
+    assert read(write(tmp_path / "a.txt", text.encode(encoding)))[-1].endswith("é is late.")
+
+
+@pytest.mark.parametrize("name, layout", [("a.txt", "{}"), ("a.tsv", "id\ttext\n1\t{}"), ("a", '{{"text": "{}"}}')])
+def test_another_encoding_is_given_and_one_warning_says_so(tmp_path, caplog, name, layout):
+    text = "Судья открыл старую карту."
+    path = write(tmp_path / name, layout.format(text).encode("cp1251"))
+    assert (read(path, encoding="cp1251"), caplog.text) == ([text], "")
+    assert read(path) != [text] and caplog.text.count("--encoding") == 1
+    with pytest.raises(InputError, match="unknown encoding: russian"):
+        read(path, encoding="russian")
 
 
 @pytest.mark.parametrize("width", [60, 72, 100])
@@ -117,7 +138,8 @@ def test_data_sets_in_the_hubs_layout_mix_with_files(tmp_path):
         ("a.parquet", "text", "as Parquet"),
         ("a.txt.gz", gzip.compress(TEXT.encode() * 99)[:-20], "cannot read .*a.txt.gz"),
         ("a.txt", "words and more words\n\0\0", "line 2: holds a zero byte"),
-        ("a.docx", b"PK\x03\x04", "zip archive"),
+        ("a.txt", TEXT.encode() + b"caf\xe9", "line 6: not utf-8.*--encoding"),
+        ("a.docx", b"PK\x03\x04", "application/zip, not text"),
         ("a.html", "<p>", "cannot read .html"),
     ],
 )

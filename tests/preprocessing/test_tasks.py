@@ -50,6 +50,13 @@ def test_a_table_gives_the_same_task_however_it_was_saved(tmp_path, name):
     assert (task.label_names, task.train.labels, task.metric) == (("bad", "good"), [1, 0, 0, 1], "accuracy")
 
 
+def test_a_given_encoding(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_bytes("text,label\nСудья,да\nb,нет".encode("cp1251"))  # noqa: RUF001
+    task = load_own_task("custom", (path, path, path), ["text"], "label", None, None, "cp1251")
+    assert (task.label_names, task.test["custom"].texts[0]) == (("да", "нет"), ("Судья",))
+
+
 def test_a_quoted_line_break_in_a_tsv(tmp_path):
     frame = pd.DataFrame({"text": ["two\nlines", "a\ttab"], "label": [10, 2.0]})
     task = own(tmp_path, "a.tsv", frame.to_csv(sep="\t", index=False))

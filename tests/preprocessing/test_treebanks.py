@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dacbert
+from analysis.norms.options import Options
 from analysis.norms.tree_metrics import CONVENTIONS, depths
 from base_dacbert.errors import InputError
 from preprocessing.treebanks.conllu import read_conllu, write_conllu
@@ -82,6 +83,9 @@ def test_a_file_as_people_save_it(tmp_path, content):
         (conllu([2, 1]), "line 7: the tree has no root"),
         (conllu([0, 0]), "line 8: a second root"),
         (conllu([0, 9]), "line 8: HEAD 9 is out of range"),
+        (conllu([0, -1]), "line 8: HEAD -1 is out of range"),
+        (conllu([0, 1]).replace("2\tw1", "b\tw1"), "line 8: ID 'b'"),
+        (conllu([0, 1]).replace("2\tw1", "2-3" + "\t_" * 9 + "\n2\tw1"), "line 8: the range ends at word 3"),
         (conllu([0, "x"]), "line 8: HEAD 'x'"),
         (conllu([0, 1]).replace("\t_\t_\n2", "\n2"), "line 7: the row has 8 column"),
         ("# sent_id = 2\n# text = Lost.\n\n", "line 7: the sentence has comments but no rows"),
@@ -94,6 +98,24 @@ def test_a_broken_tree_is_named_or_skipped(tmp_path, read, block, message):
         read(path)
     (treebank,) = read(path, skip_broken=True)
     assert (len(treebank.sentences), [broken.sent_id for broken in treebank.broken]) == (2, ["2"])
+
+
+def test_conllu_plus_is_read_by_its_columns_and_written_back_with_them(tmp_path, read):
+    rows = "1\t2\tShe\tPRON\t*\n2\t0\tgave  up\tVERB\t1:VPC\n\n"
+    (plus,) = read(saved(tmp_path, "# global.columns = ID HEAD FORM UPOS PARSEME:MWE\n" + rows * 2, "a.txt"))
+    assert [(w.form, w.head, w.upos) for w in plus.sentences[1].words] == [("She", 2, "PRON"), ("gave  up", 0, "VERB")]
+    mixed = [plus.sentences[1], *read_conllu(saved(tmp_path, GIRL)), plus.sentences[0]]
+    write_conllu(tmp_path / "mixed.conllu", mixed)
+    assert [s.words for s in read_conllu(tmp_path / "mixed.conllu")] == [s.words for s in mixed]
+    with pytest.raises(InputError, match=r"line 1: global\.columns must"):
+        read(saved(tmp_path, "# global.columns = ID HEAD\n1\t0\n"))
+
+
+@pytest.mark.parametrize("name, content", [("a.conllu", conllu([0], ["Судья"])), ("a.txt", "Судья")])
+def test_a_given_encoding(tmp_path, name, content):
+    reader = Options(encoding="cp1251", parser="blank:xx").reader()
+    (treebank,) = reader.read(saved(tmp_path, content.encode("cp1251"), name), needs_trees=False)
+    assert treebank.sentences[0].text == "Судья"
 
 
 @st.composite

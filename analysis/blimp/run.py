@@ -13,6 +13,7 @@ from base_dacbert.checkpoints.names import model_fingerprint, short_labels
 from base_dacbert.errors import InputError
 from base_dacbert.files.output_folder import OutputFolder
 from base_dacbert.files.spreadsheets import write_spreadsheet
+from base_dacbert.files.text import ENCODING_HELP
 from base_dacbert.flags.checks import require_at_least
 from preprocessing.tasks.blimp import HUB_BLIMP, Pair, load_pairs
 
@@ -29,6 +30,7 @@ class BlimpArguments:
         default_factory=list, metadata={"required": True}, help="Folders or Hub names."
     )
     data_dir: str | None = HfArg(default=None, help="BLiMP's JSON Lines files. Without it, BLiMP comes from the Hub.")
+    encoding: str | None = HfArg(default=None, help=ENCODING_HELP)
     dataset_name: str = HfArg(default=HUB_BLIMP, help="BLiMP's name on the Hub.")
     max_pairs: int | None = HfArg(default=None, help="Only the first so many of each paradigm's 1,000.")
     scoring: Scoring = HfArg(default="original", help="The second also masks a word's rest.")
@@ -45,7 +47,7 @@ class BlimpArguments:
 
     def load_pairs(self) -> list[Pair]:
         folder = None if self.data_dir is None else Path(self.data_dir).expanduser()
-        return load_pairs(folder, self.dataset_name, self.max_pairs)
+        return load_pairs(folder, self.dataset_name, self.max_pairs, self.encoding)
 
 
 def run_blimp(args: BlimpArguments) -> pd.DataFrame:

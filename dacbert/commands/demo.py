@@ -9,6 +9,7 @@ from pydoc_data.topics import topics
 
 from transformers import AutoTokenizer, pipeline
 
+from base_dacbert.files.text import ENCODING_HELP
 from dacbert.commands import pretrain
 from dacbert.flags import FlagParser
 from dacbert.get_parser import ensure_parser
@@ -26,6 +27,7 @@ VOCAB_SIZE = 2048  # the reference has too few words to train a larger one
 def run(argv: Sequence[str]) -> None:
     parser = FlagParser("demo", __doc__, [])
     parser.add_argument("--train_file", nargs="+", default=[], help="Files or folders of text to use.")
+    parser.add_argument("--encoding", help=ENCODING_HELP)
     parser.add_argument("--output_dir", help="By default the first of out/demo, out/demo-2, ... that is free.")
     parser.add_argument("--budget", default="150s", help="Time to train for.")
     (args,) = parser.parse(argv)
@@ -38,6 +40,8 @@ def run(argv: Sequence[str]) -> None:
             reference = Path(scratch, "python_reference.txt")
             reference.write_text(python_reference(), encoding="utf-8")
             data += [str(reference), f"--vocab_size={VOCAB_SIZE}", "--validation_split_percentage=3"]
+        elif args.encoding:
+            data.append(f"--encoding={args.encoding}")
         quiet = ["--logging_steps=0.2", "--eval_steps=0.5", "--save_strategy=no"]
         pretrain.run(["--recipe=tiny", f"--budget={args.budget}", f"--output_dir={folder}", *data, *quiet])
     _show_chunks(folder)

@@ -72,9 +72,9 @@ class TaskArguments(ParsingArguments):
             test_file = Path(self.test_file) if self.test_file else None
             files = (Path(self.train_file), Path(self.validation_file), test_file)
             columns = (self.text_column_names or ["text"], self.label_column_name)
-            return [load_own_task("custom", files, *columns, self.do_regression, self.metric_name)]
+            return [load_own_task("custom", files, *columns, self.do_regression, self.metric_name, self.encoding)]
         data_dir = Path(self.data_dir).expanduser() if self.data_dir else None
-        return [load_glue_task(name, data_dir, self.dataset_name, with_test) for name in self.task_name]
+        return [load_glue_task(name, data_dir, self.dataset_name, with_test, self.encoding) for name in self.task_name]
 
 
 @dataclass

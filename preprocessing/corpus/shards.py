@@ -23,7 +23,7 @@ from base_dacbert.files.storage import atomically, digest, write_json
 from .parsed_text import ParsedDocument
 from .sources import PARAGRAPH_BREAK, Source
 
-READER_VERSION = 1  # raise it when the same file would give other documents
+READER_VERSION = 2  # raise it when the same file would give other documents
 SHARD_CHARS = 2_000_000  # about half a minute of parsing: the most that an interruption costs a worker
 MIN_SHARD_CHARS = 100_000  # a file this long ends its shard, so it keeps its cache whatever follows it
 MAX_VALIDATION_DOCUMENTS = 10_000
@@ -41,7 +41,7 @@ class Shard:
         columns = {"text": pa.array(map(str, documents), pa.string())}
         if spans:
             columns["spans"] = pa.array(spans, pa.list_(pa.int32()))
-        path = cache_dir / "text" / f"{digest(documents, *[spans] * bool(spans))}.parquet"
+        path = cache_dir / "text" / f"{digest(documents, spans) if spans else digest(documents)}.parquet"
         if not path.exists():
             with atomically(path) as scratch:
                 pq.write_table(pa.table(columns), scratch, compression="zstd")
@@ -51,8 +51,11 @@ class Shard:
     def key(self) -> str:
         return self.path.stem
 
+    def table(self) -> pa.Table:
+        return pq.ParquetFile(self.path).read()
+
     def documents(self) -> list[str]:
-        table = pq.ParquetFile(self.path).read()
+        table = self.table()
         texts = table["text"].to_pylist()
         return list(map(ParsedDocument, texts, read_spans(table))) if self.is_parsed else texts
 
@@ -128,7 +131,7 @@ def _read(sources: Sequence[Source], cache_dir: Path, max_words: float) -> dict[
             candidates = Counter(dict(heapq.nsmallest(MAX_VALIDATION_DOCUMENTS, candidates.items())))
             bar.update(shard.words)
     if not shards:
-        raise InputError(f"the corpus is empty: no text in {sources[0]}{' or the other sources' * (len(sources) > 1)}")
+        raise InputError(f"the corpus is empty: no text in {sources[0] if len(sources) == 1 else 'any of its sources'}")
     return {"shards": shards, "documents": num_documents, "candidates": list(candidates.items())}
 
 

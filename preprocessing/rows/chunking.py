@@ -1,16 +1,17 @@
 """Each shard's chunks, as character spans. They depend on no vocabulary or recipe, so every later run reuses them."""
 
+import io
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stderr
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
+from datasets import Dataset, Features, List, Value
 
-from base_dacbert.files.storage import atomically, digest
+from base_dacbert.files.storage import digest
 from modeling_dacbert.parsing_dacbert import load_parser
 from preprocessing.corpus.shards import Shard, read_spans
 from preprocessing.corpus.sources import Source
@@ -20,6 +21,7 @@ from .shard_work import finish_shards
 RULES_VERSION = 1  # raise it when the same parse would give other spans
 OWN_TREES = "the corpus's own trees"
 TRIAL_CHARS = 20_000
+FEATURES = Features(spans=List(Value("int32")), seconds=Value("float32"))  # a document's share of its shard's time
 
 
 @cache
@@ -57,25 +59,35 @@ class ParseCache:
 
     def fill(self, shards: Sequence[Shard], workers: int) -> None:
         """Parse the shards that are not in the cache. Each is kept as soon as it is done."""
-        finish_shards(self._parse, self.has, shards, self.folder / ".locks", workers, "Parsing shards")
+        finish_shards(self._map, self.has, shards, workers, "Parsing shards")
 
     def spans(self, shard: Shard) -> list[np.ndarray]:
-        return read_spans(pq.ParquetFile(shard.path if shard.is_parsed else self._path(shard)).read(["spans"]))
+        return read_spans(shard.table() if shard.is_parsed else self._chunks(shard).data.table)
 
     def core_seconds(self, shards: Sequence[Shard]) -> float:
         """What the shards took to parse, whenever that was."""
-        paths = {self._path(shard) for shard in shards if not shard.is_parsed}
-        return sum(float(pq.read_schema(path).metadata[b"seconds"]) for path in sorted(paths))
+        return sum(float(np.sum(self._chunks(shard).data["seconds"])) for shard in shards if not shard.is_parsed)
 
     def _path(self, shard: Shard) -> Path:
-        return self.folder / shard.path.name
+        return self.folder / f"{shard.key}.arrow"
 
-    def _parse(self, shard: Shard) -> None:
+    def _chunks(self, shard: Shard) -> Dataset:
+        return Dataset.from_file(str(self._path(shard)))
+
+    def _map(self, shard: Shard) -> None:
+        with redirect_stderr(io.StringIO()):  # `map` would draw a bar for each shard
+            Dataset(shard.table(), fingerprint=shard.key).map(
+                self._chunk,
+                batched=True,
+                batch_size=None,
+                remove_columns="text",
+                features=FEATURES,
+                new_fingerprint=digest(shard.key, self.folder.name),  # a spaCy pipeline hashes differently each time
+                cache_file_name=str(self._path(shard)),
+                load_from_cache_file=self.has(shard),  # a lost machine may leave the file empty
+            )
+
+    def _chunk(self, documents: Mapping[str, list[str]]) -> dict[str, list]:
         start = time.process_time()
-        spans = load_parser(self.parser_name).spans(shard.documents())
-        table = pa.table(
-            {"spans": pa.array([rows.ravel() for rows in spans], pa.list_(pa.int32()))},
-            metadata={"seconds": str(time.process_time() - start)},
-        )
-        with atomically(self._path(shard)) as scratch:
-            pq.write_table(table, scratch, compression="zstd")
+        spans = [rows.ravel() for rows in load_parser(self.parser_name).spans(documents["text"])]
+        return {"spans": spans, "seconds": [(time.process_time() - start) / len(spans)] * len(spans)}

@@ -50,7 +50,7 @@ class Packer:
             return all(self._path(shard, split).exists() for split in self.parts) or is_needless()
 
         shards = [shard for part in self.parts.values() for shard in part.shards]
-        finish_shards(self._pack, is_done, shards, self.folder / ".locks", workers, "Packing shards")
+        finish_shards(self._pack, is_done, shards, workers, "Packing shards")
 
     def rows(self, split: str) -> tuple[datasets.Dataset, dict[str, np.ndarray]]:
         """The split's rows, backed by the shards' files, and its counts."""

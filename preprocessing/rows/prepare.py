@@ -17,6 +17,7 @@ from base_dacbert.checkpoints.run_record import PREPARED_RECORD, PreparedRecord
 from base_dacbert.errors import InputError
 from base_dacbert.files.storage import atomically, digest, remove
 from base_dacbert.flags.checks import warn_of_unused
+from base_dacbert.launcher import join_processes
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, MAX_CHUNK_LENGTHS
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER
@@ -52,6 +53,7 @@ def prepare(args: DataArguments, to_parse: str = "all", output_dir: Path | None 
         warn_of_unused(args.given(), "vocab_size", "with --tokenizer_name")
     if not args.dataset_name:
         warn_of_unused(args.given(), "streaming", "without --dataset_name")
+    join_processes()  # before anything that may hold one of them up
     sources = find_sources(
         args.train_file, args.hub_names, args.text_column_name, args.cache_path, args.streaming, args.encoding
     )
@@ -66,7 +68,7 @@ def prepare(args: DataArguments, to_parse: str = "all", output_dir: Path | None 
         args.max_seq_length,
         float(args.validation_split_percentage),
         parses and (parses.folder.name, parses.parser_name),
-        *[args.chunker_sample_words] * (to_parse == "sample"),
+        *([args.chunker_sample_words] if to_parse == "sample" else []),
     )
     folder = output_dir.resolve() if output_dir else args.cache_path / "prepared" / fingerprint
     if (folder / PREPARED_RECORD).exists():
@@ -131,7 +133,7 @@ def _build(
         for one in (packer, sample_packer) if is_sampled else (packer,):
             one.fill(args.workers, is_finished)
     except FileNotFoundError:
-        if not is_finished():  # or else another process has joined the shards, and deleted them with their locks
+        if not is_finished():  # or else another process has joined the shards, and deleted them
             raise
     with lock:
         if is_finished():

@@ -1,53 +1,80 @@
-"""Do a job for each shard, together with any other process, on any machine, that has the same cache."""
+"""Share a job on each shard among a launcher's processes, and a process's part among its workers."""
 
+import multiprocessing
 import os
+import random
+import signal
+import threading
+import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from pathlib import Path
+from concurrent.futures import as_completed
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from multiprocessing.connection import Connection
 
-import datasets
-from filelock import FileLock, Timeout
+from datasets.utils import tqdm
 
 from base_dacbert.errors import InputError
+from base_dacbert.launcher import join_processes
 from preprocessing.corpus.shards import Shard
 
+PATIENCE_SECONDS = 120  # four times a shard's parsing
 
-def finish_shards(
-    job: Callable[[Shard], None],
-    is_done: Callable[[Shard], bool],
-    shards: Sequence[Shard],
-    locks: Path,
-    workers: int,
-    description: str,
-) -> None:
-    """A shard belongs to whoever holds its lock. The system frees the locks of a process that dies."""
+Job = Callable[[Shard], None]
+_job: Job  # a worker's own, which it inherits, since pickling a tokenizer for each shard would be slow
 
-    starter = os.getpid()
 
-    def take(shard: Shard, timeout: float) -> None:
-        if starter not in (os.getpid(), os.getppid()):  # a worker whose command was killed
-            os._exit(1)
-        with suppress(Timeout), FileLock(locks / shard.key, timeout=timeout):
-            if not is_done(shard):
-                job(shard)
+def finish_shards(job: Job, is_done: Callable[[Shard], bool], shards: Sequence[Shard], workers: int, name: str) -> None:
+    """Processes wait for each other's files, since a collective barrier would time out on a large corpus."""
 
-    pending = sorted((s for s in dict.fromkeys(shards) if not is_done(s)), key=lambda shard: -shard.words)
-    workers = min(workers, len(pending))
-    dealt = [shard for worker in range(workers) for shard in pending[worker::workers]]  # equal shares of the words
-    if dealt:
-        try:
-            datasets.Dataset.from_dict({"shard": range(len(dealt))}).map(
-                lambda row: take(dealt[row["shard"]], timeout=0),
-                num_proc=workers if workers > 1 else None,
-                new_fingerprint="shards",  # results are kept by the shards' keys, so hashing the job would be wasted
-                desc=description,
-            )
-        except RuntimeError as error:
-            if "died" not in str(error):
-                raise
-            raise InputError(
-                "a worker died, most likely for lack of memory. The finished shards are kept: run the command again, "
-                "with a lower --preprocessing_num_workers"
-            ) from error
-    for shard in dealt:
-        take(shard, timeout=-1)  # those that others took
+    def unless_done(shard: Shard) -> None:
+        if not is_done(shard):
+            job(shard)
+
+    (rank, processes), missing = join_processes(), list(dict.fromkeys(shards))
+    _run(unless_done, [shard for shard in missing[rank::processes] if not is_done(shard)], workers, name)
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while pending := [shard for shard in missing if not is_done(shard)]:
+        if pending != missing:
+            missing, deadline = pending, time.monotonic() + PATIENCE_SECONDS
+        elif time.monotonic() > deadline:  # the process that had them is gone
+            _run(unless_done, pending, workers, name)
+        time.sleep(0.2)
+
+
+def _run(job: Job, shards: list[Shard], workers: int, name: str) -> None:
+    """Large shards go first, so that workers end together; else by chance, so that separate commands seldom meet."""
+    shards = sorted(shards, key=lambda shard: (-shard.words.bit_length(), random.SystemRandom().random()))
+    if (workers := min(workers, len(shards))) <= 1:
+        for shard in tqdm(shards, name, disable=not shards):
+            job(shard)
+        return
+    lifeline, held = multiprocessing.Pipe(duplex=False)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (job, lifeline, held))
+    try:
+        with pool, lifeline, held:
+            for future in tqdm(as_completed([pool.submit(_work, shard) for shard in shards]), name, len(shards)):
+                future.result()
+    except BrokenProcessPool as error:
+        raise InputError(
+            "a worker died, most likely for lack of memory. The finished shards are kept: run the command again, "
+            "with a lower --preprocessing_num_workers"
+        ) from error
+
+
+def _start_worker(job: Job, lifeline: Connection, held: Connection) -> None:
+    """The worker ends as soon as its command lets go of the pipe, which a killed command does too."""
+    global _job
+    _job = job
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    held.close()
+
+    def end_with_command() -> None:
+        lifeline.poll(None)
+        os._exit(0)
+
+    threading.Thread(target=end_with_command, daemon=True).start()
+
+
+def _work(shard: Shard) -> None:
+    _job(shard)

@@ -93,9 +93,17 @@ def test_two_workers_give_the_rows_of_one_and_the_cost_comes_first(corpus, tmp_p
     path = tmp_path / "short.txt"
     path.write_text(corpus.read_text(encoding="utf-8")[:25_000], encoding="utf-8")
     one, two = (prepared(path, tmp_path / str(n), preprocessing_num_workers=n) for n in (1, 2))
-    assert len(list(tmp_path.glob("2/chunks/*/*.parquet"))) > 2
+    assert len(list(tmp_path.glob("2/chunks/*/*.arrow"))) > 2
     assert one.train.to_dict() == two.train.to_dict()
     assert caplog.text.index("will take about") < caplog.text.index("of disk") < caplog.text.index("Training a vocab")
+
+
+def test_a_parse_that_a_lost_machine_left_empty_is_made_again(tmp_path):
+    (tmp_path / "a.txt").write_text("Davis had seen Mason in the bar. " * 40)
+    first = prepared(tmp_path / "a.txt", tmp_path).train.to_dict()
+    shutil.rmtree(tmp_path / "prepared")
+    next(tmp_path.glob("chunks/*/*.arrow")).write_bytes(b"")
+    assert prepared(tmp_path / "a.txt", tmp_path).train.to_dict() == first
 
 
 def test_a_given_tokenizer_is_kept_and_special_tokens_in_a_corpus_are_text(data, tmp_path):
@@ -236,7 +244,7 @@ def test_a_process_that_is_overtaken_uses_the_others_rows(corpus, tmp_path, monk
     def overtaken(*_):
         monkeypatch.undo()
         prepare(args, "nothing")
-        raise FileNotFoundError("a lock in the deleted work folder")
+        raise FileNotFoundError("a shard in the deleted work folder")
 
     monkeypatch.setattr("preprocessing.rows.packing.Packer.fill", overtaken)
     assert len(prepare(args, "nothing").train) > 100

@@ -139,16 +139,16 @@ def test_a_dead_data_worker_is_named(data, tmp_path, monkeypatch, capsys):
 
 
 def test_a_dead_parser_is_named_and_finished_shards_are_kept(corpus, tmp_path, monkeypatch, capsys):
-    parse = parse_cache.ParseCache._parse
+    parse = parse_cache.ParseCache._map
 
     def parse_or_die(self, shard):
-        die() if len(list(self.folder.glob("*.parquet"))) >= 2 else parse(self, shard)
+        die() if len(list(self.folder.glob("*.arrow"))) >= 2 else parse(self, shard)
 
     monkeypatch.setattr(corpus_module, "SHARD_CHARS", 5000)
-    monkeypatch.setattr(parse_cache.ParseCache, "_parse", parse_or_die)
+    monkeypatch.setattr(parse_cache.ParseCache, "_map", parse_or_die)
     flags = [f"--train_file={corpus}", f"--cache_dir={tmp_path}", "--preprocessing_num_workers=2"]
     assert "a worker died" in error_of(capsys, "prepare", *flags)
-    assert len(list(Path(tmp_path).glob("chunks/*/*.parquet"))) >= 2
+    assert len(list(Path(tmp_path).glob("chunks/*/*.arrow"))) >= 2
 
 
 def die():

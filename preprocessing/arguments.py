@@ -67,10 +67,8 @@ class DataArguments(ParsingArguments):
 
     def given(self) -> list[str]:
         """The flags that shape the rows and are not at their defaults."""
-        defaults = asdict(
-            DataArguments(cache_dir=self.cache_dir, preprocessing_num_workers=self.preprocessing_num_workers)
-        )
-        return [name for name, value in asdict(self).items() if value != defaults[name]]
+        defaults = DataArguments(cache_dir=self.cache_dir, preprocessing_num_workers=self.preprocessing_num_workers)
+        return [name for name, value in asdict(self).items() if value != getattr(defaults, name)]
 
     @property
     def hub_names(self) -> list[str]:

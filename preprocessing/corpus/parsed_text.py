@@ -3,10 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,7 @@ from base_dacbert.errors import InputError, first_line
 from base_dacbert.files.text import content_suffix
 from modeling_dacbert.chunk_rules_dacbert import find_chunks
 from preprocessing.treebanks.conllu import BrokenSentence, Sentence, Word, read_conllu
+from preprocessing.treebanks.raw_sentences import words_of
 
 DOCBIN = (".spacy",)
 SAMPLE_SENTENCES = 1000  # from which the annotation scheme is told
@@ -43,8 +44,8 @@ class _Token:
     idx: int
     text: str
     dep_: str
-    head: "_Token" = field(init=False)
-    left_edge: "_Token" = field(init=False)
+    head: Any = None  # these two are other tokens, and are set once all exist
+    left_edge: Any = None
 
     def __len__(self) -> int:
         return len(self.text)
@@ -96,11 +97,7 @@ def _docbin_sentences(path: Path) -> Iterator[Sentence]:
         if not (doc.has_annotation("DEP") and doc.has_annotation("SENT_START")):
             raise InputError(f"{where} has no dependency parse. Save the DocBin with HEAD and DEP")
         for span in doc.sents if len(doc) else ():
-            heads = (
-                t.head.i - span.start + 1 if t.head != t and span.start <= t.head.i < span.end else 0 for t in span
-            )
-            words = (Word(t.text, h, t.dep_, space_after=bool(t.whitespace_)) for t, h in zip(span, heads, strict=True))
-            yield Sentence(str(number), where, tuple(words), starts_document=span.start == 0)
+            yield Sentence(str(number), where, words_of(span, is_parsed=True), starts_document=span.start == 0)
 
 
 def _is_ud(sample: Sequence[Sentence], path: Path) -> bool:
@@ -130,12 +127,13 @@ def _lay_out(sentence: Sentence) -> tuple[str, list[_Token]]:
         text = text.removesuffix(form) if i in shares_place else text
         tokens.append(_Token(i, len(text), form, _label(word)))
         text += form
-        text += " " * (gaps[i] and text[-1:] not in ("", " "))
+        if gaps[i] and text[-1:] not in ("", " "):
+            text += " "
     for token, word in zip(tokens, sentence.words, strict=True):
         token.head = tokens[word.head - 1] if word.head else token
     for token in tokens:  # from the left, so the first to reach a word is the edge of its subtree
         above = token
-        while not hasattr(above, "left_edge"):
+        while above.left_edge is None:
             above.left_edge, above = token, above.head
     return text.rstrip(" "), tokens
 
@@ -152,21 +150,14 @@ def _in_spacy_terms(tokens: Sequence[_Token]) -> Iterable[_Token]:
         for token in tokens
         if token.dep_ == "case" and token.i < token.head.i and not _POSSESSIVE.fullmatch(token.text)
     }
-
-    def relation(label: str, dependent: _Token, head: _Token, left_edge: _Token) -> _Token:
-        token = _Token(dependent.i, dependent.idx, dependent.text, label)
-        token.head, token.left_edge = head, left_edge
-        return token
-
     for token in tokens:
-        verb = copulas.get(token.head, token.head)
         if token.dep_ in _SUBJECTS:
-            yield relation("nsubj", token, verb, token.left_edge)
+            yield replace(token, dep_="nsubj", head=copulas.get(token.head, token.head))
         elif token.dep_ in ("obj", "dobj"):
-            yield relation("dobj", token, token.head, token.left_edge)
+            yield replace(token, dep_="dobj")
         elif token.dep_ in ("xcomp", "ccomp"):
-            yield relation("ccomp", copulas.get(token, token), token.head, token.left_edge)
+            yield replace(copulas.get(token, token), dep_="ccomp", head=token.head, left_edge=token.left_edge)
         if token in prepositions:
-            yield relation("pobj", token, prepositions[token], token)
+            yield replace(token, dep_="pobj", head=prepositions[token], left_edge=token)
         elif token in copulas:
-            yield relation("attr", token, copulas[token], token)
+            yield replace(token, dep_="attr", head=copulas[token], left_edge=token)

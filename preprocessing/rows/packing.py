@@ -1,7 +1,8 @@
 """Tokenise documents, give each token its chunk lengths, and pack them into full rows."""
 
 import json
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import datasets
 import numpy as np
 import pyarrow as pa
 from datasets.table import MemoryMappedTable, concat_tables
+from tokenizers import Encoding
 
 from base_dacbert.files.storage import atomically, write_json
 from modeling_dacbert import DacbertTokenizer
@@ -24,8 +26,6 @@ from preprocessing.corpus.shards import Corpus, Shard
 
 from .chunking import ParseCache
 from .shard_work import finish_shards
-
-NUM_TYPES = len(AGREEMENT_TYPES)
 
 
 def pack_rows(stream: np.ndarray, row_length: int, first: int) -> np.ndarray:
@@ -65,50 +65,37 @@ class Packer:
         return self.folder / f"{shard.key}-{split}.arrow"
 
     def _pack(self, shard: Shard) -> None:
-        documents, spans = shard.documents(), self.parses.spans(shard) if self.parses else None
+        documents, spans = shard.documents(), self.parses.spans(shard) if self.parses else []
+        backend = self.tokenizer.backend_tokenizer
+        backend.encode_special_tokens = True  # "[MASK]" in a corpus is text
+        encodings = backend.encode_batch(documents, add_special_tokens=False)
+        id_type = "uint16" if len(self.tokenizer) <= 2**16 else "int32"
         for split, part in self.parts.items():
-            table, counts = _pack_split(part, split, self.tokenizer, documents, spans, self.row_length)
+            chosen = [index for index, document in enumerate(documents) if part.split_of(document) == split]
+            ids = np.array([i for n in chosen for i in (*encodings[n].ids, self.tokenizer.sep_token_id)], id_type)
+            columns = {"input_ids": pack_rows(ids, self.row_length, self.tokenizer.cls_token_id)}
+            counts: dict[str, Any] = {"documents": len(chosen), "unpacked_tokens": len(ids) % (self.row_length - 1)}
+            if self.parses:
+                uncut = pack_rows(_chunk_stream((encodings[n], spans[n]) for n in chosen), self.row_length, 0)
+                columns["chunk_lengths"] = cut_chunks(uncut).astype(np.uint8)
+                counts |= _count_chunks(uncut, columns["chunk_lengths"])
             write_json(self._path(shard, split).with_suffix(".json"), counts)
-            with atomically(self._path(shard, split)) as scratch, pa.ipc.new_stream(scratch, table.schema) as writer:
-                writer.write_table(table)
+            _write_rows(self._path(shard, split), columns)
 
 
-def _pack_split(
-    corpus: Corpus,
-    split: str,
-    tokenizer: DacbertTokenizer,
-    documents: list[str],
-    spans: list[np.ndarray] | None,
-    row_length: int,
-) -> tuple[pa.Table, dict[str, Any]]:
-    chosen = [index for index, document in enumerate(documents) if corpus.split_of(document) == split]
-    backend = tokenizer.backend_tokenizer
-    backend.encode_special_tokens = True  # "[MASK]" in a corpus is text
-    encodings = backend.encode_batch([documents[index] for index in chosen], add_special_tokens=False)
-
-    id_type = "uint16" if len(tokenizer) <= 2**16 else "int32"
-    ids = np.array([i for encoding in encodings for i in (*encoding.ids, tokenizer.sep_token_id)], id_type)
-    columns = {"input_ids": pack_rows(ids, row_length, tokenizer.cls_token_id)}
-    counts: dict[str, Any] = {"documents": len(chosen), "unpacked_tokens": len(ids) % (row_length - 1)}
-    if spans is not None:
-        uncut = _chunk_stream(encodings, [spans[index] for index in chosen])
-        uncut = pack_rows(uncut, row_length, 0)
-        columns["chunk_lengths"] = cut_chunks(uncut).astype(np.uint8)
-        counts |= _count_chunks(uncut, columns["chunk_lengths"])
-
-    arrays = {
-        name: pa.FixedSizeListArray.from_arrays(rows.ravel(), int(np.prod(rows.shape[1:])))
-        for name, rows in columns.items()
-    }
-    return pa.table(arrays), counts
+def _write_rows(path: Path, columns: dict[str, np.ndarray]) -> None:
+    arrays = [pa.FixedSizeListArray.from_arrays(rows.ravel(), math.prod(rows.shape[1:])) for rows in columns.values()]
+    table = pa.table(arrays, list(columns))
+    with atomically(path) as scratch, pa.ipc.new_stream(scratch, table.schema) as writer:
+        writer.write_table(table)
 
 
-def _chunk_stream(encodings: Sequence[Any], spans: Sequence[np.ndarray]) -> np.ndarray:
+def _chunk_stream(documents: Iterable[tuple[Encoding, np.ndarray]]) -> np.ndarray:
     """Uncut lengths `(tokens, 4)` of documents laid end to end, each followed by a separator."""
-    separator = np.zeros((1, NUM_TYPES), dtype=np.int64)
+    separator = np.zeros((1, len(AGREEMENT_TYPES)), dtype=np.int64)
     parts = [separator[:0]]
-    for encoding, document_spans in zip(encodings, spans, strict=True):
-        parts += [align_chunks(document_spans, np.array(encoding.offsets).reshape(-1, 2)), separator]
+    for encoding, spans in documents:
+        parts += [align_chunks(spans, np.array(encoding.offsets).reshape(-1, 2)), separator]
     return np.concatenate(parts)
 
 

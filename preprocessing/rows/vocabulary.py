@@ -4,6 +4,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from tokenizers import Tokenizer
@@ -30,9 +31,7 @@ def train_wordpiece(corpus: Corpus, vocab_size: int) -> BertTokenizer:
         for shard in corpus.shards[:: math.ceil(corpus.words / MAX_SAMPLE_WORDS)]:
             yield from (document for document in shard.documents() if corpus.split_of(document) == "train")
 
-    written: Counter[str] = Counter()
-    for document in sample():
-        written.update(document)
+    written = Counter(chain.from_iterable(sample()))
     characters: Counter[str] = Counter()
     for character, count in sorted(written.items()):
         for normalised in "".join(backend.normalizer.normalize_str(character).split()):

@@ -18,7 +18,6 @@ class GlueTask:
     folder: str
     metric: str
     tsv_columns: tuple[str, ...]  # the texts, then the label
-    hub_texts: tuple[str, ...]
     label_names: tuple[str, ...]  # in the Hub's order
     sizes: tuple[int, ...]  # as published: train, then each dev split
 
@@ -34,37 +33,21 @@ class GlueTask:
 
 
 _PAIR, _ENTAILS = ("sentence1", "sentence2"), ("entailment", "not_entailment")
+_QUESTIONS, _INFERENCES = ("question1", "question2"), ("entailment", "neutral", "contradiction")
 GLUE_TASKS = {
-    "cola": GlueTask(
-        "CoLA", "matthews", ("sentence", "label"), ("sentence",), ("unacceptable", "acceptable"), (8551, 1043)
-    ),
-    "sst2": GlueTask("SST-2", "accuracy", ("sentence", "label"), ("sentence",), ("negative", "positive"), (67349, 872)),
+    "cola": GlueTask("CoLA", "matthews", ("sentence", "label"), ("unacceptable", "acceptable"), (8551, 1043)),
+    "sst2": GlueTask("SST-2", "accuracy", ("sentence", "label"), ("negative", "positive"), (67349, 872)),
     "mrpc": GlueTask(
-        "MRPC", "f1", ("#1 String", "#2 String", "Quality"), _PAIR, ("not_equivalent", "equivalent"), (3668, 408)
+        "MRPC", "f1", ("#1 String", "#2 String", "Quality"), ("not_equivalent", "equivalent"), (3668, 408)
     ),
-    "stsb": GlueTask("STS-B", "pearson", (*_PAIR, "score"), _PAIR, (), (5749, 1500)),
-    "qqp": GlueTask(
-        "QQP",
-        "f1",
-        ("question1", "question2", "is_duplicate"),
-        ("question1", "question2"),
-        ("not_duplicate", "duplicate"),
-        (363846, 40430),
-    ),
-    "mnli": GlueTask(
-        "MNLI",
-        "accuracy",
-        (*_PAIR, "gold_label"),
-        ("premise", "hypothesis"),
-        ("entailment", "neutral", "contradiction"),
-        (392702, 9815, 9832),
-    ),
-    "qnli": GlueTask(
-        "QNLI", "accuracy", ("question", "sentence", "label"), ("question", "sentence"), _ENTAILS, (104743, 5463)
-    ),
-    "rte": GlueTask("RTE", "accuracy", (*_PAIR, "label"), _PAIR, _ENTAILS, (2490, 277)),
-    "wnli": GlueTask("WNLI", "accuracy", (*_PAIR, "label"), _PAIR, _ENTAILS[::-1], (635, 71)),
+    "stsb": GlueTask("STS-B", "pearson", (*_PAIR, "score"), (), (5749, 1500)),
+    "qqp": GlueTask("QQP", "f1", (*_QUESTIONS, "is_duplicate"), ("not_duplicate", "duplicate"), (363846, 40430)),
+    "mnli": GlueTask("MNLI", "accuracy", (*_PAIR, "gold_label"), _INFERENCES, (392702, 9815, 9832)),
+    "qnli": GlueTask("QNLI", "accuracy", ("question", "sentence", "label"), _ENTAILS, (104743, 5463)),
+    "rte": GlueTask("RTE", "accuracy", (*_PAIR, "label"), _ENTAILS, (2490, 277)),
+    "wnli": GlueTask("WNLI", "accuracy", (*_PAIR, "label"), _ENTAILS[::-1], (635, 71)),
 }
+_RENAMED_ON_HUB = {"mrpc": _PAIR, "mnli": ("premise", "hypothesis")}  # the text columns
 # The paper's average: MNLI's two dev sets count apart, and WNLI not at all.
 AVERAGED = tuple(split for name, task in GLUE_TASKS.items() if name != "wnli" for split in task.splits)
 
@@ -94,7 +77,8 @@ def load_glue_task(
             rows = _tsv_rows(path, spec, is_labelled, encoding)
         else:
             source = f"{place.name}, {(hub_split := split.replace('dev', 'validation') + ending)}"
-            rows = place.rows(hub_split, [*spec.hub_texts, "label"] if is_labelled else spec.hub_texts)
+            texts = _RENAMED_ON_HUB.get(name, spec.tsv_columns[:-1])
+            rows = place.rows(hub_split, [*texts, "label"] if is_labelled else texts)
         return read_split(source, rows, classes or None, is_labelled)
 
     return Task(

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from base_dacbert.errors import InputError
@@ -28,7 +29,8 @@ def load_own_task(
     columns = [*text_columns, label_column]
     if len({column.casefold() for column in columns}) < len(columns):
         raise InputError(f"the text and label columns must differ, but they are {columns}")
-    rows = list(read_table(train_file, columns, encoding))
+    read = partial(read_table, encoding=encoding)
+    rows = list(read(train_file, columns))
     written = [(where, label_text(values[-1])) for where, values in rows]
     for (where, label), (_, values) in zip(written, rows, strict=True):
         if isinstance(values[-1], list | dict):
@@ -41,10 +43,8 @@ def load_own_task(
     train = read_split(train_file, rows, classes)
     if len(label_names) == 1:
         raise InputError(f"{train_file} has only one label, {label_names[0]!r}")
-    dev = {name: read_split(validation_file, read_table(validation_file, columns, encoding), classes)}
-    test = (
-        {name: read_split(test_file, read_table(test_file, text_columns, encoding), None, False)} if test_file else {}
-    )
+    dev = {name: read_split(validation_file, read(validation_file, columns), classes)}
+    test = {name: read_split(test_file, read(test_file, text_columns), None, False)} if test_file else {}
     counts = ", ".join(f"{label} ({(train.labels or []).count(n):,})" for n, label in enumerate(label_names[:20]))
     logger.info(f"Read {len(train):,} training and {len(dev[name]):,} dev rows. Labels: {counts or 'scores'}")
     return Task(name, metric or ("pearson" if is_regression else "accuracy"), label_names, train, dev, test)

@@ -68,11 +68,8 @@ def label_text(value: Any) -> str:
 
 def _tidy_text(value: Any) -> str:
     """Empty for null, and for NaN, which is how pandas writes it."""
-    return (
-        unicodedata.normalize("NFC", "" if value is None or value != value else str(value))
-        .replace("\u00a0", " ")
-        .strip()
-    )
+    text = "" if value is None or value != value else str(value)
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ").strip()
 
 
 def read_split(source: object, rows: Iterable[Row], classes: dict[str, int] | None, is_labelled: bool = True) -> Split:

@@ -29,7 +29,7 @@ def read_raw_text(
     for doc in nlp.pipe(map(_as_one_sentence, docs) if sentence_per_line else docs, batch_size=32):
         for span in doc.sents if nlp.has_pipe("parser") else _with_their_openers(doc):
             number = len(sentences) + 1
-            words = tuple(_word(token, span.start, nlp.has_pipe("parser")) for token in span)
+            words = words_of(span, nlp.has_pipe("parser"))
             sentences.append(Sentence(f"{id_prefix}{number}", f"{path}, sentence {number}", words))
     lengths = [len(word.form) for sentence in sentences for word in sentence.words]
     if sum(lengths) > LONGEST_MEAN_WORD * len(lengths):
@@ -79,9 +79,14 @@ def _as_one_sentence(doc: Any) -> Any:
     return doc
 
 
-def _word(token: Any, start: int, is_parsed: bool) -> Word:
-    space_after, upos = bool(token.whitespace_) or token.i == len(token.doc) - 1, token.pos_ or BLANK
-    if not is_parsed:
-        return Word(token.text, None, is_punctuation=token.is_punct, space_after=space_after, upos=upos)
-    head, label = (0, "root") if token.head == token else (token.head.i - start + 1, token.dep_)
-    return Word(token.text, head, label, label == "punct", space_after, upos)
+def words_of(sentence: Any, is_parsed: bool) -> tuple[Word, ...]:
+    """From a spaCy span."""
+    words = []
+    for token in sentence:
+        head, label = (token.head.i - sentence.start + 1, token.dep_) if is_parsed else (None, BLANK)
+        if is_parsed and (token.head == token or not sentence.start <= token.head.i < sentence.end):
+            head, label = 0, "root"
+        is_punctuation = label == "punct" if is_parsed else token.is_punct
+        space_after = bool(token.whitespace_) or token.i == len(token.doc) - 1
+        words.append(Word(token.text, head, label, is_punctuation, space_after, token.pos_ or BLANK))
+    return tuple(words)

@@ -1,5 +1,8 @@
 """What the command shows as one line."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class InputError(Exception):
     """Something the user can put right. The message names the file, line or flag, the cause and the fix."""
@@ -17,3 +20,14 @@ def first_line(error: BaseException) -> str:
     """Another library's message, shortened to fit in ours."""
     first, _, rest = str(error).strip().partition("\n")
     return " ".join(f"{first} {rest}".split()) if first.rstrip().endswith(":") else first or type(error).__name__
+
+
+@contextmanager
+def reported_as(failure: str, *kinds: type[Exception], hint: str = "") -> Iterator[None]:
+    """Turn another library's errors of those kinds into ours: the failure, the library's reason, and the hint."""
+    try:
+        yield
+    except InputError:
+        raise
+    except kinds as error:
+        raise InputError(f"{failure}: {first_line(error)}{hint}") from error

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import datasets
 
-from base_dacbert.errors import InputError, first_line
+from base_dacbert.errors import reported_as
 from base_dacbert.files.tables import Row, find_columns
 
 
@@ -19,10 +19,8 @@ class HubDataset:
     def find(cls, name: str, is_streamed: bool = False) -> "HubDataset":
         """Look up `owner/name` or `owner/name:configuration` without downloading it."""
         path, _, config = name.partition(":")
-        try:
+        with reported_as(f"cannot open the data set {name}", Exception):  # it raises many kinds
             return cls(name, datasets.load_dataset_builder(path, config or None), is_streamed)
-        except Exception as error:  # the Hub client, its HTTP library and each file format raise their own
-            raise InputError(f"cannot open the data set {name}: {first_line(error)}") from error
 
     def check_columns(self, columns: Sequence[str]) -> None:
         if self.builder.info.features:
@@ -35,7 +33,7 @@ class HubDataset:
         return repr([(split, list(names), getattr(names, "origin_metadata", None)) for split, names in files.items()])
 
     def rows(self, split: str, columns: Sequence[str]) -> Iterator[Row]:
-        try:
+        with reported_as(f"cannot load the {split} split of {self.name}", Exception):
             if not self.is_streamed:
                 self.builder.download_and_prepare()
             dataset = (self.builder.as_streaming_dataset if self.is_streamed else self.builder.as_dataset)(split=split)
@@ -43,7 +41,3 @@ class HubDataset:
             names = [present[index] for index in find_columns(columns, present, self.name)]
             for number, record in enumerate(dataset.select_columns(names), start=1):
                 yield f"{self.name}, {split} row {number}", [record[name] for name in names]
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(f"cannot load the {split} split of {self.name}: {first_line(error)}") from error

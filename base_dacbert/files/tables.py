@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from base_dacbert.errors import InputError, first_line
+from base_dacbert.errors import InputError, reported_as
 
 from .text import MAX_LINE_CHARS, content_suffix, read_lines
 
@@ -79,15 +79,12 @@ def _json_rows(path: Path, encoding: str | None, columns: Sequence[str]) -> Iter
 
 
 def _parquet_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
-    try:
-        with pq.ParquetFile(path) as file:
-            present = file.schema_arrow.names
-            names = [present[index] for index in find_columns(columns, present, path)]
-            records = (row for batch in file.iter_batches(ROWS_PER_READ, columns=names) for row in batch.to_pylist())
-            for number, record in enumerate(records, start=1):
-                yield f"{path}, row {number}", [record[name] for name in names]
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"cannot read {path} as Parquet: {first_line(error)}") from error
+    with reported_as(f"cannot read {path} as Parquet", pa.ArrowException, OSError), pq.ParquetFile(path) as file:
+        present = file.schema_arrow.names
+        names = [present[index] for index in find_columns(columns, present, path)]
+        records = (row for batch in file.iter_batches(ROWS_PER_READ, columns=names) for row in batch.to_pylist())
+        for number, record in enumerate(records, start=1):
+            yield f"{path}, row {number}", [record[name] for name in names]
 
 
 def _delimited_rows(path: Path, encoding: str | None, columns: Sequence[str]) -> Iterator[Row]:

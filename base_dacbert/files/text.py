@@ -14,7 +14,7 @@ from typing import BinaryIO
 import chardet
 from xopen import xopen
 
-from base_dacbert.errors import InputError, first_line
+from base_dacbert.errors import InputError, reported_as
 
 ENCODING_HELP = "The text files' encoding, such as cp1251. By default UTF-8, UTF-16, UTF-32 or Windows-1252."
 MAX_LINE_CHARS = 50_000_000  # fifteen times War and Peace
@@ -37,7 +37,7 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
 
 
 def read_lines_as_saved(path: Path, encoding: str | None = None) -> Iterator[str]:
-    try:
+    with reported_as(f"cannot read {path}", Exception):  # each compression format and codec raises its own
         encoding = encoding or _detect_encoding(path)
         with _unpacked(path) as raw, io.TextIOWrapper(raw, encoding, "surrogateescape", newline="") as file:
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARS + 1), ""), start=1):
@@ -48,10 +48,6 @@ def read_lines_as_saved(path: Path, encoding: str | None = None) -> Iterator[str
                 if not line.isascii() and _UNDECODED.search(line):
                     raise InputError(f"{path}, line {number}: not {encoding}. Mend it, or give the right --encoding")
                 yield line
-    except InputError:
-        raise
-    except Exception as error:  # each compression format and codec raises its own
-        raise InputError(f"cannot read {path}: {first_line(error)}") from error
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from base_dacbert.errors import InputError, first_line
+from base_dacbert.errors import InputError, reported_as
 from base_dacbert.files.text import content_suffix
 from modeling_dacbert.chunk_rules_dacbert import find_chunks
 from preprocessing.treebanks.conllu import BrokenSentence, Sentence, Word, read_conllu
@@ -88,10 +88,8 @@ def _docbin_sentences(path: Path) -> Iterator[Sentence]:
     from spacy.tokens import DocBin
     from spacy.vocab import Vocab
 
-    try:
+    with reported_as(f"cannot read {path} as a DocBin", ValueError, KeyError, TypeError):
         docs = DocBin().from_disk(path).get_docs(Vocab())
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"cannot read {path} as a DocBin: {first_line(error)}") from error
     for number, doc in enumerate(docs, start=1):
         where = f"{path}, document {number}"
         if not (doc.has_annotation("DEP") and doc.has_annotation("SENT_START")):

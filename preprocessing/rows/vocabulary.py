@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 from tokenizers.trainers import WordPieceTrainer
 from transformers import AutoTokenizer, BertTokenizer
 
-from base_dacbert.errors import InputError, first_line
+from base_dacbert.errors import InputError, reported_as
 from modeling_dacbert import DacbertTokenizer
 from preprocessing.corpus.shards import Corpus
 
@@ -57,10 +57,8 @@ def train_wordpiece(corpus: Corpus, vocab_size: int) -> BertTokenizer:
 
 def load_tokenizer(name: str) -> Any:
     """A user's tokenizer, if rows can be packed and masked with it."""
-    try:
+    with reported_as(f"cannot load a tokenizer from {name}", Exception):  # it raises many kinds
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    except Exception as error:  # the Hub client and each tokenizer class raise their own
-        raise InputError(f"cannot load a tokenizer from {name}: {first_line(error)}") from error
     if not tokenizer.is_fast:
         raise InputError(f"the tokenizer {name} gives no character offsets. Use one that has a tokenizer.json")
     if missing := [role for role in TOKEN_ROLES if getattr(tokenizer, role) is None]:

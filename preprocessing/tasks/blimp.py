@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import datasets
 
-from base_dacbert.errors import InputError, first_line
+from base_dacbert.errors import InputError, reported_as
 from base_dacbert.files.tables import DELIMITED, JSON_LINES, PARQUET, Row, read_table
 from base_dacbert.files.text import content_suffix
 from preprocessing.hub_datasets import HubDataset
@@ -49,9 +49,7 @@ def _from_files(place: Path, encoding: str | None) -> Iterator[Row]:
 
 
 def _from_hub(name: str) -> Iterator[Row]:
-    try:
+    with reported_as(f"cannot open the data set {name}", Exception, hint=". See --data_dir"):  # it raises many kinds
         paradigms = datasets.get_dataset_config_names(name)
-    except Exception as error:  # the Hub client and its HTTP library raise their own
-        raise InputError(f"cannot open the data set {name}: {first_line(error)}. See --data_dir") from error
     for paradigm in paradigms:
         yield from HubDataset.find(f"{name}:{paradigm}").rows("train", COLUMNS)

@@ -19,8 +19,7 @@ SUFFIXES = (".conllu", ".conll", ".conllx", ".conllup", ".cupt")
 BLANK = "_"
 MAX_ROWS = 10_000  # in a sentence
 _PARSERS = {name: DEFAULT_FIELD_PARSERS[name] for name in ("id", "head", "misc")}  # the rest would only cost time
-_ID = re.compile(r"([0-9]{1,9})(?:([-.])[0-9])?")
-_FIRST_ROW = re.compile(r"(1|1-[0-9]+|0\.1)(\s|$)")
+_ID = re.compile(r"([0-9]{1,9})([-.])?")
 _SENT_ID = re.compile(r"#\s*sent_id(?:\s*=\s*|\s+(?!\s*=))(\S.*)")  # before UD 2 it had no "=", which conllu needs
 _SIGN_OF_CONLLU = re.compile(r"1(\t[^\t]+){5}\t([0-9]+|_)(\t[^\t]+){3}\s*|#\s*global\.columns\s*=.*")
 
@@ -158,9 +157,8 @@ def _blocks(saved_lines: Iterable[str]) -> Iterator[list[_Line]]:
             comments.append(line)
         else:
             row_id = _ID.match(line.text)
-            goes_on = row_id and int(row_id[1]) == (last_word if row_id[2] == "." else last_word + 1)
-            is_first_row = _FIRST_ROW.match(line.text) and last_word > 0
-            if block and (is_first_row or _sent_id(comments) or (after_gap and not goes_on)):
+            word = row_id and int(row_id[1]) + (1 if row_id[2] == "." else 0)  # the one that it is or comes before
+            if block and (_sent_id(comments) or (word != last_word + 1 and (after_gap or word == 1))):
                 yield block
                 block, last_word = [], 0
             block += [*comments, line]

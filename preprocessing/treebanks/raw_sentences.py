@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from base_dacbert.errors import InputError, first_line
+from base_dacbert.errors import InputError, reported_as
 from base_dacbert.files.text import read_lines
 from preprocessing.corpus.plain_text import split_documents
 
@@ -41,10 +41,8 @@ def read_raw_text(
 def _load(pipeline: str) -> Any:
     import spacy  # it imports torch
 
-    try:
+    with reported_as(f"cannot load the spaCy pipeline {pipeline}", OSError, ImportError, AttributeError, ValueError):
         nlp = spacy.load(pipeline, exclude=["ner", "lemmatizer"])
-    except (OSError, ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"cannot load the spaCy pipeline {pipeline}: {first_line(error)}") from error
     if not {"parser", "senter", "sentencizer"} & set(nlp.pipe_names):
         nlp.add_pipe("sentencizer")
     return nlp

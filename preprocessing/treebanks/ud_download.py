@@ -49,10 +49,8 @@ def _unpack(url: str, folder: Path) -> None:
                 if member.isfile() and path.suffix == ".conllu" and len(path.parts) == 2:
                     (folder / path.name).write_bytes(archive.extractfile(member).read())  # type: ignore[union-attr]
     except urllib.error.HTTPError as error:
-        hint = (
-            ". Check the name, and choose a release that has it, as in UD_English-PUD@2.10" if error.code == 404 else ""
-        )
-        raise InputError(f"cannot download {url}: HTTP {error.code}{hint}") from error
+        hint = ". Check the name, and choose a release that has it, as in UD_English-PUD@2.10"
+        raise InputError(f"cannot download {url}: HTTP {error.code}{hint if error.code == 404 else ''}") from error
     except (OSError, EOFError, ValueError, HTTPException, tarfile.TarError, zlib.error) as error:
         raise InputError(f"cannot download {url}: {first_line(error)}. Fetch it yourself and name its files") from error
     if not any(folder.iterdir()):

@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 SCRATCH = ".partial"
 SPLITS = ("train", "validation")
-TOKENS_PER_WORD, PARSE_BYTES_PER_WORD = 1.5, 2.3  # rough, for the estimate of disk space
+TOKENS_PER_WORD, PARSE_BYTES_PER_WORD = 1.5, 3.7  # rough, for the estimate of disk space
 LOWEST_ENGLISH_COVERAGE = 0.05  # prose has about 0.3
 
 

@@ -1,5 +1,6 @@
 """Read a text file's lines, however it was compressed and encoded."""
 
+import codecs
 import io
 import logging
 import os
@@ -33,12 +34,13 @@ def content_suffix(path: Path) -> str:
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
     """Yield lines without their endings or byte-order marks."""
-    return (line.rstrip("\r\n").replace("\ufeff", "") for line in read_lines_as_saved(path, encoding))
+    return (line.rstrip("\r\n").replace("\ufeff", "") for line, _ in read_lines_as_saved(path, encoding))
 
 
-def read_lines_as_saved(path: Path, encoding: str | None = None) -> Iterator[str]:
+def read_lines_as_saved(path: Path, encoding: str | None = None) -> Iterator[tuple[str, str]]:
+    """Yield each line, and a copy whose UTF-8 with "surrogateescape" is its bytes. UTF-16 and UTF-32 become UTF-8."""
     with reported_as(f"cannot read {path}", Exception):  # each compression format and codec raises its own
-        encoding = encoding or _detect_encoding(path)
+        encoding = codecs.lookup(encoding or _detect_encoding(path)).name
         with _unpacked(path) as raw, io.TextIOWrapper(raw, encoding, "surrogateescape", newline="") as file:
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARS + 1), ""), start=1):
                 if len(line) > MAX_LINE_CHARS:
@@ -47,7 +49,7 @@ def read_lines_as_saved(path: Path, encoding: str | None = None) -> Iterator[str
                     raise InputError(f"{path}, line {number}: holds a zero byte, so it is not text in {encoding}")
                 if not line.isascii() and _UNDECODED.search(line):
                     raise InputError(f"{path}, line {number}: not {encoding}. Mend it, or give the right --encoding")
-                yield line
+                yield line, line if "utf" in encoding else line.encode(encoding).decode("utf-8", "surrogateescape")
 
 
 @contextmanager

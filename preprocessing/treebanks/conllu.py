@@ -121,7 +121,7 @@ def read_conllu(path: Path, id_prefix: str = "", encoding: str | None = None) ->
 def write_conllu(path: Path, sentences: Iterable[Sentence | BrokenSentence]) -> None:
     """Each block as it was saved, then a blank line. A sentence that never was in CoNLL-U gets a new block."""
     columns: tuple[str, ...] = DEFAULT_FIELDS
-    with atomically(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+    with atomically(path) as scratch, scratch.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
         for sentence in sentences:
             block = sentence.block if isinstance(sentence, BrokenSentence) else sentence.block or _new_block(sentence)
             ending = match[0] if (match := re.search(r"\r\n|\r|\n", block)) else "\n"
@@ -139,13 +139,13 @@ def _new_block(sentence: Sentence) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _blocks(saved_lines: Iterable[str]) -> Iterator[list[_Line]]:
+def _blocks(lines: Iterable[tuple[str, str]]) -> Iterator[list[_Line]]:
     """Each sentence's lines. The IDs say where one starts, so that a blank line too many or too few does no harm."""
     block: list[_Line] = []
     comments: list[_Line] = []
     last_word, after_gap = 0, False
-    for number, saved in enumerate((line.lstrip("\ufeff") for line in saved_lines), start=1):
-        line = _Line(number, saved.strip(" \t\r\n"), saved)
+    for number, (text, saved) in enumerate(lines, start=1):
+        line = _Line(number, text.lstrip("\ufeff").strip(" \t\r\n"), saved.lstrip("\ufeff") if number == 1 else saved)
         if not line.text.strip():
             if block and not (after_gap or _sent_id(comments)):  # comments under the last row
                 block, comments = block + comments, []

@@ -51,9 +51,18 @@ class _Token:
         return len(self.text)
 
 
-def read_parsed(path: Path, max_chars: int, encoding: str | None = None) -> Iterator[ParsedDocument]:
+def read_sentences(path: Path, encoding: str | None = None) -> Iterator[Sentence]:
+    return _docbin_sentences(path) if content_suffix(path) in DOCBIN else _conllu_sentences(path, encoding)
+
+
+def count_docs(path: Path) -> int:
+    from spacy.tokens import DocBin
+
+    return len(DocBin().from_disk(path))
+
+
+def join_sentences(sentences: Iterator[Sentence], path: Path, max_chars: int) -> Iterator[ParsedDocument]:
     """A document ends where the file says so, or between two sentences before `max_chars`."""
-    sentences = _docbin_sentences(path) if content_suffix(path) in DOCBIN else _conllu_sentences(path, encoding)
     sample = list(islice(sentences, SAMPLE_SENTENCES))
     is_ud = bool(sample) and _is_ud(sample, path)
     texts: list[str] = []

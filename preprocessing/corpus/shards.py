@@ -77,14 +77,18 @@ class Corpus:
     def split_of(self, document: str) -> str:
         return "validation" if document_hash(document) in self.held_out else "train"
 
-    def sample(self, words: int, cache_dir: Path) -> dict[str, "Corpus"]:
-        """For training, evenly spread shards with at least that many words; for validation, a shard of its own."""
-        ends, spread = np.cumsum([shard.words for shard in self.shards]), self.shards
+    def spread(self, words: int) -> list[Shard]:
+        """Evenly spread shards with at least that many words."""
+        ends = np.cumsum([shard.words for shard in self.shards])
         for count in range(max(1, int(words // np.diff(ends, prepend=0).max())), len(self.shards)):
             places = np.unique(np.searchsorted(ends, (np.arange(count) + 0.5) / count * self.words))
             if sum(self.shards[place].words for place in places) >= words:
-                spread = [self.shards[place] for place in places]
-                break
+                return [self.shards[place] for place in places]
+        return self.shards
+
+    def sample(self, words: int, cache_dir: Path) -> dict[str, "Corpus"]:
+        """For training, a spread of shards; for validation, a shard of its own."""
+        spread = self.spread(words)
         held_out = [text for shard in self.shards for text in shard.documents() if self.split_of(text) == "validation"]
         step = max(1, round(sum(map(len, held_out)) / SHARD_CHARS))
         kinds = [[text for text in held_out[::step] if type(text) is kind] for kind in (str, ParsedDocument)]
@@ -100,12 +104,32 @@ def read_corpus(
     sources: Sequence[Source], cache_dir: Path, validation_share: float, max_words: int | None = None
 ) -> Corpus:
     """Copy the sources into the cache, unless they are there unchanged, and choose the documents to hold out."""
-    key = digest(READER_VERSION, SHARD_CHARS, max_words, [source.signature() for source in sources])
-    path = cache_dir / "text" / f"{key}.json"
-    with FileLock(cache_dir / "locks" / key):  # of several processes one reads, and the others wait
+    path = _index_path(sources, cache_dir, max_words)
+    with FileLock(cache_dir / "locks" / path.stem):  # of several processes one reads, and the others wait
         if not (index := _stored_index(path)):
             index = _read(sources, cache_dir, max_words or math.inf)
             write_json(path, index)
+    return _corpus(index, path, validation_share)
+
+
+def stored_corpus(
+    sources: Sequence[Source], cache_dir: Path, validation_share: float, max_words: int | None
+) -> Corpus | None:
+    """What `read_corpus` gives, if it has nothing left to read."""
+    path = _index_path(sources, cache_dir, max_words)
+    return _corpus(index, path, validation_share) if (index := _stored_index(path)) else None
+
+
+def empty_corpus(sources: Sequence[Source]) -> InputError:
+    return InputError(f"the corpus is empty: no text in {sources[0] if len(sources) == 1 else 'any of its sources'}")
+
+
+def _index_path(sources: Sequence[Source], cache_dir: Path, max_words: int | None) -> Path:
+    key = digest(READER_VERSION, SHARD_CHARS, max_words, [source.signature() for source in sources])
+    return cache_dir / "text" / f"{key}.json"
+
+
+def _corpus(index: dict[str, Any], path: Path, validation_share: float) -> Corpus:
     shards = [Shard(path.with_name(name), *facts) for name, *facts in index["shards"]]
     wanted = validation_share * sum(shard.words for shard in shards)
     return Corpus(shards, index["documents"], _hold_out(Counter(dict(index["candidates"])), wanted))
@@ -131,7 +155,7 @@ def _read(sources: Sequence[Source], cache_dir: Path, max_words: float) -> dict[
             candidates = Counter(dict(heapq.nsmallest(MAX_VALIDATION_DOCUMENTS, candidates.items())))
             bar.update(shard.words)
     if not shards:
-        raise InputError(f"the corpus is empty: no text in {sources[0] if len(sources) == 1 else 'any of its sources'}")
+        raise empty_corpus(sources)
     return {"shards": shards, "documents": num_documents, "candidates": list(candidates.items())}
 
 

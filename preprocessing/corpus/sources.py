@@ -17,7 +17,7 @@ from modeling_dacbert.parsing_dacbert import cut_at_sentences
 from preprocessing.hub_datasets import HubDataset
 from preprocessing.treebanks import conllu
 
-from .parsed_text import DOCBIN, read_parsed
+from .parsed_text import DOCBIN, join_sentences, read_sentences
 from .plain_text import split_documents
 
 logger = logging.getLogger(__name__)
@@ -49,6 +49,12 @@ class Source:
             return False
         return content_suffix(self.place) in DOCBIN or conllu.is_conllu(self.place, self.encoding)
 
+    @property
+    def is_table(self) -> bool:
+        if isinstance(self.place, HubDataset):
+            return True
+        return content_suffix(self.place) in _TABLES or starts_as_json(self.place, self.encoding)
+
     def signature(self) -> list[object]:
         """What changes when the text does, found without reading it."""
         if isinstance(self.place, HubDataset):
@@ -59,12 +65,12 @@ class Source:
 
     def documents(self) -> Iterator[str]:
         if isinstance(self.place, HubDataset):
-            return _from_rows(self.place.rows("train", [self.text_column]))
+            return from_rows(self.place.rows("train", [self.text_column]))
         if self.is_parsed:
-            return read_parsed(self.place, MAX_DOCUMENT_CHARS, self.encoding)
-        if content_suffix(self.place) in _TABLES or starts_as_json(self.place, self.encoding):
-            return _from_rows(read_table(self.place, [self.text_column], self.encoding))
-        return chain.from_iterable(map(_as_documents, split_documents(read_lines(self.place, self.encoding))))
+            return join_sentences(read_sentences(self.place, self.encoding), self.place, MAX_DOCUMENT_CHARS)
+        if self.is_table:
+            return from_rows(read_table(self.place, [self.text_column], self.encoding))
+        return from_lines(read_lines(self.place, self.encoding))
 
 
 def find_sources(
@@ -74,13 +80,14 @@ def find_sources(
     ignored: Path | None = None,
     streaming: bool = False,
     encoding: str | None = None,
+    hub_cache: str | None = None,
 ) -> list[Source]:
     """Check that every source is there, before any is read. One that is named twice is read once."""
     files: dict[Path, Source] = {}
     for path in paths:
         for file in _files_at(Path(path).expanduser(), ignored and ignored.resolve()):
             files.setdefault(file.resolve(), Source(file, text_column, path, encoding))
-    on_hub = [HubDataset.find(name, streaming) for name in dict.fromkeys(dataset_names)]
+    on_hub = [HubDataset.find(name, streaming, hub_cache) for name in dict.fromkeys(dataset_names)]
     for dataset in on_hub:
         dataset.check_columns([text_column])
     return [*files.values(), *(Source(dataset, text_column, dataset.name) for dataset in on_hub)]
@@ -128,7 +135,11 @@ def _may_hold_text(folder: Path, ignored: Path | None) -> bool:
     return not record
 
 
-def _from_rows(rows: Iterable[Row]) -> Iterator[str]:
+def from_lines(lines: Iterable[str]) -> Iterator[str]:
+    return chain.from_iterable(map(_as_documents, split_documents(lines)))
+
+
+def from_rows(rows: Iterable[Row]) -> Iterator[str]:
     """Each row is a document, and each line of its text a paragraph."""
     for where, (text,) in rows:
         if isinstance(text, str):

@@ -20,7 +20,6 @@ from .shard_work import finish_shards
 
 RULES_VERSION = 1  # raise it when the same parse would give other spans
 OWN_TREES = "the corpus's own trees"
-TRIAL_CHARS = 20_000
 FEATURES = Features(spans=List(Value("int32")), seconds=Value("float32"))  # a document's share of its shard's time
 
 
@@ -49,13 +48,6 @@ class ParseCache:
 
     def has(self, shard: Shard) -> bool:
         return shard.is_parsed or (self._path(shard).exists() and self._path(shard).stat().st_size > 0)
-
-    def words_per_second(self, shard: Shard) -> float:
-        """This machine's rate on one core, from a short trial."""
-        text = "\n\n".join(shard.documents())[:TRIAL_CHARS]
-        start = time.perf_counter()
-        load_parser(self.parser_name).spans([text])
-        return len(text.split()) / (time.perf_counter() - start)
 
     def fill(self, shards: Sequence[Shard], workers: int) -> None:
         """Parse the shards that are not in the cache. Each is kept as soon as it is done."""

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -66,21 +66,40 @@ class Packer:
 
     def _pack(self, shard: Shard) -> None:
         documents, spans = shard.documents(), self.parses.spans(shard) if self.parses else []
-        backend = self.tokenizer.backend_tokenizer
-        backend.encode_special_tokens = True  # "[MASK]" in a corpus is text
-        encodings = backend.encode_batch(documents, add_special_tokens=False)
-        id_type = "uint16" if len(self.tokenizer) <= 2**16 else "int32"
+        encodings = encode(self.tokenizer, documents)
         for split, part in self.parts.items():
             chosen = [index for index, document in enumerate(documents) if part.split_of(document) == split]
-            ids = np.array([i for n in chosen for i in (*encodings[n].ids, self.tokenizer.sep_token_id)], id_type)
-            columns = {"input_ids": pack_rows(ids, self.row_length, self.tokenizer.cls_token_id)}
-            counts: dict[str, Any] = {"documents": len(chosen), "unpacked_tokens": len(ids) % (self.row_length - 1)}
+            ids, tokens = id_column(self.tokenizer, [encodings[n] for n in chosen], self.row_length)
+            columns = {"input_ids": ids}
+            counts: dict[str, Any] = {"documents": len(chosen), "unpacked_tokens": tokens % (self.row_length - 1)}
             if self.parses:
-                uncut = pack_rows(_chunk_stream((encodings[n], spans[n]) for n in chosen), self.row_length, 0)
-                columns["chunk_lengths"] = cut_chunks(uncut).astype(np.uint8)
-                counts |= _count_chunks(uncut, columns["chunk_lengths"])
+                parsed = ((encodings[n], spans[n]) for n in chosen)
+                columns["chunk_lengths"], chunk_counts = chunk_column(parsed, self.row_length)
+                counts |= chunk_counts
             write_json(self._path(shard, split).with_suffix(".json"), counts)
             _write_rows(self._path(shard, split), columns)
+
+
+def encode(tokenizer: DacbertTokenizer, documents: Sequence[str]) -> list[Encoding]:
+    backend = tokenizer.backend_tokenizer
+    backend.encode_special_tokens = True  # "[MASK]" in a corpus is text
+    return backend.encode_batch(documents, add_special_tokens=False)
+
+
+def id_column(tokenizer: DacbertTokenizer, encodings: Sequence[Encoding], row_length: int) -> tuple[np.ndarray, int]:
+    """The rows of ids, and the tokens that there were before they were cut into rows."""
+    id_type, separator = "uint16" if len(tokenizer) <= 2**16 else "int32", tokenizer.sep_token_id
+    ids = np.array([i for encoding in encodings for i in (*encoding.ids, separator)], id_type)
+    return pack_rows(ids, row_length, tokenizer.cls_token_id), len(ids)
+
+
+def chunk_column(
+    documents: Iterable[tuple[Encoding, np.ndarray]], row_length: int
+) -> tuple[np.ndarray, dict[str, list[int]]]:
+    """The rows of chunk lengths, and their counts."""
+    uncut = pack_rows(_chunk_stream(documents), row_length, 0)
+    cut = cut_chunks(uncut).astype(np.uint8)
+    return cut, _count_chunks(uncut, cut)
 
 
 def _write_rows(path: Path, columns: dict[str, np.ndarray]) -> None:

@@ -11,7 +11,6 @@ from typing import Any
 import datasets
 import numpy as np
 from filelock import FileLock
-from tqdm import tqdm
 
 from base_dacbert.checkpoints.run_record import PREPARED_RECORD, PreparedRecord
 from base_dacbert.errors import InputError
@@ -28,14 +27,13 @@ from preprocessing.corpus.sources import find_sources
 
 from .chunking import ParseCache
 from .packing import Packer
-from .prepared import SAMPLE_FOLDER, PreparedData
+from .prepared import SAMPLE_FOLDER, PreparedData, read_record
 from .vocabulary import as_dacbert_tokenizer, load_tokenizer, tokenization_rules, train_wordpiece
 
 logger = logging.getLogger(__name__)
 
 SCRATCH = ".partial"
 SPLITS = ("train", "validation")
-TOKENS_PER_WORD, PARSE_BYTES_PER_WORD = 1.5, 3.7  # rough, for the estimate of disk space
 LOWEST_ENGLISH_COVERAGE = 0.05  # prose has about 0.3
 
 
@@ -45,14 +43,8 @@ def prepare(args: DataArguments, to_parse: str = "all", output_dir: Path | None 
     Args:
         to_parse: `"all"`, `"nothing"`, or a `"sample"` that is kept beside the rows for a chunker to learn from.
     """
-    if not args.train_file and not args.dataset_name:
-        raise InputError("no text to read: give --train_file or --dataset_name")
-    if output_dir and (held := {path.name for path in output_dir.glob("*")}) and not held & {PREPARED_RECORD, SCRATCH}:
-        raise InputError(f"--output_dir {output_dir} is not empty. Choose a new folder")
-    if args.tokenizer_name:
-        warn_of_unused(args.given(), "vocab_size", "with --tokenizer_name")
-    if not args.dataset_name:
-        warn_of_unused(args.given(), "streaming", "without --dataset_name")
+    check_request(args, output_dir)
+    warn_of_unused_flags(args)
     join_processes()  # before anything that may hold one of them up
     sources = find_sources(
         args.train_file, args.hub_names, args.text_column_name, args.cache_path, args.streaming, args.encoding
@@ -61,7 +53,36 @@ def prepare(args: DataArguments, to_parse: str = "all", output_dir: Path | None 
     given = load_tokenizer(args.tokenizer_name) if args.tokenizer_name else None
     corpus = read_corpus(sources, args.cache_path, args.validation_split_percentage / 100, args.max_words)
 
-    fingerprint = digest(
+    fingerprint = fingerprint_of(args, corpus, parses, to_parse, given)
+    folder = rows_folder(args, fingerprint, output_dir)
+    if (folder / PREPARED_RECORD).exists():
+        logger.info(f"Using the data already prepared in {folder}")
+    else:
+        _build(args, corpus, parses, to_parse == "sample", given, folder, fingerprint)
+    read_record(folder, fingerprint)
+    prepared = PreparedData.load(folder)
+    chunks = prepared.record.chunks
+    if chunks and min(chunks[name].coverage for name in ("SV", "POBJ")) < LOWEST_ENGLISH_COVERAGE:
+        logger.warning("The text has far fewer subjects or prepositions than English prose. Is it English?")
+    return prepared
+
+
+def check_request(args: DataArguments, output_dir: Path | None) -> None:
+    if not args.train_file and not args.dataset_name:
+        raise InputError("no text to read: give --train_file or --dataset_name")
+    if output_dir and (held := {path.name for path in output_dir.glob("*")}) and not held & {PREPARED_RECORD, SCRATCH}:
+        raise InputError(f"--output_dir {output_dir} is not empty. Choose a new folder")
+
+
+def warn_of_unused_flags(args: DataArguments) -> None:
+    if args.tokenizer_name:
+        warn_of_unused(args.given(), "vocab_size", "with --tokenizer_name")
+    if not args.dataset_name:
+        warn_of_unused(args.given(), "streaming", "without --dataset_name")
+
+
+def fingerprint_of(args: DataArguments, corpus: Corpus, parses: ParseCache | None, to_parse: str, given: Any) -> str:
+    return digest(
         PreparedRecord.FORMAT,
         [shard.key for shard in corpus.shards],
         tokenization_rules(given) if given else args.vocab_size,
@@ -70,18 +91,15 @@ def prepare(args: DataArguments, to_parse: str = "all", output_dir: Path | None 
         parses and (parses.folder.name, parses.parser_name),
         *([args.chunker_sample_words] if to_parse == "sample" else []),
     )
-    folder = output_dir.resolve() if output_dir else args.cache_path / "prepared" / fingerprint
-    if (folder / PREPARED_RECORD).exists():
-        logger.info(f"Using the data already prepared in {folder}")
-    else:
-        _build(args, corpus, parses, to_parse == "sample", given, folder, fingerprint)
-    prepared = PreparedData.load(folder)
-    if prepared.record.fingerprint != fingerprint:
-        raise InputError(f"{folder} holds data prepared from other text or settings. Choose a new folder")
-    chunks = prepared.record.chunks
-    if chunks and min(chunks[name].coverage for name in ("SV", "POBJ")) < LOWEST_ENGLISH_COVERAGE:
-        logger.warning("The text has far fewer subjects or prepositions than English prose. Is it English?")
-    return prepared
+
+
+def rows_folder(args: DataArguments, fingerprint: str, output_dir: Path | None) -> Path:
+    return output_dir.resolve() if output_dir else args.cache_path / "prepared" / fingerprint
+
+
+def work_folder(args: DataArguments, fingerprint: str, folder: Path) -> Path:
+    """For the tokenizer and the packed shards, until they are joined in `folder`."""
+    return args.cache_path / "packing" / digest(fingerprint, str(folder))
 
 
 @contextmanager
@@ -112,13 +130,13 @@ def _build(
     whole = dict.fromkeys(SPLITS, corpus)
     to_parse = corpus.sample(args.chunker_sample_words, args.cache_path) if is_sampled else whole
     shards = list(dict.fromkeys(shard for part in to_parse.values() for shard in part.shards))
-    _announce_cost(corpus, shards, parses, args.workers, folder)
+    logger.info(f"Read {corpus.words:,} words in {corpus.documents:,} documents.")
     times = [time.monotonic()]
     if parses:
         parses.fill(shards, args.workers)
     times.append(time.monotonic())
 
-    work = args.cache_path / "packing" / digest(fingerprint, str(folder))
+    work = work_folder(args, fingerprint, folder)
     lock, is_finished = FileLock(args.cache_path / "locks" / digest(str(folder))), (folder / PREPARED_RECORD).exists
     of_rows = None if is_sampled else parses
     with lock:
@@ -181,30 +199,6 @@ def _describe(args: DataArguments, corpus: Corpus, parses: ParseCache | None, pa
         "parser": parses and parses.identity,
         "parsing_core_seconds": parses.core_seconds(parsed) if parses else 0.0,
     }
-
-
-def _announce_cost(
-    corpus: Corpus, to_parse: list[Shard], parses: ParseCache | None, workers: int, folder: Path
-) -> None:
-    logger.info(f"Read {corpus.words:,} words in {corpus.documents:,} documents.")
-    if parses and (pending := [shard for shard in to_parse if not parses.has(shard)]):
-        words, workers = sum(shard.words for shard in pending), min(workers, len(pending))
-        rate = parses.words_per_second(max(pending, key=lambda shard: shard.words))
-        logger.info(
-            f"Parsing {words:,} words will take about {tqdm.format_interval(words / rate / workers)} on {workers} "
-            f"core(s), at {rate:,.0f} words a second each. Later runs reuse the result, about "
-            f"{tqdm.format_sizeof(words * PARSE_BYTES_PER_WORD, 'B')} in {parses.folder}"
-        )
-    elif parses:
-        logger.info("All of it is already parsed.")
-
-    parsed_words = sum(shard.words for shard in to_parse) if parses else 0
-    size = TOKENS_PER_WORD * (2 * corpus.words + len(AGREEMENT_TYPES) * parsed_words)
-    free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
-    needed = f"about {tqdm.format_sizeof(size, 'B')} of disk, and twice that while they are written"
-    if 2 * size > free:
-        raise InputError(f"the rows need {needed}, but {folder.parent} has {tqdm.format_sizeof(free, 'B')} free")
-    logger.info(f"The rows will take {needed}.")
 
 
 def _save_rows(args: DataArguments, packer: Packer, folder: Path) -> dict[str, Any]:

@@ -28,9 +28,7 @@ class PreparedData:
 
     @classmethod
     def load(cls, folder: Path) -> "PreparedData":
-        if not (folder / PREPARED_RECORD).is_file():
-            raise InputError(f"{folder} is not a prepared data set: it has no {PREPARED_RECORD}. See `dacbert prepare`")
-        record = PreparedRecord.read(folder / PREPARED_RECORD)
+        record = read_record(folder)
         try:
             splits = datasets.load_from_disk(str(folder)).with_format("arrow")
             parsed = splits if record.chunks else None
@@ -90,6 +88,15 @@ class PreparedData:
                     f"{of_type.coverage:>15.1%} {of_type.chunk_tokens_per_token:>23.2f}"
                 )
         return "\n".join(lines)
+
+
+def read_record(folder: Path, fingerprint: str | None = None) -> PreparedRecord:
+    if not (folder / PREPARED_RECORD).is_file():
+        raise InputError(f"{folder} is not a prepared data set: it has no {PREPARED_RECORD}. See `dacbert prepare`")
+    record = PreparedRecord.read(folder / PREPARED_RECORD)
+    if fingerprint not in (None, record.fingerprint):
+        raise InputError(f"{folder} holds data prepared from other text or settings. Choose a new folder")
+    return record
 
 
 def read_rows(split: datasets.Dataset, indices: np.ndarray) -> dict[str, np.ndarray]:

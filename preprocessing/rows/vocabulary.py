@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -25,12 +25,19 @@ TOKEN_ROLES = ("cls_token", "sep_token", "mask_token", "pad_token")
 
 def train_wordpiece(corpus: Corpus, vocab_size: int) -> BertTokenizer:
     """BERT's uncased tokenizer, with a vocabulary from the training documents. The same text gives the same ids."""
-    backend = Tokenizer.from_str(BertTokenizer().backend_tokenizer.to_str())
 
     def sample() -> Iterator[str]:
         for shard in corpus.shards[:: math.ceil(corpus.words / MAX_SAMPLE_WORDS)]:
             yield from (document for document in shard.documents() if corpus.split_of(document) == "train")
 
+    tokenizer = wordpiece_of(sample, vocab_size)
+    if len(tokenizer) < vocab_size:
+        logger.info(f"The corpus has only {len(tokenizer):,} word pieces, so that is the vocabulary's size.")
+    return tokenizer
+
+
+def wordpiece_of(sample: Callable[[], Iterator[str]], vocab_size: int) -> BertTokenizer:
+    backend = Tokenizer.from_str(BertTokenizer().backend_tokenizer.to_str())
     written = Counter(chain.from_iterable(sample()))
     characters: Counter[str] = Counter()
     for character, count in sorted(written.items()):
@@ -49,10 +56,7 @@ def train_wordpiece(corpus: Corpus, vocab_size: int) -> BertTokenizer:
         show_progress=False,
     )
     backend.train_from_iterator(sample(), trainer)
-    vocab = backend.get_vocab(with_added_tokens=False)
-    if len(vocab) < vocab_size:
-        logger.info(f"The corpus has only {len(vocab):,} word pieces, so that is the vocabulary's size.")
-    return BertTokenizer(vocab=vocab)
+    return BertTokenizer(vocab=backend.get_vocab(with_added_tokens=False))
 
 
 def load_tokenizer(name: str) -> Any:

@@ -1,0 +1,89 @@
+"""Whether folders can take what a command is about to write. Nothing here writes."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from base_dacbert.errors import InputError
+
+HOW_TO_MOVE = "move the output with --output_dir, the cache with --cache_dir, or downloads with HF_HOME"
+
+
+class _Disk(NamedTuple):
+    mount: Path
+    folders: str
+    needed: int
+    free: int
+
+
+def check_writable(folder: Path) -> None:
+    nearest = _nearest(folder)
+    if not os.path.isdir(nearest):
+        raise InputError(f"cannot write to {folder}: {nearest} is {'a file' if nearest.exists() else 'a broken link'}")
+    if not os.access(nearest, os.W_OK | os.X_OK):  # which a read-only mount fails too, even for root
+        is_read_only = hasattr(os, "statvfs") and os.statvfs(nearest).f_flag & os.ST_RDONLY
+        cause = "is on a read-only file system" if is_read_only else "gives you no permission to write"
+        raise InputError(f"cannot write to {folder}: {nearest} {cause}. Choose another folder")
+
+
+def size_of(*paths: Path) -> int:
+    """The bytes in files and folders. What is missing, or is deleted meanwhile, counts as empty."""
+    size = 0
+    for path in paths:
+        for file in [Path(folder, name) for folder, _, names in os.walk(path) for name in names] or [path]:
+            with suppress(OSError):
+                size += 0 if file.is_dir() else file.stat().st_size
+    return size
+
+
+def as_size(count: float) -> str:
+    return tqdm.format_sizeof(count, "B") if count >= 1000 else f"{count:.0f}B"
+
+
+def describe_room(needs: Mapping[Path, int]) -> list[str]:
+    return [f"{as_size(disk.needed)} for {disk.folders}, of {as_size(disk.free)} free" for disk in _disks(needs)]
+
+
+def check_room(needs: Mapping[Path, int]) -> None:
+    """Refuse folders that cannot be written, or that together would overfill their file system."""
+    for folder, size in needs.items():
+        if size:
+            check_writable(folder)
+    for disk in _disks(needs):
+        if disk.needed > disk.free:
+            raise InputError(
+                f"about {as_size(disk.needed)} will be written to {disk.folders}, but the file system at {disk.mount} "
+                f"has {as_size(disk.free)} free. Make room, or {HOW_TO_MOVE}"
+            )
+
+
+def _disks(needs: Mapping[Path, int]) -> list[_Disk]:
+    by_device: dict[int, list[Path]] = {}
+    for folder in needs:
+        by_device.setdefault(_existing(folder).stat().st_dev, []).append(folder)
+    disks = []
+    for folders in by_device.values():
+        place = _existing(folders[0])
+        mount = next(path for path in (place, *place.parents) if os.path.ismount(path))
+        names = " and ".join(map(_short, folders))
+        disks.append(_Disk(mount, names, sum(needs[folder] for folder in folders), shutil.disk_usage(place).free))
+    return disks
+
+
+def _nearest(folder: Path) -> Path:
+    """The folder itself, or the first thing above it that is there."""
+    return next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+
+
+def _existing(folder: Path) -> Path:
+    return _nearest(folder.resolve()).resolve()
+
+
+def _short(folder: Path) -> str:
+    home = os.path.expanduser("~")
+    return str("~" / folder.relative_to(home) if folder.is_relative_to(home) and home != os.sep else folder)

@@ -1,0 +1,202 @@
+"""How much text the sources hold, told from their sizes and the starts of a few. Nothing here writes."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
+
+import fsspec
+import numpy as np
+import pyarrow.parquet as pq
+from xopen import xopen
+
+from base_dacbert.errors import reported_as
+from base_dacbert.files.tables import HEADER_SEARCH_LINES, PARQUET, Row, find_columns, read_table
+from base_dacbert.files.text import content_suffix, read_lines
+from preprocessing.hub_datasets import HubDataset
+
+from .parsed_text import DOCBIN, SAMPLE_SENTENCES, ParsedDocument, count_docs, join_sentences, read_sentences
+from .sources import MAX_DOCUMENT_CHARS, Source, from_lines, from_rows
+
+SAMPLE_CHARS = 400_000  # of each format, and of each data set
+FILES_SAMPLED, PARSED_FILES_SAMPLED = 8, 2  # of each format
+PACKED_BYTES, UNPACKED_BYTES = 1_500_000, 20_000_000  # the most that is read to find how well a file is compressed
+SMALL_TSV_BYTES = 2_000_000  # a TSV file is read whole to learn its quoting
+
+
+@dataclass
+class Survey:
+    """Of all that will be read."""
+
+    words: float = 0
+    parsed_words: float = 0  # those that come with their trees
+    seconds: float = 0  # to read them on one core
+    documents: list[str] = field(default_factory=list)  # the sample
+    sampled: list[Source] = field(default_factory=list)  # where it is from
+    words_in: dict[str, float] = field(default_factory=dict)  # by source
+
+
+def survey(sources: Sequence[Source], max_words: float) -> Survey:
+    """Files of one format are taken to hold as many words in a byte as those that are sampled."""
+    formats: defaultdict[str, list[Source]] = defaultdict(list)
+    for source in sources:
+        formats[_format(source)].append(source)
+    found, taken = Survey(), Counter[str]()
+    for group in formats.values():
+        sizes = [source.place.stat().st_size if isinstance(source.place, Path) else 1 for source in group]
+        picks = spread(sizes, PARSED_FILES_SAMPLED if group[0].is_parsed else FILES_SAMPLED)
+        trials = {place: _try(group[place], SAMPLE_CHARS // len(picks)) for place in picks}
+        weights = {place: picks.count(place) / max(1, sizes[place]) / len(picks) for place in trials}
+        per_byte = sum(weights[place] * trial.words for place, trial in trials.items())
+        parsed_share = sum(weights[place] * trial.parsed_words for place, trial in trials.items()) / (per_byte or 1)
+        to_open = float(np.median([trial.seconds_to_open for trial in trials.values()]))
+        per_word = float(np.median([trial.seconds_per_word for trial in trials.values()]))
+        for place, (source, size) in enumerate(zip(group, sizes, strict=True)):
+            room = int(min(max_words, 2**62)) - taken[source.named_as]
+            if words := min(room, round(trials[place].words if place in trials else per_byte * size)):
+                taken[source.named_as] += words
+                found.words += words
+                found.parsed_words += words * parsed_share
+                found.seconds += to_open + per_word * words
+                found.words_in[str(source)] = words
+        found.documents += [document for trial in trials.values() for document in trial.documents]
+        found.sampled += [group[place] for place in trials]
+    return found
+
+
+def spread(sizes: Sequence[int], count: int) -> list[int]:
+    """The places of items at even steps through the sum of their sizes. A large one may come several times."""
+    ends = np.cumsum(sizes)
+    return np.searchsorted(ends, (np.arange(count) + 0.5) / count * ends[-1]).tolist() if len(sizes) > 1 else [0]
+
+
+def count_words(documents: Iterable[str]) -> int:
+    return sum(len(document.split()) for document in documents)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    documents: list[str]
+    words: float  # in the whole source
+    parsed_words: float
+    seconds_to_open: float
+    seconds_per_word: float
+
+
+def _format(source: Source) -> str:
+    return f"{content_suffix(source.place)} {source.place.suffix}" if isinstance(source.place, Path) else str(source)
+
+
+def _try(source: Source, chars: int) -> _Trial:
+    start = time.perf_counter()
+    if isinstance(source.place, HubDataset):
+        rows, is_whole = _first_rows(source.place.streamed().rows("train", [source.text_column]), chars)
+        opened = start = time.perf_counter()  # the network's time says little of a download's
+        documents = list(from_rows(rows))
+        end = time.perf_counter()
+        share = 1.0 if is_whole else _share_of_data_set(source.place, source.text_column, rows)
+    elif source.is_parsed:
+        opened = time.perf_counter()
+        sentences = list(islice(read_sentences(source.place, source.encoding), SAMPLE_SENTENCES + 1))
+        documents = list(join_sentences(iter(sentences), source.place, MAX_DOCUMENT_CHARS))
+        end = time.perf_counter()
+        share = 1.0 if len(sentences) <= SAMPLE_SENTENCES else _share_before(source.place, sentences[-1].where)
+    elif source.is_table:
+        rows, is_whole = _first_rows(_table_rows(source.place, source.text_column, source.encoding), chars)
+        opened = time.perf_counter()
+        documents = list(from_rows(rows))
+        end = time.perf_counter()
+        share = 1.0 if is_whole else _share_of_table(source.place, source.text_column, rows)
+    else:
+        lines = enumerate(read_lines(source.place, source.encoding), start=1)
+        rows, is_whole = _first_rows(((f"line {number}", [line]) for number, line in lines), chars)
+        opened = time.perf_counter()
+        documents = list(from_lines(line for _, (line,) in rows))
+        end = time.perf_counter()
+        share = 1.0 if is_whole else _share_before(source.place, rows[-1][0])
+    words = count_words(documents)
+    parsed = count_words(document for document in documents if isinstance(document, ParsedDocument))
+    return _Trial(documents, words / share, parsed / share, opened - start, (end - opened) / max(1, words))
+
+
+def _first_rows(rows: Iterator[Row], chars: int) -> tuple[list[Row], bool]:
+    """And whether they are all."""
+    first = []
+    with closing(row for row in rows) as remaining:
+        for where, values in remaining:
+            first.append((where, values))
+            chars -= len(str(values[0]).strip())
+            if chars <= 0:
+                return first, False
+    return first, True
+
+
+def _table_rows(path: Path, column: str, encoding: str | None) -> Iterator[Row]:
+    if content_suffix(path) == ".tsv" and path.stat().st_size > SMALL_TSV_BYTES:
+        lines = enumerate((line.split("\t") for line in read_lines(path, encoding)), start=1)
+        for _, header in islice(lines, HEADER_SEARCH_LINES):
+            if column.casefold() in map(str.casefold, header):
+                (index,) = find_columns([column], header, path)
+                return ((f"line {number}", [cells[min(index, len(cells) - 1)]]) for number, cells in lines)
+    return read_table(path, [column], encoding)
+
+
+def _share_before(path: Path, where: str) -> float:
+    """Of a file, up to the line or document whose number ends `where`."""
+    number = int(where.rpartition(" ")[2])
+    if content_suffix(path) in DOCBIN:
+        return number / count_docs(path)
+    with reported_as(f"cannot read {path}", Exception), path.open("rb") as file:
+        start, growth = _unpack_start(file)
+    lines = start.split(b"\n" if b"\n" in start else b"\r", number)[:number]
+    size = (sum(map(len, lines)) + len(lines)) * number / len(lines)
+    return min(1.0, size / (growth * path.stat().st_size))
+
+
+def _unpack_start(file: BinaryIO) -> tuple[bytes, float]:
+    """The start of what a file holds, and the bytes that each of the file's own unpacks to."""
+    start, read = bytearray(), 1
+    with xopen(file, "rb", threads=0) as unpacked:
+        for block in iter(partial(unpacked.read, 2**16), b""):
+            if file.tell() > read and (read >= PACKED_BYTES or len(start) >= UNPACKED_BYTES):
+                break  # here all that was read before is unpacked
+            start += block
+            read = file.tell()
+    return bytes(start), len(start) / read
+
+
+def _share_of_table(path: Path, column: str, rows: list[Row]) -> float:
+    if content_suffix(path) not in PARQUET:
+        return _share_before(path, rows[-1][0])
+    with pq.ParquetFile(path) as file:
+        return _share_of_parquet(file, column, rows)
+
+
+def _share_of_parquet(file: pq.ParquetFile, column: str, rows: list[Row]) -> float:
+    """By bytes, since the first rows may be the longest, unless repeated texts were stored once."""
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    columns = [group.column(index) for group in groups for index in range(group.num_columns)]
+    size = sum(one.total_uncompressed_size for one in columns if one.path_in_schema.casefold() == column.casefold())
+    return _bytes_in(rows) / size if size > _bytes_in(rows) else len(rows) / file.metadata.num_rows
+
+
+def _share_of_data_set(dataset: HubDataset, column: str, rows: list[Row]) -> float:
+    """Its first file stands for all."""
+    with reported_as(f"cannot open the data set {dataset.name}", Exception):
+        sizes = dataset.file_sizes("train")
+        name, size = next(iter(sizes.items()))
+        with fsspec.open(name) as file:
+            if content_suffix(Path(name)) in PARQUET:
+                share = _share_of_parquet(pq.ParquetFile(file), column, rows)
+            else:
+                share = _bytes_in(rows) / (_unpack_start(file)[1] * size)
+    return min(1.0, share * size / sum(sizes.values()))
+
+
+def _bytes_in(rows: list[Row]) -> int:
+    return sum(len(text.encode()) for _, (text,) in rows if text)

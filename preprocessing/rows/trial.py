@@ -1,0 +1,87 @@
+"""What a word costs on this machine, from a short trial of each step on a sample. Nothing here writes."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from base_dacbert.files.storage import digest
+from modeling_dacbert.parsing_dacbert import load_parser
+from preprocessing.corpus.parsed_text import ParsedDocument
+from preprocessing.corpus.sampling import count_words
+from preprocessing.corpus.sources import PARAGRAPH_BREAK
+
+from .packing import chunk_column, encode, id_column
+from .vocabulary import MAX_SAMPLE_WORDS, as_dacbert_tokenizer, wordpiece_of
+
+PARSING_TRIAL_CHARS = (3_000, 40_000)  # the least and the most; between them, one for every ten words to parse
+WARM_UP_CHARS = 300
+PIECES = 16  # of the sample, that the parser's trial takes the starts of
+
+
+@dataclass(frozen=True)
+class Rates:
+    """All but the vocabulary's are for one word."""
+
+    chars: float
+    tokens: float
+    text_bytes: float
+    storing_seconds: float
+    encoding_seconds: float  # with all the threads of `tokenizers`
+    packing_seconds: float
+    chunk_packing_seconds: float
+    vocab_size: int
+    vocabulary_seconds: float
+
+
+def measure_rates(documents: Sequence[str], words: float, given: Any, vocab_size: int, row_length: int) -> Rates:
+    """For a corpus of so many `words`, of which `documents` are a sample."""
+    times = [time.perf_counter()]
+    text = "".join(documents).encode()
+    packed = pa.compress(text, "zstd")
+    digest(documents)
+    sample_words = count_words(documents)
+    times.append(time.perf_counter())
+    tokenizer = given or wordpiece_of(lambda: iter(documents), vocab_size)
+    times.append(time.perf_counter())
+    tokenizer = as_dacbert_tokenizer(tokenizer)
+    times.append(time.perf_counter())
+    encodings = encode(tokenizer, documents)
+    times.append(time.perf_counter())
+    _, tokens = id_column(tokenizer, encodings, row_length)
+    times.append(time.perf_counter())
+    chunk_column(zip(encodings, map(_stand_in_spans, documents), strict=True), row_length)
+    times.append(time.perf_counter())
+    storing, training, _, encoding, packing, chunk_packing = np.diff(times).tolist()
+
+    # Counting words takes as long as encoding them. Merging goes by the distinct words, which grow as the square root.
+    growth = max(1, min(words, MAX_SAMPLE_WORDS) / sample_words)
+    counting = min(training, encoding)
+    vocabulary = 0.0 if given else counting * growth + (training - counting) * math.sqrt(growth)
+    size = len(tokenizer) if given else min(vocab_size, round(len(tokenizer) * math.sqrt(growth)))
+    totals = (sum(map(len, documents)), tokens, packed.size, storing, encoding, packing, chunk_packing)
+    return Rates(*(total / sample_words for total in totals), size, vocabulary)  # type: ignore[call-arg]
+
+
+def parsing_seconds(parser_name: str, documents: Sequence[str], words: float) -> float:
+    """To parse so many words on one core. The first call is not timed, since it builds what later ones reuse."""
+    text = PARAGRAPH_BREAK.join(one for one in documents if not isinstance(one, ParsedDocument))
+    text = text or PARAGRAPH_BREAK.join(documents)
+    step = math.ceil(len(text) / PIECES)
+    chars = min(step, int(np.clip(words / 10, *PARSING_TRIAL_CHARS)) // PIECES)
+    pieces = [text[start : start + chars] for start in range(0, len(text), step)]
+    parser = load_parser(parser_name)
+    parser.spans([text[:WARM_UP_CHARS]])
+    start = time.perf_counter()
+    parser.spans(pieces)
+    return (time.perf_counter() - start) * words / max(1, count_words(pieces))
+
+
+def _stand_in_spans(document: str) -> np.ndarray:
+    """About as many chunks as prose has."""
+    starts = np.arange(0, len(document) - 20, 20)
+    return np.stack([starts // 20 % 4, starts, starts + 15], axis=1)

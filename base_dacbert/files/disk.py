@@ -23,7 +23,7 @@ class _Disk(NamedTuple):
 
 def check_writable(folder: Path) -> None:
     nearest = _nearest(folder)
-    if not os.path.isdir(nearest):
+    if not nearest.is_dir():
         raise InputError(f"cannot write to {folder}: {nearest} is {'a file' if nearest.exists() else 'a broken link'}")
     if not os.access(nearest, os.W_OK | os.X_OK):  # which a read-only mount fails too, even for root
         is_read_only = hasattr(os, "statvfs") and os.statvfs(nearest).f_flag & os.ST_RDONLY
@@ -85,5 +85,5 @@ def _existing(folder: Path) -> Path:
 
 
 def _short(folder: Path) -> str:
-    home = os.path.expanduser("~")
-    return str("~" / folder.relative_to(home) if folder.is_relative_to(home) and home != os.sep else folder)
+    home = Path(os.environ.get("HOME", os.sep))
+    return str("~" / folder.relative_to(home) if folder.is_relative_to(home) and home.name else folder)

@@ -51,6 +51,10 @@ class _Token:
         return len(self.text)
 
 
+def read_parsed(path: Path, max_chars: int, encoding: str | None = None) -> Iterator[ParsedDocument]:
+    return join_sentences(read_sentences(path, encoding), path, max_chars)
+
+
 def read_sentences(path: Path, encoding: str | None = None) -> Iterator[Sentence]:
     return _docbin_sentences(path) if content_suffix(path) in DOCBIN else _conllu_sentences(path, encoding)
 

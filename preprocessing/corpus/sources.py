@@ -17,7 +17,7 @@ from modeling_dacbert.parsing_dacbert import cut_at_sentences
 from preprocessing.hub_datasets import HubDataset
 from preprocessing.treebanks import conllu
 
-from .parsed_text import DOCBIN, join_sentences, read_sentences
+from .parsed_text import DOCBIN, read_parsed
 from .plain_text import split_documents
 
 logger = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ class Source:
         if isinstance(self.place, HubDataset):
             return from_rows(self.place.rows("train", [self.text_column]))
         if self.is_parsed:
-            return join_sentences(read_sentences(self.place, self.encoding), self.place, MAX_DOCUMENT_CHARS)
+            return read_parsed(self.place, MAX_DOCUMENT_CHARS, self.encoding)
         if self.is_table:
             return from_rows(read_table(self.place, [self.text_column], self.encoding))
         return from_lines(read_lines(self.place, self.encoding))

@@ -16,6 +16,10 @@ class Stopped(KeyboardInterrupt):
         self.signal = signal
 
 
+class StoppedAtTheEnd(Stopped):
+    """The signal came so late that the work was finished. A caller with more to do should stop all the same."""
+
+
 def first_line(error: BaseException) -> str:
     """Another library's message, shortened to fit in ours."""
     first, _, rest = str(error).strip().partition("\n")

@@ -15,6 +15,7 @@ from transformers import AutoModel, AutoTokenizer
 from analysis.norms.encoder import Encoder
 from analysis.norms.forward_pass import run_pass
 from analysis.norms.measurement import Request
+from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
 from dacbert.commands import pretrain
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER, PASSAGES_PER_BATCH, load_parser
 from preprocessing.arguments import DataArguments
@@ -40,8 +41,8 @@ def whole_run(prepared_dir: Path, rounds: int) -> Iterator[Result]:
         before = race({"bare": [step]}, RUN_STEPS // 8, warm_up=16)["bare"].mean()
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
             started = time.perf_counter()
-            record = pretrain.run([*flags, "--max_eval_samples=200", f"--output_dir={folder}"])
-            seconds = np.array([record.seconds, time.perf_counter() - started])
+            pretrain.run([*flags, "--max_eval_samples=200", f"--output_dir={folder}"])
+            seconds = np.array([RunRecord.read(Path(folder, RUN_RECORD)).seconds, time.perf_counter() - started])
         after = race({"bare": [step]}, RUN_STEPS // 8)["bare"].mean()
         ratios.append(RUN_STEPS * (before + after) / 2 / seconds)
     within_budget, whole = np.transpose(ratios)

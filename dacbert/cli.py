@@ -13,6 +13,7 @@ from dacbert import __version__
 
 COMMANDS = {
     "demo": "pretrain a small model in a few minutes, and use it",
+    "doctor": "check that this machine is fit for a run, and time it",
     "prepare": "parse a corpus, build its vocabulary and pack it into rows",
     "pretrain": "pretrain DACBERT or Crammed BERT, preparing the data if needed",
     "add-chunker": "put a learned chunker into a checkpoint, so that it needs no parser",

@@ -15,6 +15,7 @@ from tqdm.auto import tqdm
 
 from base_dacbert.errors import Stopped
 from base_dacbert.launcher import place
+from base_dacbert.lone_launch import lone_launcher
 
 OUR_PACKAGES = ("analysis", "base_dacbert", "dacbert", "model_cards", "preprocessing", "training_dacbert")
 
@@ -33,6 +34,8 @@ def set_up_console() -> None:
     """Only the first process logs, and bars are drawn only on a terminal."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a job's locale may be ASCII, and results must still print
         sys.stdout.reconfigure(errors="replace")
+    if sys.stdout.isatty() and lone_launcher():  # its pipe would hide the bars, which are drawn on stderr
+        sys.stderr = sys.stdout
     is_first = place().number == 0
     for name in OUR_PACKAGES:
         logging.getLogger(name).setLevel(logging.INFO if is_first else logging.ERROR)

@@ -74,10 +74,7 @@ class FlagParser(HfArgumentParser):
 
         `displaces` has a `flag` or a `flag=value` as each key.
         """
-        finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-        finder.add_argument("--recipe", nargs="?")
-        name = finder.parse_known_args(argv)[0].recipe
-        if not name:
+        if not (name := value_of("recipe", argv)):
             return list(argv)
         given = flag_names(argv)
         words = [part for word in argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
@@ -87,6 +84,13 @@ class FlagParser(HfArgumentParser):
         for flag in flags:
             self.check_name(flag, f"recipe {name}: ")
         return [*as_arguments(flags), *argv]
+
+
+def value_of(name: str, argv: Sequence[str]) -> str | None:
+    """One flag's value, before the others are parsed."""
+    finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    finder.add_argument(*{f"--{name}", f"--{name.replace('_', '-')}"}, dest=name, nargs="?")
+    return getattr(finder.parse_known_args(argv)[0], name)
 
 
 def flag_names(argv: Sequence[str]) -> list[str]:

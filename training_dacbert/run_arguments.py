@@ -15,6 +15,8 @@ from base_dacbert.errors import InputError
 from base_dacbert.flags.checks import require_at_least, require_positive, require_shares
 from model_cards.upload.arguments import HubArguments
 
+from .hardware.compiler import obstacle_to_compiling
+
 
 @dataclass
 class RunArguments(HubArguments, TrainingArguments):
@@ -51,7 +53,7 @@ class RunArguments(HubArguments, TrainingArguments):
         require_positive(self, "logging_steps")
         if self.dataloader_pin_memory and not torch.cuda.is_available():
             self.dataloader_pin_memory: bool = False
-        is_ampere = torch.cuda.is_available() and not self.use_cpu and torch.cuda.is_bf16_supported(False)
+        is_ampere = self.has_gpu and torch.cuda.is_bf16_supported(False)
         if self.bf16 is None:
             self.bf16 = is_ampere and not self.fp16
         if self.tf32 is None and is_ampere and is_torch_tf32_available():
@@ -60,6 +62,11 @@ class RunArguments(HubArguments, TrainingArguments):
             raise InputError(f"--torch_compile_backend {self.torch_compile_backend}: PyTorch has no such back end")
         HubArguments.__post_init__(self)
         TrainingArguments.__post_init__(self)
+        if self.torch_compile_backend == "inductor" and (obstacle := obstacle_to_compiling(self.device.type)):
+            raise InputError(f"--torch_compile cannot work here: {obstacle}")
+        if torch.backends.cuda.matmul.fp32_precision == "tf32":
+            # transformers sets only PyTorch's newer switch. Autotuning reads the older one, and fails if they differ.
+            torch.set_float32_matmul_precision("high")
         if missing := set(self.report_to) - set(get_available_reporting_integrations()):
             raise InputError(f"--report_to {' '.join(sorted(missing))}: no such logging back end is installed")
 
@@ -82,6 +89,10 @@ class RunArguments(HubArguments, TrainingArguments):
         for name, value in {"push_to_hub": False, "hub_token": None, **changes}.items():
             setattr(args, name, value)
         return args
+
+    @property
+    def has_gpu(self) -> bool:
+        return torch.cuda.is_available() and not self.use_cpu
 
     @property
     def compute_dtype(self) -> torch.dtype:

@@ -83,6 +83,8 @@ class StageRecord(BaseModel):
     is_partial: bool
     parameters: int
     micro_batch: int
+    batch_size: int | None = None  # these two as fitted to the budget; in version 1 they were always the flags'
+    learning_rate: float | None = None
     steps: int
     tokens: int
     epochs: float
@@ -97,6 +99,8 @@ class StageRecord(BaseModel):
 
 
 class RunRecord(Record):
+    FORMAT = 2
+
     finished: bool
     recipe: str | None
     started_from: str | None
@@ -109,6 +113,7 @@ class RunRecord(Record):
     preparation_seconds: float
     planned_stages: list[int]
     stages: dict[int, StageRecord]
+    stretch_rows: int = 1  # consecutive rows that are dealt to a block together; version 1 dealt single rows
     went_back_to: str | None = None
     weights: str | None = None  # the digest of those beside it
 

@@ -1,15 +1,18 @@
 """Pretrain DACBERT or Crammed BERT. Run the same command again to go on with an unfinished run."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import fields
 
-from base_dacbert.checkpoints.run_record import RunRecord
-from dacbert.flags import FlagParser, flag_names
+from base_dacbert.errors import StoppedAtTheEnd
+from base_dacbert.flags.yaml_files import as_arguments
+from dacbert.flags import FlagParser, flag_names, value_of
 from preprocessing.arguments import SOURCE_FLAGS, DataArguments
 from training_dacbert.pretraining.arguments import ModelArguments, PretrainingArguments, Settings
 from training_dacbert.pretraining.models import SHAPE_FLAGS
 from training_dacbert.pretraining.run.pretrain import pretrain
 from training_dacbert.pretraining.stages import STAGES
+from training_dacbert.recipes.inherited import inherited_flags
 
 # A flag on the command line takes these out of the recipe.
 DISPLACES = {
@@ -34,9 +37,13 @@ def flag_classes() -> list[type]:
 def parse(argv: Sequence[str]) -> Settings:
     parser = FlagParser("pretrain", __doc__, flag_classes(), PretrainingArguments.refused_flags())
     parser.add_recipe_flag()
-    model, data, training, *of_stages, other = parser.parse(parser.with_recipe(argv, DISPLACES))
+    flags = parser.with_recipe(argv, DISPLACES)
+    if (checkpoint := value_of("model_name_or_path", argv)) and not value_of("recipe", argv):
+        flags = [*as_arguments(inherited_flags(checkpoint, value_of("output_dir", argv))), *flags]
+    model, data, training, *of_stages, other = parser.parse(flags)
     return Settings(model, data, training, tuple(of_stages), other.recipe, flag_names(argv))
 
 
-def run(argv: Sequence[str]) -> RunRecord:
-    return pretrain(parse(argv))
+def run(argv: Sequence[str]) -> None:
+    with suppress(StoppedAtTheEnd):  # a job that has finished must not be queued again
+        pretrain(parse(argv))

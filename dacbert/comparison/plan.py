@@ -10,7 +10,15 @@ from base_dacbert.errors import InputError
 from base_dacbert.flags.yaml_files import Flags, read_flags, read_mapping
 from preprocessing.arguments import DataArguments
 
-_OURS = {"output_dir", "seed", "overwrite_output_dir", "model_name_or_path", "resume_from_checkpoint", "push_to_hub"}
+_OURS = {
+    "output_dir",
+    "dry_run",
+    "seed",
+    "overwrite_output_dir",
+    "model_name_or_path",
+    "resume_from_checkpoint",
+    "push_to_hub",
+}
 _SHARED = {field.name for field in fields(DataArguments)} | {
     *("recipe", "prepared_dir", "chunker_name_or_path", "budget", "max_steps", "total_batch_size"),
     *("per_device_train_batch_size", "batch_ramp_share", "max_eval_samples"),

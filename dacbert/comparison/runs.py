@@ -23,6 +23,7 @@ from dacbert.comparison.results import BLIMP, LOSS, Point, Result, check_compara
 from preprocessing.rows.vocabulary import load_tokenizer, tokenization_rules
 from training_dacbert.finetuning.results import Results
 from training_dacbert.pretraining.models import build_config, check_attention
+from training_dacbert.pretraining.run.pretrain import pretrain as run_pretraining
 from training_dacbert.pretraining.run.resume_check import difference_in_flags
 
 logger = logging.getLogger(__name__)
@@ -174,10 +175,11 @@ class Comparison:
 
 def _finished(folder: Path, argv: list[str]) -> RunRecord:
     """The record of the run with these flags, which is begun or resumed if need be."""
-    record = RunRecord.read_if_there(folder / RUN_RECORD)
+    record, settings = RunRecord.read_if_there(folder / RUN_RECORD), pretrain.parse(argv)
     if not (record and record.finished):
-        return pretrain.run(argv)
-    if difference := difference_in_flags(record.flags, pretrain.parse(argv)):
+        run_pretraining(settings)
+        return RunRecord.read(folder / RUN_RECORD)
+    if difference := difference_in_flags(record.flags, settings):
         raise InputError(f"{folder} holds a run with {difference}. Delete it, or choose another --output_dir")
     return record
 

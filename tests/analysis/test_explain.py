@@ -8,7 +8,7 @@ import torch
 
 import dacbert
 from dacbert.cli import main
-from tests import reference
+from dacbert.doctor import reference
 from tests.support import small_model
 
 TEXT, PAIR = "Davis had seen Mason in the bar", "Davis was very busy at the office"

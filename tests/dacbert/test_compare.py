@@ -1,11 +1,13 @@
 import json
 import shutil
+import signal
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from filelock import FileLock
 from scipy import stats
+from transformers import Trainer
 
 from dacbert.cli import main
 from dacbert.commands import pretrain
@@ -80,6 +82,17 @@ def test_a_comparison_in_pieces(corpus, cache_dir, minimal_pairs, tmp_path, caps
     file.write_text(plan)
     (out / "report.html").write_text("My notes")
     assert "would be lost" in error_of(capsys, *command)
+
+
+def test_a_signal_during_a_runs_last_save_stops_the_comparison(data, tmp_path, monkeypatch):
+    save = Trainer.save_model
+    monkeypatch.setattr(Trainer, "save_model", lambda *args: signal.raise_signal(signal.SIGTERM) or save(*args))
+    shared = f"prepared_dir: {data.folder}, hidden_size: 16, num_hidden_layers: 1, max_steps: 1, total_batch_size: 4"
+    (tmp_path / "plan.yaml").write_text(f"pretrain: {{{shared}}}\narms: {{a: {{architecture: crammed}}}}")
+    with pytest.raises(SystemExit, match="143"):
+        main(["compare", str(tmp_path / "plan.yaml"), f"--output_dir={tmp_path / 'out'}"])
+    assert [path.name for path in tmp_path.glob("out/runs/*")] == ["a-1"]
+    assert read_record(tmp_path / "out/runs/a-1/model")["finished"]
 
 
 def test_the_interval_is_welchs():

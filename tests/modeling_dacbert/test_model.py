@@ -9,10 +9,10 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import AttentionInterface, AutoModel, AutoModelForMaskedLM
 
+from dacbert.doctor import reference
 from modeling_dacbert import DacbertConfig, DacbertForChunkMaskedLM, DacbertForMaskedLM, DacbertModel
 from modeling_dacbert.chunk_layout_dacbert import lay_out_chunks
 from modeling_dacbert.chunk_rules_dacbert import cut_chunks
-from tests import reference
 from tests.support import gradients, random_batch, small_model
 from training_dacbert.hardware import cpu_products
 from training_dacbert.hardware.throughput import operations

@@ -3,12 +3,24 @@ import torch
 from torch.testing import assert_close
 from transformers import DataCollatorWithPadding
 
+from dacbert.doctor import reference
 from modeling_dacbert import DacbertConfig, DacbertModel
 from preprocessing.rows.vocabulary import as_dacbert_tokenizer
-from tests import reference
 from tests.support import gradients, small_model
 
 FIRST, SECOND = "Davis had seen Mason", "It is true. We know"
+
+
+def tree_neighbours(syntax_ids):
+    """For each of Syntax Crammed BERT's masks, the tokens that each token sees."""
+    tokens = syntax_ids.tolist()
+    rules = [
+        lambda a, b: a[2] == b[2] and a[1] == b[0],
+        lambda a, b: a[2] == b[2] and a[0] == b[1],
+        lambda a, b: a[2] == b[2] and a[1] == b[1] != 0 and a[0] != b[0],
+        *[lambda a, b: a[2] != b[2]] * any(token[2] == 2 for token in tokens),
+    ]
+    return [[[j for j, b in enumerate(tokens) if a[2] and b[2] and rule(a, b)] for a in tokens] for rule in rules]
 
 
 @pytest.fixture
@@ -37,7 +49,7 @@ def test_a_padded_batch_equals_the_plain_reference(tree_tokenizer, side):
                 model.encoder,
                 model.config,
                 model.tok_embeddings(torch.tensor(row["input_ids"])),
-                masks=reference.tree_neighbours(torch.tensor(row["syntax_ids"])),
+                masks=tree_neighbours(torch.tensor(row["syntax_ids"])),
             )
             for row in rows
         ]

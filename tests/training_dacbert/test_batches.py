@@ -4,7 +4,9 @@ import torch
 from torch.testing import assert_close
 
 from preprocessing.rows.prepared import read_rows
-from training_dacbert.pretraining.data.batches import Masker, TrainingBatches, shuffled_row, validation_batches
+from training_dacbert.pretraining.data import row_order
+from training_dacbert.pretraining.data.batches import Masker, TrainingBatches, validation_batches
+from training_dacbert.pretraining.data.row_order import RowOrder
 
 
 def batches(data, size, seed=0, **settings):
@@ -59,7 +61,50 @@ def test_validation_masks_do_not_depend_on_the_batch_size(data):
     assert torch.equal(torch.cat([part["labels"] for part in parts]), whole["labels"])
 
 
+@pytest.mark.parametrize("stretch", [1, 3])
 @pytest.mark.parametrize("num_rows", [1, 7, 8, 9, 30, 33])
-def test_a_corpus_of_several_blocks_is_read_once_in_an_epoch(monkeypatch, num_rows):
-    monkeypatch.setattr("training_dacbert.pretraining.data.batches.BLOCK_ROWS", 8)
-    assert sorted(shuffled_row(place, num_rows, 0) for place in range(num_rows)) == list(range(num_rows))
+def test_a_corpus_of_several_blocks_is_read_once_in_an_epoch_a_block_at_a_time(monkeypatch, num_rows, stretch):
+    monkeypatch.setattr(row_order, "BLOCK_ROWS", 8)
+    order = RowOrder(num_rows, stretch)
+    read = [order.row_at(place, 0) for place in range(num_rows)]
+    assert sorted(row for _, row in read) == list(range(num_rows))
+    assert [block for block, _ in read] == sorted(block for block, _ in read)
+    assert all(any(part.start <= row < part.stop for part in order.stretches(block)) for block, row in read)
+
+
+def test_a_run_of_version_1_keeps_its_order_of_rows(monkeypatch):
+    """The rows are those that release 0.1.0 gave."""
+    monkeypatch.setattr(row_order, "BLOCK_ROWS", 8)
+    assert [RowOrder(20, 1).row_at(place, 42, 2, 0)[1] for place in range(20)] == [
+        3,
+        0,
+        12,
+        18,
+        9,
+        15,
+        6,
+        16,
+        1,
+        19,
+        13,
+        10,
+        7,
+        4,
+        8,
+        14,
+        2,
+        17,
+        11,
+        5,
+    ]
+
+
+def test_each_block_is_read_ahead_once_in_long_stretches(data, monkeypatch):
+    monkeypatch.setattr(row_order, "BLOCK_ROWS", len(data.train) // 2 + 1)
+    asked, get = [], type(data.train).__getitem__
+    monkeypatch.setattr(type(data.train), "__getitem__", lambda rows, key: asked.append(key) or get(rows, key))
+    reader = batches(data, 4, stretch=50)
+    reader[0], reader[4]
+    *stretches, first, second = asked
+    assert stretches == [slice(start, start + 50) for start in range(0, len(data.train), 100)]
+    assert {row // 50 % 2 for row in first + second} == {0}

@@ -1,10 +1,11 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 
-from benchmarks.parity import check_parity
-from benchmarks.rows import Rows
-
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_each_gpu_path_equals_the_plain_one():
-    assert len(list(check_parity(Rows(None)))) >= 8  # it raises at one that does not
+def test_the_doctor_passes_on_the_gpu():
+    result = subprocess.run([sys.executable, "-m", "dacbert", "doctor"], capture_output=True, text=True)
+    assert result.returncode == 0 and "paper's shape" in result.stdout, result.stdout + result.stderr

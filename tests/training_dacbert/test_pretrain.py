@@ -274,6 +274,17 @@ def test_a_diverged_run_stops_and_saves_no_bad_weights(rows, tmp_path, capsys):
     assert not list(tmp_path.rglob("*.safetensors"))
 
 
+def test_logging_can_be_turned_off_and_the_record_keeps_its_curves(rows, tmp_path, capsys):
+    record = pretrain(tmp_path, rows, *SHORT_RUN, "--stage=2", "--logging_strategy=no")
+    assert "tokens/s" not in capsys.readouterr().out
+    assert len(logged(record, 2, "loss")) == 4
+
+
+def test_gradient_checkpointing_passes_over_the_chunker(rows, tmp_path):
+    flags = ["--recipe=best", "--chunker_batch_size=4", "--max_steps=1", "--gradient_checkpointing"]
+    assert list(pretrain(tmp_path, rows, *SMALL, *flags)["stages"]) == ["0", "2"]
+
+
 @pytest.mark.parametrize("text, seconds", [("24h", 86400), ("1h30m", 5400), ("1.5 min", 90), ("1:00:05", 3605)])
 def test_durations(text, seconds):
     assert parse_duration(text) == seconds

@@ -2,10 +2,12 @@
 
 import multiprocessing
 import os
+import pty
 import random
 import re
 import resource
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -107,6 +109,43 @@ def test_a_signal_to_the_whole_job_saves_and_stops(finished_run, data, tmp_path,
     pretrain(tmp_path, *flags)
     assert "checkpoint-3" in capsys.readouterr().out
     assert_close(weights(tmp_path), weights(finished_run), **EXACTLY)
+
+
+def test_a_helper_process_such_as_the_compilers_outlives_slurms_signal(data, tmp_path, monkeypatch):
+    def signal_a_new_process_and_this_one():
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as helper:
+            for pid in (helper.pid, os.getpid()):
+                os.kill(pid, signal.SIGUSR1)
+            assert helper.communicate(b"alive")[0] == b"alive"
+
+    at_step(monkeypatch, 3, signal_a_new_process_and_this_one)
+    with pytest.raises(SystemExit, match=str(128 + signal.SIGUSR1)):
+        pretrain(tmp_path, f"--prepared_dir={data.folder}", *SHORT_RUN, "--stage=2")
+    assert (tmp_path / "checkpoint-3").exists()
+
+
+SLOW_SAVE = """
+import os, signal, sys, time
+from dacbert.cli import main
+from training_dacbert.pretraining.loop.trainer import PretrainingTrainer as Trainer
+
+step, save = Trainer.training_step, Trainer.save_model
+Trainer.training_step = lambda *args: os.kill(os.getppid(), signal.SIGTERM) or time.sleep(1) or step(*args)
+Trainer.save_model = lambda *args, **kwargs: time.sleep(5) or save(*args, **kwargs)
+print("bars are drawn:", __import__("dacbert.console").console.set_up_console() or sys.stderr.isatty())
+main(sys.argv[1:])
+"""
+
+
+def test_accelerate_launch_waits_for_a_slow_save_and_shows_the_bars(data, tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW_SAVE)
+    launch = [sys.executable, "-m", "accelerate.commands.launch", "--num_processes=1", tmp_path / "slow.py", "pretrain"]
+    flags = [f"--prepared_dir={data.folder}", f"--output_dir={tmp_path / 'out'}", *SHORT_RUN, "--stage=2"]
+    screen, terminal = pty.openpty()
+    status = subprocess.run([*launch, *flags], stdout=terminal, stderr=terminal, timeout=400).returncode
+    shown = os.read(screen, 100_000).decode()
+    assert status == 128 + signal.SIGTERM and "bars are drawn: True" in shown
+    assert (tmp_path / "out/checkpoint-1/run.json").exists()
 
 
 def test_checkpoints_are_saved_by_time(data, tmp_path, monkeypatch):

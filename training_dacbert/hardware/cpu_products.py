@@ -24,6 +24,11 @@ def quickest_attention(args: TrainingArguments) -> Literal["sdpa", "eager"]:
     return "eager" if args.bf16 and args.device.type == "cpu" and has_slow_products() else "sdpa"
 
 
+def use_quickest_products(model: nn.Module, args: TrainingArguments) -> None:
+    if args.device.type == "cpu" and has_slow_products() and not (args.bf16 or args.torch_compile):
+        use_convolutions(model)
+
+
 def use_convolutions(model: nn.Module) -> None:
     for module in model.modules():
         if isinstance(module, nn.Linear):

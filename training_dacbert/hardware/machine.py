@@ -14,17 +14,22 @@ _LIBRARIES = ("dacbert", "torch", "transformers", "accelerate", "datasets", "tok
 
 
 def describe_machine(args: TrainingArguments) -> dict[str, Any]:
-    kind = args.device.type
-    name = torch.cuda.get_device_name(args.device) if kind == "cuda" else _cpu_name() if kind == "cpu" else kind
     return {
         "versions": {"python": platform.python_version()} | {name: _version(name) for name in _LIBRARIES},
         "hardware": {
-            "device": name,
+            "device": device_name(args.device),
             "machine": platform.machine(),
             "processes": args.world_size,
             "threads": torch.get_num_threads(),
         },
     }
+
+
+def describe_device(args: TrainingArguments) -> str:
+    threads = f" with {torch.get_num_threads()} thread(s)" if args.device.type == "cpu" else ""
+    precision = "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32"
+    compiled = "compiled" if args.torch_compile else "not compiled"
+    return f"{args.world_size} x {device_name(args.device)}{threads}, {precision}, {compiled}"
 
 
 def _version(library: str) -> str | None:
@@ -41,6 +46,9 @@ def cpu_description() -> str:
     return platform.processor()
 
 
-def _cpu_name() -> str:
-    named = re.search(r"^model name\s*: (.+)", description := cpu_description(), re.MULTILINE)
-    return named[1] if named else description if description and "\n" not in description else "cpu"
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    if device.type == "cpu" and (named := re.search(r"^model name\s*: (.+)", cpu_description(), re.MULTILINE)):
+        return named[1]
+    return (platform.processor() if device.type == "cpu" else "") or device.type

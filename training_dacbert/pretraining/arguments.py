@@ -3,7 +3,6 @@
 import json
 import re
 from dataclasses import asdict, dataclass, fields
-from importlib.util import find_spec
 from typing import Any, ClassVar, Literal, TypeVar
 
 import torch
@@ -12,10 +11,13 @@ from transformers.hf_argparser import HfArg
 from base_dacbert.errors import InputError
 from base_dacbert.flags.checks import require_at_least, require_positive, require_shares
 from preprocessing.arguments import DataArguments
+from training_dacbert.hardware.compiler import obstacle_to_compiling
 from training_dacbert.run_arguments import RunArguments
 
 _SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 GPU_WORKERS = 4
+OLDEST_FOR_FP16 = (7, 0)  # Volta, the first with tensor cores
+NOT_GIVEN: Any = 0  # false, but not the False that `--fp16 false` gives
 
 Flags = TypeVar("Flags")
 
@@ -76,6 +78,7 @@ class PretrainingArguments(RunArguments):
     prepared_dir: str | None = HfArg(
         default=None, help="Train on this result of `dacbert prepare`: a folder, or a Hub name."
     )
+    dry_run: bool = HfArg(default=False, help="Print the plan, with its time, disk and memory, and write nothing.")
     stage: Literal["all", "0", "1", "2"] | None = HfArg(
         default=None,
         help="By default all; for Crammed BERT, or with --model_name_or_path, stage 2. 0 only distils a chunker.",
@@ -88,7 +91,7 @@ class PretrainingArguments(RunArguments):
     max_eval_samples: int = HfArg(default=2048, help="Validation rows, spread evenly over the held-out ones.")
 
     per_device_train_batch_size: int = HfArg(
-        default=128, help="The most rows that a device takes at once. Halved until it fits a GPU."
+        default=128, help="The most rows that a device takes at once. Halved until it fits the GPU and --budget."
     )
     per_device_eval_batch_size: int = HfArg(default=32, help="The same in validation.")
     learning_rate: float = HfArg(default=1e-3, help="The peak of the triangle, which starts at a quarter of it.")
@@ -104,6 +107,7 @@ class PretrainingArguments(RunArguments):
     save_interval: str = HfArg(default="30m", help="The longest time between checkpoints.")
     save_total_limit: int = HfArg(default=2, help="Checkpoints to keep of each stage; 0 keeps all.")
 
+    fp16: bool = HfArg(default=NOT_GIVEN, help="Mixed precision. By default on where the GPU is too old for bf16.")
     torch_compile: bool | None = HfArg(default=None, help="By default on for 30 minutes or 10,000 steps on a GPU.")
     dataloader_num_workers: int | None = HfArg(default=None, help=f"By default {GPU_WORKERS} for a GPU, and else 0.")
 
@@ -124,12 +128,14 @@ class PretrainingArguments(RunArguments):
         super().__post_init__()
 
     def _suit_the_device(self) -> None:
-        has_gpu = torch.cuda.is_available() and not self.use_cpu
         if self.dataloader_num_workers is None:
-            self.dataloader_num_workers = GPU_WORKERS if has_gpu else 0
+            self.dataloader_num_workers = GPU_WORKERS if self.has_gpu else 0
         if self.torch_compile is None:
             is_long = parse_duration(self.budget) >= 1800 if self.budget else (self.max_steps or 0) >= 10_000
-            self.torch_compile = has_gpu and is_long and _can_compile()
+            self.torch_compile = self.has_gpu and is_long and not obstacle_to_compiling("cuda")
+        if self.fp16 is NOT_GIVEN:
+            lacks_bf16 = self.has_gpu and not torch.cuda.is_bf16_supported(False)
+            self.fp16 = lacks_bf16 and self.bf16 is None and torch.cuda.get_device_capability() >= OLDEST_FOR_FP16
 
 
 @dataclass(frozen=True)
@@ -155,7 +161,3 @@ class Settings:
     def defaults(self) -> dict[str, Any]:
         parts: list[Any] = [self.model, self.data, self.training, *self.of_stages]
         return {field.name: field.default for part in parts for field in fields(part)}
-
-
-def _can_compile() -> bool:
-    return bool(find_spec("triton")) and torch.cuda.get_device_capability() >= (7, 0)  # the oldest that Triton serves

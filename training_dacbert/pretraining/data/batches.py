@@ -1,8 +1,6 @@
 """Masked batches. Each is a function of the seed and its place in the run, so resuming needs only a row count."""
 
-import math
 from dataclasses import dataclass
-from functools import lru_cache
 
 import datasets
 import numpy as np
@@ -14,11 +12,11 @@ from modeling_dacbert.losses_dacbert import IGNORE_INDEX
 from preprocessing.rows.prepared import read_rows
 
 from .model_inputs import Batch
+from .row_order import STRETCH_ROWS, RowOrder
 
-BLOCK_ROWS = 2**20  # the most that one permutation covers, so that memory does not grow with the corpus
 VALIDATION_MASK_RATE = 0.15
 MASKED_SHARE, KEPT_SHARE = 0.8, 0.1  # of the predicted tokens, as in BERT; the rest are replaced at random
-_ORDER, _TRAINING_MASK, _VALIDATION_MASK, _THINNING = range(4)  # keeps the random streams apart
+_TRAINING_MASK, _VALIDATION_MASK, _THINNING = range(1, 4)  # keeps the random streams apart; 0 is the row order's
 
 
 class Masker:
@@ -55,10 +53,17 @@ class TrainingBatches(torch.utils.data.Dataset):
     seed: int
     stage: int
     chunk_shares: tuple[float, ...] | None = None  # keep this share of each type's chunks
+    stretch: int = STRETCH_ROWS
+
+    def __post_init__(self) -> None:
+        self.order, self._block_in_cache = RowOrder(len(self.rows), self.stretch), -1
 
     def __getitem__(self, cursor: int) -> Batch:
-        places = [divmod(cursor + offset, len(self.rows)) for offset in range(self.batch_size)]
-        keys = [(epoch, shuffled_row(place, len(self.rows), self.seed, self.stage, epoch)) for epoch, place in places]
+        keys = []
+        for epoch, place in (divmod(cursor + offset, len(self.rows)) for offset in range(self.batch_size)):
+            block, row = self.order.row_at(place, self.seed, self.stage, epoch)
+            self._read_ahead(block)
+            keys.append((epoch, row))
         batch = read_rows(self.rows, np.array([row for _, row in keys]))
         batch |= self.masker(batch["input_ids"], [[_TRAINING_MASK, self.seed, self.stage, *key] for key in keys])
         if self.chunk_shares:
@@ -66,6 +71,15 @@ class TrainingBatches(torch.utils.data.Dataset):
             draws = np.stack([np.random.default_rng([_THINNING, self.seed, *key]).random(shape) for key in keys])
             batch["is_chunk_kept"] = draws < self.chunk_shares
         return _as_tensors(batch)
+
+    def _read_ahead(self, block: int) -> None:
+        """Bring a block into the system's cache in long reads, where its rows would each take a read of their own."""
+        if block != self._block_in_cache and self.order.stretch > 1:
+            for stretch in self.order.stretches(block):
+                for column in self.rows[stretch].columns:
+                    for part in column.chunks:
+                        part.flatten().to_numpy().max()
+        self._block_in_cache = block
 
 
 def validation_batches(
@@ -79,20 +93,6 @@ def validation_batches(
         batch = read_rows(rows, indices)
         batches.append(_as_tensors(batch | masker(batch["input_ids"], [[_VALIDATION_MASK, row] for row in indices])))
     return batches
-
-
-def shuffled_row(place: int, num_rows: int, *seeds: int) -> int:
-    """The row at this place of an epoch. Every k-th row makes a block that spans the corpus and is shuffled alone."""
-    blocks = math.ceil(num_rows / BLOCK_ROWS)
-    size, longer = divmod(num_rows, blocks)  # the first `longer` blocks have one row more
-    block = place // (size + 1) if place < longer * (size + 1) else (place - longer) // size
-    order = _permutation(size + 1 if block < longer else size, *((*seeds, block) if blocks > 1 else seeds))
-    return int(order[place - block * size - min(block, longer)]) * blocks + block
-
-
-@lru_cache(maxsize=2)
-def _permutation(size: int, *seeds: int) -> np.ndarray:
-    return np.random.default_rng([_ORDER, *seeds]).permutation(np.arange(size, dtype=np.uint32))
 
 
 def _as_tensors(batch: dict[str, np.ndarray]) -> Batch:

@@ -22,6 +22,7 @@ class DistillationBatches(TrainingBatches):
     tokenizer: PreTrainedTokenizerBase
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.marks = [self.tokenizer.get_vocab().get(mark, -1) for mark in ".?!"]
         self.separator, self.padding = self.tokenizer.sep_token_id, self.tokenizer.pad_token_id
 

@@ -2,24 +2,32 @@
 
 import dataclasses
 
+from preprocessing.rows.estimate import Estimate, estimate, estimate_of_prepared
+
 from base_dacbert.errors import InputError
 from preprocessing.arguments import DataArguments
 from preprocessing.rows.prepare import prepare
 from preprocessing.rows.prepared import PreparedData
 from preprocessing.rows.vocabulary import load_tokenizer, tokenization_rules
+from training_dacbert.pretraining.arguments import Settings
 from training_dacbert.pretraining.chunk_source import ChunkSource
 
 
-def load_data(
-    args: DataArguments, prepared_dir: str | None, checkpoint: str | None, source: ChunkSource
-) -> PreparedData:
-    """With the parser's chunks in its rows only if training is to read those."""
-    checkpoint = checkpoint or source.chunker
-    if not prepared_dir:
-        return prepare(in_terms_of(checkpoint, args), source.to_parse)
-
-    if given := args.given():
+def estimate_data(settings: Settings, source: ChunkSource) -> Estimate:
+    if not (prepared_dir := settings.training.prepared_dir):
+        return estimate(
+            in_terms_of(settings.model.model_name_or_path or source.chunker, settings.data), source.to_parse
+        )
+    if given := settings.data.given():
         raise InputError(f"--{given[0]} has no effect with --prepared_dir, whose rows are already made")
+    return estimate_of_prepared(prepared_dir)
+
+
+def load_data(settings: Settings, source: ChunkSource) -> PreparedData:
+    """With the parser's chunks in its rows only if training is to read those."""
+    checkpoint, prepared_dir = settings.model.model_name_or_path or source.chunker, settings.training.prepared_dir
+    if not prepared_dir:
+        return prepare(in_terms_of(checkpoint, settings.data), source.to_parse)
     data = PreparedData.find(prepared_dir)
     if checkpoint and tokenization_rules(load_tokenizer(checkpoint)) != tokenization_rules(data.tokenizer):
         raise InputError(f"{prepared_dir} has another vocabulary than {checkpoint}. Prepare with --tokenizer_name")

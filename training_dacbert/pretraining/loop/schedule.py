@@ -1,6 +1,5 @@
 """How far a stage has come, and all that follows from it: learning rate, batch size, and when to log, save and stop."""
 
-import logging
 import math
 import time
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from transformers.trainer_callback import ExportableState
 
 from .stopping import StopRequest
 
-logger = logging.getLogger(__name__)
+MARGIN = 2  # a validation or a save may take that many times as long as expected
 
 
 def triangle(share: float) -> float:
@@ -25,12 +24,9 @@ def ramped(full: int, share: float, ramp_share: float) -> int:
     return full if share >= ramp_share else max(1, math.ceil(full * share / ramp_share))
 
 
-def micro_batch_size(total: int, largest: int, processes: int, flag: str) -> int:
+def micro_batch_size(total: int, largest: int, processes: int) -> int:
     """The largest micro-batch with which the processes reach exactly `total` rows a step."""
-    size = max(size for size in range(1, min(largest, total) + 1) if (total // processes) % size == 0)
-    if 4 * size <= min(largest, total // processes):
-        logger.warning(f"{flag} {total} divides only into micro-batches of {size}, which is slow.")
-    return size
+    return max(size for size in range(1, min(largest, total) + 1) if (total // processes) % size == 0)
 
 
 @dataclass(frozen=True)
@@ -39,19 +35,31 @@ class Limits:
 
     seconds: float | None = None
     steps: int | None = None
-    rows: int | None = None
+    rows: float | None = None
+
+
+@dataclass(frozen=True)
+class Chore:
+    every: float | None  # so many steps or, below 1, that share of the stage
+    seconds: float  # that it is expected to take
+
+
+@dataclass(frozen=True)
+class Schedule:
+    limits: Limits
+    micro_batch: int
+    round_seconds: float  # expected, for one micro-batch on every process
+    logging: Chore
+    validation: Chore
+    saving: Chore
+    save_interval: float  # the most seconds between checkpoints
 
 
 class Clock(TrainerCallback, ExportableState):
     """Counts a stage's seconds, steps and rows. `rows` is the data cursor; all three are saved in each checkpoint."""
 
-    def __init__(self, limits: Limits, args: TrainingArguments, save_seconds: float) -> None:
-        self.limits, self.request, self.stopped_by = limits, StopRequest(), 0
-        self.save_seconds = save_seconds if args.save_strategy == "steps" else math.inf
-        self.log_every, self.evaluate_every, self.save_every = (
-            getattr(args, f"{name}_steps") if getattr(args, f"{name}_strategy") == "steps" else None
-            for name in ("logging", "eval", "save")
-        )
+    def __init__(self, schedule: Schedule, request: StopRequest) -> None:
+        self.schedule, self.limits, self.request, self.stopped_by = schedule, schedule.limits, request, 0
         self.seconds, self.steps, self.rows = 0.0, 0, 0
         self._previous_share = self._origin = self._saved_at = 0.0
 
@@ -60,6 +68,15 @@ class Clock(TrainerCallback, ExportableState):
         pairs = ((self.seconds, self.limits.seconds), (self.steps, self.limits.steps), (self.rows, self.limits.rows))
         return min(1.0, max(spent / limit for spent, limit in pairs if limit))
 
+    @property
+    def seconds_left(self) -> float:
+        return (self.limits.seconds or math.inf) - self.seconds
+
+    def rounds_left(self, rows_per_round: int) -> float:
+        """Micro-batches on each process until a limit, so that a last step of many is cut short."""
+        round_seconds = rows_per_round * self.seconds / self.rows if self.rows else self.schedule.round_seconds
+        return min(self.seconds_left / round_seconds, ((self.limits.rows or math.inf) - self.rows) / rows_per_round)
+
     def state(self) -> dict[str, Any]:
         return {"args": {}, "attributes": {"seconds": self.seconds, "steps": self.steps, "rows": self.rows}}
 
@@ -67,6 +84,8 @@ class Clock(TrainerCallback, ExportableState):
         saved = state.stateful_callbacks[type(self).__name__]["attributes"]
         self.seconds, self.steps, self.rows = saved["seconds"], saved["steps"], saved["rows"]
         self._previous_share, self._saved_at = self.share, self.seconds
+        if args.world_size > 1:  # on the hosts, since reading a number from a GPU would wait for all its work
+            self._hosts = torch.distributed.new_group(backend="gloo")
         self._origin = time.monotonic() - self.seconds
 
     def on_optimizer_step(self, args: TrainingArguments, *_: Any, **__: Any) -> None:
@@ -74,24 +93,26 @@ class Clock(TrainerCallback, ExportableState):
         self.steps += 1
         self.seconds, self.stopped_by = time.monotonic() - self._origin, self.request.signal
         if args.world_size > 1:  # every process must save and stop at the same step
-            agreed = torch.tensor([self.seconds, self.stopped_by], dtype=torch.float64, device=args.device)
-            torch.distributed.all_reduce(agreed, torch.distributed.ReduceOp.MAX)
+            agreed = torch.tensor([self.seconds, self.stopped_by], dtype=torch.float64)
+            torch.distributed.all_reduce(agreed, torch.distributed.ReduceOp.MAX, self._hosts)
             self.seconds, self.stopped_by = agreed[0].item(), int(agreed[1])
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        is_over = self.share >= 1
-        control.should_training_stop |= is_over or bool(self.stopped_by)
-        control.should_evaluate |= is_over or self._is_due(self.evaluate_every)
-        is_late = self.seconds - self._saved_at >= self.save_seconds
-        control.should_save |= (self._is_due(self.save_every) or is_late or bool(self.stopped_by)) and not is_over
+        is_over, is_stopped = self.share >= 1, bool(self.stopped_by)
+        is_late = self.seconds - self._saved_at >= self.schedule.save_interval
+        control.should_training_stop |= is_over or is_stopped
+        control.should_evaluate |= is_over or (self._is_due(self.schedule.validation) and not is_stopped)
+        control.should_save |= (self._is_due(self.schedule.saving) or is_late or is_stopped) and not is_over
         self._saved_at = self.seconds if control.should_save else self._saved_at
-        control.should_log |= self._is_due(self.log_every)
+        control.should_log |= self._is_due(self.schedule.logging)
         control.should_log |= is_over or control.should_save  # logging is what stops a diverged run
         self._previous_share = self.share
 
-    def _is_due(self, interval: float | None) -> bool:
-        """For an interval in steps or, below 1, as a share of the stage."""
-        if interval is None or interval >= 1:
-            return interval is not None and self.steps % int(interval) == 0
+    def _is_due(self, chore: Chore) -> bool:
+        """Not if it might outlast the budget."""
+        if chore.every is None or MARGIN * chore.seconds > self.seconds_left:
+            return False
+        if chore.every >= 1:
+            return self.steps % int(chore.every) == 0
         nudge = 1e-9  # 0.3 / 0.1 is just under 3
-        return int(self.share / interval + nudge) > int(self._previous_share / interval + nudge)
+        return int(self.share / chore.every + nudge) > int(self._previous_share / chore.every + nudge)

@@ -5,16 +5,18 @@ import shutil
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from safetensors import SafetensorError
 from tqdm import tqdm
 
-from base_dacbert.errors import InputError, first_line
+from base_dacbert.errors import InputError, Stopped, first_line
+from base_dacbert.lone_launch import hold_launcher_until_exit
 
 SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+RESUMES = "The same command resumes the run"
 
 
 class StopRequest:
@@ -23,19 +25,45 @@ class StopRequest:
     def __init__(self) -> None:
         self.signal = 0
 
-    def __enter__(self) -> None:
-        is_main = threading.current_thread() is threading.main_thread()
-        self._handlers = {number: signal.signal(number, self._note) for number in SIGNALS if is_main}
+    def __enter__(self) -> Self:
+        with ExitStack() as undo:
+            if threading.current_thread() is threading.main_thread():
+                for number in SIGNALS:
+                    undo.callback(signal.signal, number, signal.signal(number, self._note))
+                if hasattr(signal, "SIGUSR1"):
+                    undo.enter_context(_kept_from_new_processes(signal.SIGUSR1))
+            self._undo = undo.pop_all()
+        return self
 
-    def __exit__(self, *_: object) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._undo.close()
+        if self.signal and isinstance(error, Exception) and not isinstance(error, InputError):
+            # A signal to the whole job also ends a compiler that is at work.
+            raise Stopped(f"stopped before it could save ({first_line(error)}). {RESUMES}", self.signal) from error
 
     def _note(self, number: int, _: Any) -> None:
         # A launcher passes on the signal that its processes have already had from the terminal.
         if self.signal == number == signal.SIGINT and "RANK" not in os.environ:
             raise KeyboardInterrupt
+        if number == signal.SIGTERM:
+            hold_launcher_until_exit()
         self.signal = number
+
+
+@contextmanager
+def _kept_from_new_processes(number: int) -> Iterator[None]:
+    """Slurm signals every process of a job, and the compiler's workers would die of it.
+
+    They inherit this thread's mask, which blocks the signal. A thread that only waits is there to receive it.
+    """
+    is_over = threading.Event()
+    threading.Thread(target=is_over.wait, daemon=True).start()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        is_over.set()
 
 
 def outlive_signals(_: int) -> None:

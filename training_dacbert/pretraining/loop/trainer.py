@@ -18,16 +18,15 @@ from base_dacbert.checkpoints.run_record import StageRecord
 from base_dacbert.errors import InputError
 from model_cards.curves import loss_name
 from modeling_dacbert.losses_dacbert import IGNORE_INDEX
-from training_dacbert.hardware.cpu_products import has_slow_products, use_convolutions
+from training_dacbert.hardware.cpu_products import use_quickest_products
 from training_dacbert.hardware.throughput import peak_rate
-from training_dacbert.pretraining.arguments import parse_duration
-from training_dacbert.pretraining.data.model_inputs import Batch, Inputs, to_device
+from training_dacbert.pretraining.data.model_inputs import Batch, Inputs, send, to_device
 from training_dacbert.pretraining.stages.stage import Stage
 
 from .muon import MuonAndAdamW
 from .progress import Progress
-from .schedule import Clock, Limits, ramped, triangle
-from .stopping import explaining_failed_write, outlive_signals
+from .schedule import Clock, Schedule, ramped, triangle
+from .stopping import StopRequest, explaining_failed_write, outlive_signals
 from .tally import Tally
 
 ENDLESS = 10**15  # `Trainer` wants numbers of steps, but the clock decides when to log, save and stop
@@ -46,15 +45,14 @@ class CursorSampler(Sampler[int]):
 class PretrainingTrainer(Trainer):
     """To `Trainer`, accumulation stays 1: each item it handles is all the micro-batches of one optimiser step."""
 
-    def __init__(self, stage: Stage, model: PreTrainedModel, micro_batch: int, limits: Limits) -> None:
+    def __init__(self, stage: Stage, model: PreTrainedModel, schedule: Schedule, request: StopRequest) -> None:
         never = dict.fromkeys(("max_steps", "logging_steps", "eval_steps", "save_steps"), ENDLESS)
-        args = stage.args.for_trainer(output_dir=str(stage.folder), learning_rate=stage.learning_rate, **never)
-        self.stage, self.micro_batch, self.row_length = stage, micro_batch, stage.data.record.row_length
-        self.rows_per_round = micro_batch * args.world_size  # one micro-batch on every process
-        self.clock = Clock(limits, stage.args, parse_duration(args.save_interval))
-        if args.device.type == "cpu" and has_slow_products() and not (args.bf16 or args.torch_compile):
-            use_convolutions(model)
-        batches, name = stage.training_batches(micro_batch), loss_name(stage.job.source.kind, stage.metric != "f1")
+        args = stage.args.for_trainer(output_dir=str(stage.folder), **never)
+        self.stage, self.micro_batch, self.row_length = stage, schedule.micro_batch, stage.data.record.row_length
+        self.rows_per_round = self.micro_batch * args.world_size  # one micro-batch on every process
+        self.clock = Clock(schedule, request)
+        use_quickest_products(model, args)
+        batches, name = stage.training_batches(self.micro_batch), loss_name(stage.job.source.kind, stage.metric != "f1")
         progress = Progress(stage.number, self.clock, len(batches.rows), name)
         super().__init__(
             model,
@@ -100,13 +98,12 @@ class PretrainingTrainer(Trainer):
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
     ) -> tuple[list[dict[str, list[Batch]]], torch.Tensor]:
         rounds = ramped(self.stage.batch_size // self.rows_per_round, self.clock.share, self.stage.ramp_share)
-        if self.clock.limits.rows:
-            rounds = min(rounds, math.ceil((self.clock.limits.rows - self.clock.rows) / self.rows_per_round))
+        rounds = math.ceil(max(1, min(rounds, self.clock.rounds_left(self.rows_per_round))))
         micro_batches = list(itertools.islice(epoch_iterator, rounds))
         self.clock.rows += rounds * self.rows_per_round
         labelled = torch.stack([(batch["labels"] != IGNORE_INDEX).sum() for batch in micro_batches]).sum()
         step = {"micro_batches": self.stage.completed(micro_batches)}
-        return [step], self.accelerator.reduce(labelled.to(device, non_blocking=True), "sum")
+        return [step], self.accelerator.reduce(send(labelled, device), "sum")
 
     def training_step(self, model: nn.Module, inputs: dict[str, list[Batch]], num_items_in_batch: Any) -> torch.Tensor:
         losses = []
@@ -164,7 +161,12 @@ class PretrainingTrainer(Trainer):
                     "Earlier checkpoints are intact. Start anew from one, with --model_name_or_path and a lower rate"
                 )
         self.state.epoch = clock.rows / len(self.train_dataset.rows)
-        super().log(logs | {"tokens": tokens, "seconds": clock.seconds}, start_time)
+        logs = logs | {"tokens": tokens, "seconds": clock.seconds}
+        if "tokens_per_second" in logs and self.args.logging_strategy == "no":
+            self.state.log_history.append(logs | {"step": clock.steps})  # for the record and its curves alone
+            self.control.should_log = False
+        else:
+            super().log(logs, start_time)
 
     def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
         with explaining_failed_write(self.stage.folder):
@@ -188,6 +190,8 @@ class PretrainingTrainer(Trainer):
             is_partial=clock.share < 1,
             parameters=self.model.num_parameters(),
             micro_batch=self.micro_batch,
+            batch_size=self.stage.batch_size,
+            learning_rate=self.args.learning_rate,
             steps=clock.steps,
             tokens=clock.rows * self.row_length,
             epochs=clock.rows / len(self.train_dataset.rows),

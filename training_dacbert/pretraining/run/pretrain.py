@@ -1,14 +1,18 @@
-"""A pretraining run from start to end: check, prepare, run each stage, record."""
+"""A pretraining run from start to end: check, plan, prepare, run each stage, record."""
 
 import logging
 import re
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from base_dacbert.files.disk import check_writable
 from tqdm import tqdm
+from transformers import TrainerCallback
 
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunFlags, RunRecord
-from base_dacbert.errors import InputError
+from base_dacbert.errors import InputError, StoppedAtTheEnd
 from base_dacbert.files.locking import only_run_in
 from base_dacbert.flags.checks import warn_of_unused
 from model_cards.curves import LEAK_NOTE, loss_name
@@ -17,11 +21,15 @@ from model_cards.upload.shareable import Shareable
 from modeling_dacbert.remote_code_dacbert import public_name
 from training_dacbert.hardware.cpu_products import quickest_attention
 from training_dacbert.hardware.machine import describe_machine
+from training_dacbert.hardware.memory import release_memory
 from training_dacbert.pretraining.arguments import Settings
 from training_dacbert.pretraining.chunk_source import ChunkSource
-from training_dacbert.pretraining.data.loading import load_data
+from training_dacbert.pretraining.data.loading import estimate_data, load_data
 from training_dacbert.pretraining.loop.progress import describe_scores
+from training_dacbert.pretraining.loop.stopping import StopRequest
 from training_dacbert.pretraining.models import build_config, check_attention, load_stored
+from training_dacbert.pretraining.plan.pace import measure_pace
+from training_dacbert.pretraining.plan.plan import make_plan
 from training_dacbert.pretraining.stages import STAGES, stages_of
 from training_dacbert.pretraining.stages.stage import Job, Stage
 
@@ -31,8 +39,8 @@ from .one_stage import run_stage
 logger = logging.getLogger(__name__)
 
 
-def pretrain(settings: Settings) -> RunRecord:
-    """Run the stages that are not yet done in `--output_dir`, and return the run's record."""
+def pretrain(settings: Settings, callbacks: Sequence[TrainerCallback] = ()) -> None:
+    """Run the stages that are not yet done in `--output_dir`."""
     model_args, args, checkpoint = settings.model, settings.training, settings.model.model_name_or_path
     config = build_config(model_args)
     check_attention(model_args, args)
@@ -44,13 +52,17 @@ def pretrain(settings: Settings) -> RunRecord:
     run.unfinished_record()  # a folder that is in the way is refused before the data is read
     if checkpoint:  # and so are damaged weights
         load_stored(checkpoint)
+    check_writable(run.path)
+    plan = make_plan(settings, source, config, kinds, run, estimate_data(settings, source))
+    if args.dry_run:
+        return
     repo = args.repo(run.path) if args.push_to_hub and args.should_save else None
     if repo:
         repo.log_in(args.license)
 
     with only_run_in(run.path, args.should_save):
         started = time.monotonic()
-        data = load_data(settings.data, args.prepared_dir, checkpoint, source)
+        data = load_data(settings, source)
         logger.info(data.report())
         if checkpoint:
             config.max_position_embeddings = max(config.max_position_embeddings, data.record.row_length)
@@ -63,13 +75,17 @@ def pretrain(settings: Settings) -> RunRecord:
             repo.create()
         job = Job(settings, source, config, data, run.stage_folders)
         record = _open_record(run, job, time.monotonic() - started)
-        for kind in kinds:
-            if kind.number not in record.stages:
-                record = run_stage(kind(job), run, record)
+        job = replace(job, stretch_rows=record.stretch_rows)
+        with StopRequest() as request:
+            for kind in (kind for kind in kinds if kind.number not in record.stages):
+                pace = plan.paces.get(kind.number) or measure_pace(kind(job))
+                record = run_stage(kind(job), pace, run, record, request, callbacks)
+                release_memory()
     _summarise(record, run.path)
     if repo:
         push(Shareable.find(run.path), repo, args)
-    return record
+    if request.signal:
+        raise StoppedAtTheEnd(f"stopped after the run in {run.path} had finished", request.signal)
 
 
 def _check_flags(settings: Settings, source: ChunkSource, kinds: list[type[Stage]]) -> None:
@@ -115,6 +131,7 @@ def _open_record(run: RunFolder, job: Job, seconds: float) -> RunRecord:
             preparation_seconds=seconds,
             planned_stages=list(run.stage_folders),
             stages={},
+            stretch_rows=job.stretch_rows,
         )
         if args.should_save:
             run.clear()

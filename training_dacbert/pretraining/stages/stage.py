@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -9,14 +10,17 @@ from typing import ClassVar
 from datasets import Dataset
 from transformers import PreTrainedModel
 
-from base_dacbert.errors import InputError
 from modeling_dacbert import DacbertConfig
 from preprocessing.rows.prepared import PreparedData
 from training_dacbert.pretraining.arguments import Settings, parse_duration
 from training_dacbert.pretraining.chunk_source import ChunkSource
 from training_dacbert.pretraining.data.batches import Masker, TrainingBatches, validation_batches
 from training_dacbert.pretraining.data.model_inputs import Batch, Inputs
+from training_dacbert.pretraining.data.row_order import STRETCH_ROWS
 from training_dacbert.pretraining.loop.schedule import Limits
+
+FEWEST_STEPS = 20
+MOMENT = 1e-3  # seconds, for a stage that the others left nothing: it takes one step, so that the run has a result
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Job:
     config: DacbertConfig
     data: PreparedData
     folders: dict[int, Path]  # by stage, for its checkpoints and its result
+    stretch_rows: int = STRETCH_ROWS
 
 
 class Stage(ABC):
@@ -40,7 +45,8 @@ class Stage(ABC):
     def __init__(self, job: Job) -> None:
         self.job, self.args, self.data, self.folder = job, job.settings.training, job.data, job.folders[self.number]
         self.batch_size: int = job.settings.as_json()[self.batch_flag]
-        self.learning_rate, self.ramp_share, self.muon = self.args.learning_rate, 0.0, False
+        self.ramp_share, self.muon = 0.0, False
+        self.counts = job.data.record.rows  # of the rows that it reads
         self.groups: list[str] = []  # the parts of the model that are scored on their own too
         self.makes_chunks = False  # whether batches get their chunks only in `completed`
         self.share = 1.0  # the most that it takes of the budget, unless it is the last
@@ -76,26 +82,33 @@ class Stage(ABC):
     def max_rows(self) -> float | None:
         return None
 
+    def suit(self, steps_with: Callable[[int], float]) -> None:  # noqa: B027
+        """Adapt to a budget in time, which gives so many steps with each batch size."""
+
+    def shortfall(self, steps: float, rows: float) -> str | None:
+        """A warning, if that is too little to be of use."""
+        if steps >= FEWEST_STEPS or self.max_steps or self.args.max_steps:
+            return None
+        return (
+            f"Stage {self.number} gets only about {math.ceil(steps)} step(s), and will learn little. "
+            f"Give it more time or text, or choose a smaller recipe or --{self.batch_flag}."
+        )
+
     def finish(self, model: PreTrainedModel, validation: dict[str, float]) -> None:  # noqa: B027
         """Runs before the result is saved."""
 
-    def limits(self, spent: float, rows_per_round: int) -> Limits:
+    def limits(self, spent: float) -> Limits:
         """The run's last stage has all that the others left of the budget."""
         args, share, seconds = self.args, 1.0 if self.number == max(self.job.folders) else self.share, None
         if args.budget:
-            seconds = min(share * parse_duration(args.budget), parse_duration(args.budget) - spent)
-            if seconds <= 0:
-                raise InputError(
-                    f"the stages before stage {self.number} took {spent:.0f}s and left nothing of --budget "
-                    f"{args.budget}. Go on in a new folder, from their results in {args.output_dir}"
-                )
+            seconds = max(MOMENT, min(share * parse_duration(args.budget), parse_duration(args.budget) - spent))
         steps = self.max_steps or (math.ceil(share * args.max_steps) if args.max_steps else None)
-        rows = self.max_rows()
-        return Limits(seconds, steps, None if rows is None else max(1, int(rows // rows_per_round)) * rows_per_round)
+        return Limits(seconds, steps, self.max_rows())
 
     def masked(self, rows: Dataset, size: int) -> TrainingBatches:
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
-        return TrainingBatches(rows, Masker(self.data.tokenizer, self.args.mlm_probability), size, seed, self.number)
+        masker = Masker(self.data.tokenizer, self.args.mlm_probability)
+        return TrainingBatches(rows, masker, size, seed, self.number, stretch=self.job.stretch_rows)
 
     def held_out(self, rows: Dataset) -> list[Batch]:
         """This process's share of the batches."""

@@ -1,6 +1,8 @@
 """Stage 0: distil the learned chunker from the parser's chunks. The loss is in `DacbertForChunking`."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields
 
 from transformers import PreTrainedModel
 from transformers.hf_argparser import HfArg
@@ -18,6 +20,10 @@ from training_dacbert.pretraining.models import copy_of
 from .stage import Job, Stage
 
 CHUNKER_SHAPE = {"hidden_size": 128, "dilations": [1, 1, 2, 4, 8, 1]}
+NOT_FOR_A_CHUNKER = {"gradient_checkpointing": False, "activation_checkpointing": False}  # it has no such layers
+# From the trials in docs/chunker.md.
+WANTED_STEPS, SMALLEST_BATCH, FULL_RATE_BATCH = 800, 4, 16
+USABLE_STEPS, USABLE_TOKENS = 300, 200_000
 
 
 @dataclass
@@ -43,7 +49,8 @@ class ChunkerStage(Stage):
         assert job.data.parsed is not None
         self.flags, self.parsed, self.groups = job.settings.own(ChunkerFlags), job.data.parsed, list(AGREEMENT_TYPES)
         self.share, self.max_steps = self.flags.chunker_share, self.flags.chunker_max_steps
-        self.learning_rate = self.flags.chunker_learning_rate
+        self.counts = job.data.record.sample.rows if job.data.record.sample else job.data.record.rows
+        self.args = self.args.for_trainer(learning_rate=self.flags.chunker_learning_rate, **NOT_FOR_A_CHUNKER)
 
     @classmethod
     def is_wanted(cls, settings: Settings, source: ChunkSource) -> bool:
@@ -59,13 +66,38 @@ class ChunkerStage(Stage):
         return DacbertForChunking(config)
 
     def training_batches(self, size: int) -> TrainingBatches:
-        return DistillationBatches(**vars(self.masked(self.parsed["train"], size)), tokenizer=self.data.tokenizer)
+        masked = self.masked(self.parsed["train"], size)
+        settings = {field.name: getattr(masked, field.name) for field in fields(masked)}
+        return DistillationBatches(**settings, tokenizer=self.data.tokenizer)
 
     def validation_batches(self) -> dict[str, list[Batch]]:
         return {"": list(map(as_targets, self.held_out(self.parsed["validation"])))}
 
     def max_rows(self) -> float:
-        return self.flags.chunker_epochs * len(self.parsed["train"])
+        return self.flags.chunker_epochs * self.counts.train
+
+    def suit(self, steps_with: Callable[[int], float]) -> None:
+        """In little time, many small steps teach more than a few large ones. Flags that the user set are kept."""
+        given, processes, largest = self.job.settings.given, self.args.world_size, self.batch_size
+        while (
+            "chunker_batch_size" not in given
+            and steps_with(self.batch_size) < WANTED_STEPS
+            and self.batch_size % (2 * processes) == 0
+            and self.batch_size >= 2 * SMALLEST_BATCH
+        ):
+            self.batch_size //= 2
+        if "chunker_learning_rate" not in given:
+            self.args.learning_rate *= min(1, self.batch_size / min(largest, FULL_RATE_BATCH)) ** 0.5
+
+    def shortfall(self, steps: float, rows: float) -> str | None:
+        tokens = rows * self.data.record.row_length
+        if tokens >= USABLE_TOKENS and steps >= USABLE_STEPS:
+            return None
+        return (
+            f"Stage 0 gets only about {math.ceil(steps):,} steps and {tokens:,.0f} tokens. A usable chunker takes "
+            f"{USABLE_STEPS} steps and {USABLE_TOKENS:,} tokens. Raise --budget or --chunker_share, or reuse a chunker "
+            "with --chunker_name_or_path."
+        )
 
     def finish(self, model: PreTrainedModel, validation: dict[str, float]) -> None:
         by_type = {name.removeprefix("f1_"): value for name, value in validation.items() if name.startswith("f1_")}

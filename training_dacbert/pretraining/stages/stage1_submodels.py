@@ -51,7 +51,7 @@ class SubmodelStage(EncoderStage):
 
     def max_rows(self) -> float:
         """At most one epoch, and until the rarest type has had `--stage1_max_chunks`."""
-        return min(len(self.data.train), self.flags.stage1_max_chunks / min(filter(None, self._chunks_per_row())))
+        return min(self.counts.train, self.flags.stage1_max_chunks / min(filter(None, self._chunks_per_row())))
 
     def training_batches(self, size: int) -> TrainingBatches:
         """The commoner types are thinned, so that all four schedules end together."""

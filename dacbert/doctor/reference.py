@@ -1,40 +1,36 @@
-"""DACBERT written plainly: one row, one chunk and one head at a time, sharing only the weights with the real code."""
+"""DACBERT written plainly: one row, one chunk and one head at a time. It shares only the weights with the real code."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn.functional import cross_entropy, gelu
 
 LIMITS = {"SV": 19, "DOBJ": 21, "POBJ": 10, "COMP": 23}
 
+Visible = list[list[int]]  # for each token, those that it may see
 
-def angles(length, size):
+
+def angles(length: int, size: int) -> Tensor:
     return torch.tensor([[position / 10_000 ** (i / size) for i in range(0, size, 2)] for position in range(length)])
 
 
-def rotated(states):
+def rotated(states: Tensor) -> Tensor:
     half = states.shape[1] // 2
     turned = torch.complex(states[:, :half], states[:, half:]) * torch.exp(1j * angles(*states.shape))
     return torch.cat([turned.real, turned.imag], dim=1)
 
 
-def attend(q, k, v, visible):
+def attend(q: Tensor, k: Tensor, v: Tensor, visible: Visible) -> Tensor:
     """Each token over those that it may see, and zero where there are none."""
     rows = [(q[i] @ k[seen].T / q.shape[1] ** 0.5).softmax(dim=0) @ v[seen] for i, seen in enumerate(visible)]
     return torch.stack(rows)
 
 
-def tree_neighbours(syntax_ids):
-    """For each of Syntax Crammed BERT's masks, the tokens that each token sees."""
-    tokens = syntax_ids.tolist()
-    rules = [
-        lambda a, b: a[2] == b[2] and a[1] == b[0],
-        lambda a, b: a[2] == b[2] and a[0] == b[1],
-        lambda a, b: a[2] == b[2] and a[1] == b[1] != 0 and a[0] != b[0],
-        *[lambda a, b: a[2] != b[2]] * any(token[2] == 2 for token in tokens),
-    ]
-    return [[[j for j, b in enumerate(tokens) if a[2] and b[2] and rule(a, b)] for a in tokens] for rule in rules]
-
-
-def run_stack(stack, config, states, added=0, masks=()):
+def run_stack(
+    stack: Any, config: Any, states: Tensor, added: Tensor | int = 0, masks: Sequence[Visible] = ()
+) -> Tensor:
     if config.position_embedding_type == "sinusoidal":
         waves = angles(*states.shape)
         states = states + stack.positions.scale * torch.cat([waves.sin(), waves.cos()], dim=1)
@@ -53,7 +49,7 @@ def run_stack(stack, config, states, added=0, masks=()):
     return stack.final_norm(states)
 
 
-def each_chunk(model, ids, lengths):
+def each_chunk(model: Any, ids: Tensor, lengths: Tensor) -> Iterator[tuple[str, int, Any, Tensor]]:
     """Yield each chunk's type, start, embedding table and final states."""
     for name, submodel in model.submodels.items():
         table = submodel.tok_embeddings or model.tok_embeddings
@@ -63,8 +59,8 @@ def each_chunk(model, ids, lengths):
                 yield name, start, table, run_stack(submodel.stack, model.config, table(chunk))
 
 
-def encode(model, ids, lengths):
-    covering = [[] for _ in ids]
+def encode(model: Any, ids: Tensor, lengths: Tensor) -> Tensor:
+    covering: list[list[tuple[Tensor, Tensor]]] = [[] for _ in ids]
     for name, start, _, states in each_chunk(model, ids, lengths):
         for offset, state in enumerate(states):
             covering[start + offset].append((model.agreement.scores[name](state), state))
@@ -78,15 +74,15 @@ def encode(model, ids, lengths):
     return run_stack(model.encoder, model.config, model.tok_embeddings(ids), torch.stack(added))
 
 
-def masked_lm(model, input_ids, chunk_lengths, labels):
+def masked_lm(model: Any, input_ids: Tensor, chunk_lengths: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     logits = torch.stack(
         [model.decoder(encode(model.model, *row)) for row in zip(input_ids, chunk_lengths, strict=True)]
     )
     return logits, cross_entropy(logits.flatten(0, 1), labels.flatten())
 
 
-def chunk_masked_lm_loss(model, input_ids, chunk_lengths, labels):
-    total = 0
+def chunk_masked_lm_loss(model: Any, input_ids: Tensor, chunk_lengths: Tensor, labels: Tensor) -> Tensor:
+    total = torch.zeros(())
     for ids, lengths, targets in zip(input_ids, chunk_lengths, labels, strict=True):
         for _, start, table, states in each_chunk(model, ids, lengths):
             total += cross_entropy(states @ table.weight.T, targets[start : start + len(states)], reduction="sum")

@@ -1,0 +1,44 @@
+import re
+import sys
+
+import pytest
+import torch
+
+from dacbert.cli import main
+from dacbert.doctor import fast_paths
+from modeling_dacbert.agreement_dacbert import DacbertSubmodel
+from training_dacbert.hardware import cpu_products
+
+
+def test_it_passes_without_spacy_and_leaves_nothing_behind(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "spacy", None)
+    monkeypatch.setattr("dacbert.doctor.speed.ON_A_CPU", ["--recipe=tiny", "--max_steps=4", "--total_batch_size=2"])
+    main(["doctor", "--use_cpu"])
+    shown = capsys.readouterr().out
+    assert "it ends with the same weights" in shown and shown.endswith("All checks passed.\n")
+    assert re.search(r"ok +speed: [\d,]+ tokens/s, 0\.\d\d of peak", shown)
+    assert not list(tmp_path.iterdir())
+
+
+def wrong_product(states, weight, bias=None):
+    return torch.nn.functional.linear(states, weight, bias) * 1.01
+
+
+@pytest.mark.parametrize(
+    "owner, name, broken, failures",
+    [
+        (cpu_products, "linear_by_convolution", wrong_product, 2),
+        (cpu_products, "linear_by_convolution", None, 2),
+        (DacbertSubmodel, "_isolate_chunks", lambda *_: {"attention_mask": None}, 4),
+    ],
+    ids=["a wrong product", "a crash", "chunks that see each other"],
+)
+def test_it_reports_each_broken_path_and_goes_on(monkeypatch, capsys, owner, name, broken, failures):
+    paths = [fast_paths.FastPath(convolutions=True), fast_paths.FastPath()]
+    monkeypatch.setattr(fast_paths, "_paths", lambda *_: paths)
+    monkeypatch.setattr(owner, name, broken)
+    with pytest.raises(SystemExit, match="1"):
+        main(["doctor", "--use_cpu", "--only", "paths"])
+    shown = capsys.readouterr().out
+    assert shown.count("FAILED") == failures and f"{failures} of 6 checks failed" in shown

@@ -1,0 +1,84 @@
+"""Defaults that depend on a GPU, with a stand-in for what PyTorch says of the card."""
+
+import gc
+import weakref
+
+import pytest
+import torch
+from transformers import TrainingArguments
+from transformers.utils.import_utils import enable_tf32
+
+from dacbert.commands.pretrain import parse
+from tests.support import SHORT_RUN, error_of, pretrain
+from training_dacbert.hardware import compiler
+from training_dacbert.pretraining.arguments import PretrainingArguments
+from training_dacbert.pretraining.stages import EncoderStage
+
+
+@pytest.fixture
+def on_card(monkeypatch):
+    def training_flags(capability, *flags):
+        monkeypatch.setattr(PretrainingArguments, "has_gpu", True)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: capability)
+        monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda *_: capability >= (8, 0))
+        monkeypatch.setattr(compiler, "find_spec", lambda _: True)
+        monkeypatch.setattr(TrainingArguments, "__post_init__", lambda args: setattr(args, "report_to", []))
+        return parse(["--recipe=paper", "--output_dir=out", *flags]).training
+
+    return training_flags
+
+
+@pytest.mark.parametrize(
+    "capability, flags, dtype",
+    [
+        ((6, 1), [], torch.float32),
+        ((7, 5), [], torch.float16),
+        ((7, 5), ["--fp16=false"], torch.float32),
+        ((7, 5), ["--bf16=false"], torch.float32),
+        ((9, 0), [], torch.bfloat16),
+        ((9, 0), ["--fp16"], torch.float16),
+    ],
+)
+def test_the_precision_suits_the_card(on_card, capability, flags, dtype):
+    assert on_card(capability, *flags).compute_dtype == dtype
+
+
+def test_compiling_needs_a_compiler(on_card, monkeypatch):
+    monkeypatch.setenv("CC", "sh")
+    assert on_card((9, 0)).torch_compile
+    monkeypatch.setenv("CC", "no-such-compiler")
+    assert not on_card((9, 0)).torch_compile
+
+
+def test_compiling_that_was_asked_for_is_refused_without_one(monkeypatch, capsys):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    flags = ["--recipe=tiny", "--output_dir=out", "--torch_compile", "--use_cpu"]
+    assert "no C++ compiler" in error_of(capsys, "pretrain", *flags)
+
+
+def test_autotuning_can_read_the_tf32_setting():
+    try:
+        enable_tf32.__wrapped__(True)  # as transformers does on a recent GPU
+        parse(["--recipe=tiny", "--output_dir=out", "--use_cpu"])
+        assert torch.get_float32_matmul_precision() == "high"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        torch.backends.fp32_precision = "none"
+
+
+def test_no_earlier_model_holds_memory_when_a_stage_begins(data, tmp_path, monkeypatch):
+    weights, alive, build = [], [], EncoderStage.build_model
+
+    def noting(stage):
+        alive.append(sum(weight() is not None for weight in weights))
+        model = build(stage)
+        weights.append(weakref.ref(next(model.parameters())))
+        return model
+
+    monkeypatch.setattr(EncoderStage, "build_model", noting)
+    gc.disable()
+    try:
+        pretrain(tmp_path, f"--prepared_dir={data.folder}", *SHORT_RUN, "--save_strategy=no")
+    finally:
+        gc.enable()
+    assert alive == [0, 0, 0, 0]  # two trials and two stages

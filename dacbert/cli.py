@@ -1,6 +1,8 @@
 """The `dacbert` command. It imports nothing heavy until a subcommand is chosen."""
 
 import argparse
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -37,16 +39,19 @@ def main(argv: Sequence[str] | None = None) -> None:
     command = parser.parse_args(argv[:1] or ["--help"]).command
 
     _ignore_working_directory()
-    from base_dacbert.errors import InputError
+    from base_dacbert.errors import InputError, Stopped
     from dacbert.console import set_up_console, stopping_on_sigterm
 
     set_up_console()
     try:
         with stopping_on_sigterm():
             import_module(f"dacbert.commands.{command.replace('-', '_')}").run(argv[1:])
+        atexit.register(_close_process_group)  # not after an error, when it could wait for the other processes for ever
     except (InputError, OSError) as error:
         _fail(f"dacbert {command}: error: {' '.join(str(error).splitlines())}", 2)
     except KeyboardInterrupt as stop:
+        if isinstance(stop, Stopped):
+            atexit.register(_close_process_group)
         _fail(f"dacbert {command}: {str(stop) or 'interrupted'}", 128 + getattr(stop, "signal", signal.SIGINT))
 
 
@@ -55,6 +60,14 @@ def _fail(line: str, status: int) -> None:
         traceback.print_exc()
     print(line, file=sys.stderr)
     sys.exit(status)
+
+
+def _close_process_group() -> None:
+    """A gloo thread that frees its last tensor while Python shuts down aborts the process, and spoils its status."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        gc.collect()  # the threads end only when no DistributedDataParallel holds the group any more
+        distributed.destroy_process_group()
 
 
 def _ignore_working_directory() -> None:

@@ -1,9 +1,13 @@
 """What each process of the distributed tests runs."""
 
+import atexit
 import copy
 import os
 import signal
 import sys
+import time
+from contextlib import suppress
+from pathlib import Path
 
 import torch
 from torch.distributed.fsdp import FSDPModule, fully_shard
@@ -36,14 +40,32 @@ def sharded():
     torch.distributed.destroy_process_group()
 
 
+def gloo_threads():
+    """Only Linux lists them."""
+    names = []
+    for thread in Path("/proc/self/task").glob("*"):
+        with suppress(OSError):  # it has just ended
+            names.append((thread / "comm").read_text().strip())
+    return names.count("pt_gloo_runloop")
+
+
+def report_gloo_threads():
+    """One that outlives the interpreter aborts the process now and then."""
+    deadline = time.monotonic() + 5  # a thread stays listed for a moment after it is joined
+    while gloo_threads() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    print(f"{gloo_threads()} gloo threads at exit")
+
+
 def command(argv):
+    atexit.register(report_gloo_threads)  # before the command registers anything, so that it runs last
     training_step, steps = Trainer.training_step, []
 
     def checked_step(self, model, *args):
         assert isinstance(model, DistributedDataParallel) and torch.distributed.get_world_size() == 2
         steps.append(None)
         if os.environ["RANK"] == "1" and str(len(steps)) == os.environ.get("STOP_AT"):
-            signal.raise_signal(signal.SIGUSR1)
+            os.kill(os.getpid(), signal.SIGUSR1)
         return training_step(self, model, *args)
 
     Trainer.training_step, corpus.SHARD_CHARS = checked_step, 5000

@@ -41,6 +41,7 @@ def launch(machines, *argv):
     ]
     output = "".join(launcher.communicate(timeout=400)[0] for launcher in launchers)
     assert [launcher.returncode for launcher in launchers] == [0] * machines
+    assert argv[0] == "sharded" or output.count("0 gloo threads at exit") == 2
     return output
 
 
@@ -81,25 +82,21 @@ def test_the_slurm_script_requeues_when_one_process_is_signalled(data, tmp_path)
     """Slurm's commands are stand-ins. The budget is a time, on which the processes have to agree."""
     stand_ins = {
         "dacbert": f'exec "{sys.executable}" -m {WORKER} "$@"',
-        "scontrol": 'if [ "$1" = show ]; then echo 127.0.0.1; else echo "scontrol $*"; fi',
+        "hostname": "echo 127.0.0.1",
+        "scontrol": 'echo "scontrol $*"',
         "srun": 'shift; SLURM_PROCID=1 SLURM_LOCALID=1 "$@" & SLURM_PROCID=0 SLURM_LOCALID=0 "$@"; wait $!',
     }
     for name, script in stand_ins.items():
         (tmp_path / name).write_text(f"#!/usr/bin/env bash\n{script}\n")
         (tmp_path / name).chmod(0o755)
-    job = {
-        "SLURM_JOB_ID": str(free_port() % 10000),
-        "SLURM_JOB_NODELIST": "here",
-        "SLURM_NTASKS": "2",
-        "SLURM_NNODES": "1",
-    }
+    job = {"SLURM_JOB_ID": str(free_port() % 10000), "SLURM_NTASKS": "2", "SLURM_NNODES": "1"}
     environment = os.environ | ENVIRONMENT | job | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "STOP_AT": "3"}
     flags = [f"--prepared_dir={data.folder}", f"--output_dir={tmp_path / 'out'}", *SMALL, "--stage=2", "--budget=3s"]
     command = ["bash", LAUNCH / "slurm.sh", *flags, "--save_strategy=no", "--eval_strategy=no"]
     first = subprocess.check_output(command, env=environment, text=True, timeout=400)
     assert "scontrol requeue" in first and len(list(tmp_path.glob("out/checkpoint-*/rng_state_*"))) == 2
     second = subprocess.check_output(command, env=environment | {"STOP_AT": ""}, text=True, timeout=400)
-    assert "scontrol" not in second and second.count("steps under DDP") == 2
+    assert "scontrol" not in second and second.count("steps under DDP") == second.count("0 gloo threads") == 2
     assert read_record(tmp_path / "out")["stages"]["2"]["seconds"] >= 3
 
 

@@ -1,6 +1,5 @@
 """What a launcher such as `accelerate launch` tells a process. Reading it needs no torch."""
 
-import atexit
 import os
 from typing import NamedTuple
 
@@ -22,7 +21,6 @@ def join_processes() -> tuple[int, int]:
         from accelerate import PartialState
 
         state = PartialState(cpu=True)  # a training run's own state, if there is one
-        atexit.register(state.destroy_process_group)  # or its threads may abort the exit
         return state.process_index, state.num_processes
     # Plain `srun` names no address to meet at. A batch script has SLURM_NTASKS too, but it is no step, and runs alone.
     tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))

@@ -95,6 +95,7 @@ def test_the_slurm_script_requeues_when_one_process_is_signalled(data, tmp_path)
     command = ["bash", LAUNCH / "slurm.sh", *flags, "--save_strategy=no", "--eval_strategy=no"]
     first = subprocess.check_output(command, env=environment, text=True, timeout=400)
     assert "scontrol requeue" in first and len(list(tmp_path.glob("out/checkpoint-*/rng_state_*"))) == 2
+    assert first.count("0 gloo threads") == 2
     second = subprocess.check_output(command, env=environment | {"STOP_AT": ""}, text=True, timeout=400)
     assert "scontrol" not in second and second.count("steps under DDP") == second.count("0 gloo threads") == 2
     assert read_record(tmp_path / "out")["stages"]["2"]["seconds"] >= 3

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from accelerate import PartialState
 from accelerate.utils import gather_object
 from transformers import TrainerCallback, set_seed
 
@@ -75,6 +74,5 @@ def run_stage(
                         record.write(run.path / RUN_RECORD)
     request.signal = max(gather_object([request.signal]))  # also keeps the others until the result is saved
     if request.signal and not record.finished:
-        PartialState().destroy_process_group()  # its threads could abort the exit, and Slurm's script reads the status
         raise Stopped(f"stopped and saved at step {clock.steps:,} of stage {stage.number}. {RESUMES}", request.signal)
     return record

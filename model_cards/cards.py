@@ -173,13 +173,15 @@ def _pretraining_results(run: RunRecord) -> list[EvalResult]:
 
 
 def _finetuning_results(tuning: FinetuningRecord) -> list[EvalResult]:
+    # huggingface_hub merges the results that share a data set, config and split, whatever their names.
+    hub_splits = {"MNLI-m": "validation_matched", "MNLI-mm": "validation_mismatched"}
     return [
         EvalResult(
             task_type="text-classification",
             dataset_type="nyu-mll/glue" if tuning.is_glue else "custom",
             dataset_name=f"{split} (subset)" if tuning.splits[split].is_subset else split,
             dataset_config=tuning.task if tuning.is_glue else None,
-            dataset_split="validation",
+            dataset_split=hub_splits.get(split, "validation"),
             metric_type=tuning.metric,
             metric_value=round(score, 4),
         )

@@ -4,13 +4,14 @@ import re
 import shutil
 
 import pytest
-from huggingface_hub import ModelCard
+from huggingface_hub import ModelCard, ModelCardData
 from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from transformers import AutoModelForSequenceClassification
 
-from model_cards.cards import CardOptions, model_card
+from base_dacbert.checkpoints.finetuning_records import FinetuningRecord, Run, SplitFacts
+from model_cards.cards import CardOptions, _finetuning_results, model_card
 from model_cards.markdown import as_text
 from tests.support import SMALL, pretrain, read_record
 
@@ -70,6 +71,23 @@ def test_a_fine_tuned_card_names_its_base_and_keeps_text_as_text(finished_run, t
     assert html.escape(" ".join(HOSTILE.split())) in MARKDOWN.render(card.text)
     named = ModelCard(model_card(tmp_path, "weights", CardOptions(base_model="owner/base"), with_curves=False).text)
     assert named.data.base_model == "owner/base"
+
+
+@pytest.mark.parametrize(
+    ("task", "scores", "hub_splits"),
+    [
+        ("mnli", {"MNLI-m": 0.75, "MNLI-mm": 0.5}, ["validation_matched", "validation_mismatched"]),
+        ("rte", {"RTE": 0.625}, ["validation"]),
+    ],
+)
+def test_each_dev_set_keeps_its_own_score_under_the_hubs_name_for_it(task, scores, hub_splits):
+    splits = dict.fromkeys(scores, SplitFacts(rows=8, rows_read=8, is_subset=False))
+    run = Run.model_construct(scores=scores)
+    record = FinetuningRecord.model_construct(task=task, is_glue=True, metric="accuracy", splits=splits, run=run)
+    metadata = ModelCardData(model_name="tuned", eval_results=_finetuning_results(record))
+    results = ModelCard(f"---\n{metadata.to_yaml()}\n---\n").data.eval_results
+    assert [(result.dataset_name, result.metric_value) for result in results] == list(scores.items())
+    assert [result.dataset_split for result in results] == hub_splits
 
 
 @given(st.text(st.sampled_from(list("\\`*_[]()<>&#|~!;:/@$ \na1é")), min_size=1).filter(str.strip))

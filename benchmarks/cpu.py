@@ -5,14 +5,12 @@ from functools import partial
 
 import numpy as np
 import torch
-from transformers import ModernBertConfig, ModernBertForMaskedLM
 
-from modeling_dacbert import DacbertConfig, DacbertForChunking
+from modeling_dacbert import DacbertForChunking
 from training_dacbert.hardware.cpu_products import has_slow_products, linear_by_convolution, use_convolutions
 
-from .parity import CHUNKER
 from .rows import ROW_LENGTH, Rows
-from .steps import Step, config_of
+from .steps import CHUNKER, Step, config_of, modernbert_like
 from .timing import Result, race
 
 ROWS, SIDE = 16, 3072
@@ -56,9 +54,9 @@ def against_modernbert(rows: Rows, rounds: int) -> Iterator[Result]:
     for shape in ("tiny", "small"):
         ours = Step.ours(config_of(shape, is_crammed=True), rows, ROWS)
         batches = [{name: batch[name] for name in ("input_ids", "labels")} for batch in ours.batches]
-        steps = {"ours": ours, "ModernBERT's": Step(_modernbert(ours.model.config), batches)}
+        steps = {"ours": ours, "ModernBERT's": Step(modernbert_like(ours.model.config), batches)}
         if has_slow_products():  # to tell the model's share of the lead from the kernels'
-            steps["ModernBERT's with our products"] = Step(helped := _modernbert(ours.model.config), batches)
+            steps["ModernBERT's with our products"] = Step(helped := modernbert_like(ours.model.config), batches)
             use_convolutions(helped)
         raced = race({name: [step] * 3 for name, step in steps.items()}, rounds)
         seconds = {name: times.mean(axis=1) for name, times in raced.items()}
@@ -66,11 +64,3 @@ def against_modernbert(rows: Rows, rounds: int) -> Iterator[Result]:
         for name in list(steps)[1:]:
             ratio = seconds[name] / seconds["ours"]
             yield Result(f"Crammed BERT step, {shape}, speed over {name}", ratio, "at least 1.15", note)
-
-
-def _modernbert(ours: DacbertConfig) -> ModernBertForMaskedLM:
-    sizes = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
-    tokens = {"pad_token_id": 0, "bos_token_id": 2, "cls_token_id": 2, "eos_token_id": 3, "sep_token_id": 3}
-    shape = {name: getattr(ours, name) for name in sizes}
-    config = ModernBertConfig(**shape, **tokens, sparse_prediction=True, attn_implementation="sdpa")
-    return ModernBertForMaskedLM(config)

@@ -1,7 +1,11 @@
-"""The paper's shape on a GPU, in bf16 and compiled. It needs only torch and transformers."""
+"""Bare steps in bf16 and compiled: the shipped model beside its peers and the candidates, and with its chunker."""
 
-from collections.abc import Callable, Iterator
+import multiprocessing
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,54 +15,93 @@ from training_dacbert.hardware.throughput import peak_rate
 from training_dacbert.pretraining.data.batch_chunker import BatchChunker
 from training_dacbert.pretraining.data.model_inputs import masked_lm_inputs
 
-from .parity import CHUNKER, GPU
+from .rival import SHIPPED, STEPS_ON_END, Readiness, Setup, get_ready, time_step
 from .rows import ROW_LENGTH, Rows
-from .steps import Step, config_of
-from .timing import Result, race
+from .steps import CHUNKER, Step, config_of
+from .timing import Failure, Result, race
 
-BATCH, STEPS_ON_END = 4096, 3
+TIME_TARGETS = {"crammed": "at most 1.08"}
+
+Answer = TypeVar("Answer")
 
 
-def gpu_results(rows: Rows, micro_batch: int, rounds: int) -> Iterator[Result]:
-    steps, memory = {}, {}
-    count = BATCH // micro_batch
-    for name in ("Crammed BERT", "DACBERT"):
-        before = torch.cuda.memory_allocated()
-        torch.cuda.reset_peak_memory_stats()
-        config = config_of("paper", is_crammed=name != "DACBERT")
-        steps[name] = Step.ours(config, rows, micro_batch, "cuda", dtype=torch.bfloat16, compile=True)
-        for _ in range(2):
-            steps[name](2)
-        memory[name] = (torch.cuda.max_memory_allocated() - before) / 2**30
-    chunker = BatchChunker(
-        DacbertForChunking(config_of("paper", chunker=CHUNKER)).chunker, GPU, torch.bfloat16, "inductor"
-    )
-    batches = [rows.batch(micro_batch, config.vocab_size) for _ in range(count)]
+def race_rivals(names: Sequence[str], setup: Setup, jobs: int, rounds: int) -> Iterator[Result | Failure]:
+    """`jobs` rivals compile at once, and then take turns with the shipped model, which stays for every group."""
+    names = list(dict.fromkeys([SHIPPED, *names]))
+    peak = peak_rate(torch.device(setup.device), torch.bfloat16)
+    torch.cuda.empty_cache()
+    processes = {name: new_process() for name in names}
+    ready: dict[str, Readiness] = {}
+    for start in range(0, len(names), jobs):
+        group = names[start : start + jobs]
+        futures = {name: processes[name].submit(_attempt, name, get_ready, name, setup) for name in group}
+        for name, future in futures.items():
+            if isinstance(readiness := _outcome(name, future), Failure):
+                yield readiness
+                processes[name].shutdown()
+            else:
+                ready[name] = readiness
+        seconds: dict[str, list[float]] = {name: [] for name in ready}
+        for turn in range(rounds):
+            for name in list(ready)[:: -1 if turn % 2 else 1]:
+                if isinstance(taken := _outcome(name, processes[name].submit(_attempt, name, time_step)), Failure):
+                    yield taken
+                    del ready[name], seconds[name]
+                    processes[name].shutdown()
+                else:
+                    seconds[name].append(taken)
+        for name in [name for name in group if name in ready]:
+            yield from _results(name, ready[name], seconds, setup, peak)
+            if name != SHIPPED:
+                del ready[name]
+                processes[name].shutdown()
+    processes[SHIPPED].shutdown()
 
-    def step_with_chunks(is_learned: bool) -> None:
+
+def new_process() -> ProcessPoolExecutor:
+    """A fault in a kernel spoils its process's CUDA context, so no two rivals share one."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def _attempt(name: str, work: Callable[..., Answer], *args: object) -> Answer | Failure:
+    """Runs in the rival's process, since the compiler's exceptions do not all survive pickling."""
+    try:
+        return work(*args)
+    except Exception as error:
+        traceback.print_exc()
+        return Failure(name, f"{type(error).__name__}: {error}".splitlines()[0])
+
+
+def _outcome(name: str, future: Future[Answer]) -> Answer | Failure:
+    return Failure(name, "its process died") if future.exception() else future.result()
+
+
+def _results(name: str, ready: Readiness, seconds: dict[str, list[float]], setup: Setup, peak: float) -> list[Result]:
+    own = np.array(seconds[name])
+    note = f"{setup.batch * ROW_LENGTH / np.median(own):,.0f} tokens/s; peak {peak / 1e12:.3g} TFLOP/s; {ready.note}"
+    target = "" if name == "modernbert" else "at least 0.50"
+    results = [Result(f"{name}, share of peak", ready.operations / own / peak, target, note)]
+    if name != SHIPPED and SHIPPED in seconds:
+        results.append(Result(f"shipped, time over {name}", seconds[SHIPPED] / own, TIME_TARGETS.get(name, "")))
+    return results
+
+
+def with_chunker(setup: Setup, rounds: int) -> Iterator[Result]:
+    config, rows = config_of(setup.recipe), Rows(setup.prepared_dir)
+    step = Step.ours(config, rows, setup.micro_batch, setup.device, dtype=torch.bfloat16)
+    step.forward = torch.compile(step.model, backend=setup.backend, fullgraph=True)
+    untrained = DacbertForChunking(config_of(setup.recipe, chunker=CHUNKER)).chunker
+    chunker = BatchChunker(untrained, torch.device(setup.device), torch.bfloat16, setup.backend)
+    batches = [rows.batch(setup.micro_batch, config.vocab_size) for _ in range(setup.batch // setup.micro_batch)]
+
+    def steps(is_learned: bool) -> None:
         """The chunker is untrained, so its chunks are waited for, and the parser's are used."""
-        if is_learned:
-            chunker(batches)
-        for batch in batches:
-            steps["DACBERT"].forward_and_backward(masked_lm_inputs(batch, config))
-        steps["DACBERT"].update()
+        for _ in range(STEPS_ON_END):
+            if is_learned:
+                chunker(batches)
+            for batch in batches:
+                step.forward_and_backward(masked_lm_inputs(batch, config))
+            step.update()
 
-    peak = peak_rate(GPU, torch.bfloat16)
-    rivals: dict[str, Callable[[], None]] = {name: partial(step, count) for name, step in steps.items()}
-    rivals |= {"learned": partial(step_with_chunks, True), "given": partial(step_with_chunks, False)}
-    # Several steps on end, since in training the host prepares one while the device ends the one before.
-    times = race({name: [partial(_repeat, one)] for name, one in rivals.items()}, rounds)
-    seconds = {name: values[:, 0] / STEPS_ON_END for name, values in times.items()}
-    for name, step in steps.items():
-        rate = BATCH * ROW_LENGTH / np.median(seconds[name])
-        note = f"{rate:,.0f} tokens/s; peak {peak / 1e12:.0f} TFLOP/s; {memory[name]:.1f} GiB"
-        yield Result(
-            f"{name} step, share of peak", count * step.operations / seconds[name] / peak, "at least 0.45", note
-        )
-    yield Result("DACBERT step, time over Crammed BERT's", seconds["DACBERT"] / seconds["Crammed BERT"], "at most 1.08")
+    seconds = race({"learned": [partial(steps, True)], "given": [partial(steps, False)]}, rounds)
     yield Result("with the learned chunker, time over without", seconds["learned"] / seconds["given"], "under 1.02")
-
-
-def _repeat(step: Callable[[], None]) -> None:
-    for _ in range(STEPS_ON_END):
-        step()

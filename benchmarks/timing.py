@@ -38,4 +38,13 @@ class Result:
         return f"| {self.measure} | {spread} | {self.target} | {self.note} |"
 
 
+@dataclass(frozen=True)
+class Failure:
+    measure: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"| {self.measure} | failed | | {self.cause} |"
+
+
 HEADER = "| measure | median ratio (range) | target | |\n| --- | --- | --- | --- |"

@@ -28,6 +28,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def no_curves(monkeypatch):
+    """Drawing them takes longer than a test's training. The session's runs below draw real ones."""
+    monkeypatch.setattr("training_dacbert.pretraining.run.folder.plot_curves", lambda _, path: path.write_bytes(b"-"))
+
+
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
     """Real English that every Python has."""

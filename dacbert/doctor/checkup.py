@@ -82,7 +82,8 @@ def _passes(name: str, check: Callable[[], str]) -> bool:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         has_passed = False
         detail = f"{first_line(error)} ({type(error).__name__} at {Path(frame.filename).name}:{frame.lineno})"
-    release_memory()
+    if torch.cuda.is_initialized():
+        release_memory()
     logger.info(f"{'ok' if has_passed else 'FAILED':<6} {name}: {detail} [{time.monotonic() - started:.0f} s]")
     return has_passed
 

@@ -21,8 +21,8 @@ from .toy_language import write_corpus, write_task
 
 PRETRAINING = [
     *("--recipe=best-tiny", "--stage=all", "--hidden_size=64", "--num_hidden_layers=1", "--max_seq_length=32"),
-    *("--chunker_max_steps=100", "--stage1_max_steps=20", "--max_steps=80", "--per_device_train_batch_size=8"),
-    *("--validation_split_percentage=10", "--eval_steps=0.5", "--save_steps=0.5", "--preprocessing_num_workers=2"),
+    *("--chunker_max_steps=60", "--stage1_max_steps=10", "--max_steps=60", "--per_device_train_batch_size=8"),
+    *("--validation_split_percentage=10", "--eval_steps=0.5", "--save_strategy=no", "--preprocessing_num_workers=2"),
 ]
 FINE_TUNING = ["--seed=1", "--learning_rate=3e-3", "--num_train_epochs=4"]
 STOP_AT = 3

@@ -23,7 +23,7 @@ def _sentence(chance: random.Random, verdict: str | None) -> list[Word]:
     return [Word(form=form, head=head, label=label) for form, head, label in [*rows, (".", 3, "punct")]]
 
 
-def write_corpus(folder: Path, documents: int = 40, sentences: int = 50) -> None:
+def write_corpus(folder: Path, documents: int = 30, sentences: int = 40) -> None:
     chance = random.Random(0)
     for number in range(documents):
         trees = (_sentence(chance, chance.choice([None, None, *ADJECTIVES])) for _ in range(sentences))

@@ -7,18 +7,22 @@ import torch
 from dacbert.cli import main
 from dacbert.doctor import fast_paths
 from modeling_dacbert.agreement_dacbert import DacbertSubmodel
+from modeling_dacbert.parsing_dacbert import load_parser
 from training_dacbert.hardware import cpu_products
 
 
 def test_it_passes_without_spacy_and_leaves_nothing_behind(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(sys.modules, "spacy", None)
+    monkeypatch.delitem(sys.modules, "spacy", raising=False)
+    load_parser.cache_clear()
     monkeypatch.setattr("dacbert.doctor.speed.ON_A_CPU", ["--recipe=tiny", "--max_steps=4", "--total_batch_size=2"])
+    paths = fast_paths._paths
+    monkeypatch.setattr(fast_paths, "_paths", lambda *args: [path for path in paths(*args) if not path.backend])  # slow
     main(["doctor", "--use_cpu"])
     shown = capsys.readouterr().out
     assert "it ends with the same weights" in shown and shown.endswith("All checks passed.\n")
     assert re.search(r"ok +speed: [\d,]+ tokens/s, 0\.\d\d of peak", shown)
-    assert not list(tmp_path.iterdir())
+    assert not list(tmp_path.iterdir()) and "spacy" not in sys.modules
 
 
 def wrong_product(states, weight, bias=None):

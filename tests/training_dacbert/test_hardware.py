@@ -76,6 +76,7 @@ def test_no_earlier_model_holds_memory_when_a_stage_begins(data, tmp_path, monke
         return model
 
     monkeypatch.setattr(EncoderStage, "build_model", noting)
+    monkeypatch.setattr("training_dacbert.hardware.memory.MANY_PARAMETERS", 0)
     gc.disable()
     try:
         pretrain(tmp_path, f"--prepared_dir={data.folder}", *SHORT_RUN, "--save_strategy=no")

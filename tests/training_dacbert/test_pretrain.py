@@ -195,10 +195,10 @@ def test_stage_1_reads_one_epoch_and_thins_to_the_cap(data, tmp_path):
     def stage_with(*flags):
         settings = parse([f"--output_dir={tmp_path}", "--budget=1h", "--use_cpu", *flags])
         stage = SubmodelStage(Job(settings, ChunkSource("spacy"), DacbertConfig(), data, {1: tmp_path, 2: tmp_path}))
-        return stage.limits(0, 4), stage.training_batches(4).chunk_shares
+        return stage.limits(0), stage.training_batches(4).chunk_shares
 
     limits, shares = stage_with()
-    assert (limits.seconds, limits.rows, shares) == (360, len(data.train) // 4 * 4, None)
+    assert (limits.seconds, limits.rows, shares) == (360, len(data.train), None)
     limits, shares = stage_with("--stage1_max_chunks=200")
     for share, of_type in zip(shares, data.record.chunks.values(), strict=True):
         assert 195 < share * of_type.count * limits.rows / (len(data.train) + len(data.validation)) <= 200

@@ -9,6 +9,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 COPIES_OF_WEIGHTS = 4  # beyond the weights and one gradient: AdamW's two, the accumulated gradient, and DDP's buckets
+MANY_PARAMETERS = 20_000_000
 HEADROOM = 0.05  # of the card
 CHUNKER_BYTES = 2**30  # for the activations of `BatchChunker`, which may run beside the model
 
@@ -17,6 +18,11 @@ def release_memory() -> None:
     """A model and its trainer refer to each other, so they hold their memory until they are collected."""
     gc.collect()
     torch.cuda.empty_cache()
+
+
+def is_worth_releasing(parameters: int, device: torch.device) -> bool:
+    """Collecting takes longer than a small run's stage."""
+    return device.type != "cpu" or parameters >= MANY_PARAMETERS
 
 
 def free_memory(device: torch.device) -> int:

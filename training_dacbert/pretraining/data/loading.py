@@ -2,10 +2,9 @@
 
 import dataclasses
 
-from preprocessing.rows.estimate import Estimate, estimate, estimate_of_prepared
-
 from base_dacbert.errors import InputError
 from preprocessing.arguments import DataArguments
+from preprocessing.rows.estimate import Estimate, estimate, estimate_of_prepared
 from preprocessing.rows.prepare import prepare
 from preprocessing.rows.prepared import PreparedData
 from preprocessing.rows.vocabulary import load_tokenizer, tokenization_rules
@@ -16,7 +15,9 @@ from training_dacbert.pretraining.chunk_source import ChunkSource
 def estimate_data(settings: Settings, source: ChunkSource) -> Estimate:
     if not (prepared_dir := settings.training.prepared_dir):
         return estimate(
-            in_terms_of(settings.model.model_name_or_path or source.chunker, settings.data), source.to_parse
+            in_terms_of(settings.model.model_name_or_path or source.chunker, settings.data),
+            source.to_parse,
+            warns=settings.training.dry_run,
         )
     if given := settings.data.given():
         raise InputError(f"--{given[0]} has no effect with --prepared_dir, whose rows are already made")

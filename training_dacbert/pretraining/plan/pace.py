@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 
 from base_dacbert.errors import InputError
 from training_dacbert.hardware.cpu_products import use_quickest_products
-from training_dacbert.hardware.memory import activation_bytes, release_memory, rows_that_fit
+from training_dacbert.hardware.memory import activation_bytes, is_worth_releasing, release_memory, rows_that_fit
 from training_dacbert.pretraining.data.model_inputs import to_device
 from training_dacbert.pretraining.loop.muon import MuonAndAdamW
 from training_dacbert.pretraining.stages.stage import Stage
@@ -33,7 +33,8 @@ class Pace:
 
 def measure_pace(stage: Stage) -> Pace:
     pace = _measure(stage)
-    release_memory()
+    if is_worth_releasing(pace.parameters, stage.args.device):
+        release_memory()
     most_rows, *costs = zip(*gather_object([astuple(pace)]), strict=True)
     if not min(most_rows):
         raise InputError("the model and its optimiser do not fit the GPU's free memory, even with one row at a time")

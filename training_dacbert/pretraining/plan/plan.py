@@ -5,13 +5,13 @@ import math
 from dataclasses import dataclass, field, replace
 
 import psutil
-from base_dacbert.files.disk import check_room, describe_room, size_of
-from preprocessing.rows.estimate import Estimate
 from tqdm import tqdm
 
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
+from base_dacbert.files.disk import as_size, check_room, describe_room, size_of
 from model_cards.markdown import duration
 from modeling_dacbert import DacbertConfig
+from preprocessing.rows.estimate import Estimate
 from training_dacbert.hardware.machine import describe_device
 from training_dacbert.hardware.memory import free_memory
 from training_dacbert.pretraining.arguments import Settings
@@ -130,11 +130,9 @@ def _describe_memory(plan: Plan, settings: Settings, of_training: float, of_prep
     device = settings.training.device
     own, free = psutil.Process().memory_info().rss, free_memory(device)
     if device.type == "cuda":
-        return f"about {_size(of_training)} of the GPU's {_size(free)}, and {_size(own + of_preparing)} on the host"
+        return (
+            f"about {as_size(of_training)} of the GPU's {as_size(free)}, and {as_size(own + of_preparing)} on the host"
+        )
     if of_training > free:
         plan.warnings.append("The run may not fit the free memory. Lower --per_device_train_batch_size.")
-    return f"about {_size(own + max(of_training, of_preparing))}, of {_size(own + free)} available"
-
-
-def _size(count: float) -> str:
-    return tqdm.format_sizeof(count, "B")
+    return f"about {as_size(own + max(of_training, of_preparing))}, of {as_size(own + free)} available"

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from base_dacbert.files.disk import check_writable
 from tqdm import tqdm
 from transformers import TrainerCallback
 
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunFlags, RunRecord
 from base_dacbert.errors import InputError, StoppedAtTheEnd
+from base_dacbert.files.disk import check_writable
 from base_dacbert.files.locking import only_run_in
 from base_dacbert.flags.checks import warn_of_unused
 from model_cards.curves import LEAK_NOTE, loss_name
@@ -21,7 +21,7 @@ from model_cards.upload.shareable import Shareable
 from modeling_dacbert.remote_code_dacbert import public_name
 from training_dacbert.hardware.cpu_products import quickest_attention
 from training_dacbert.hardware.machine import describe_machine
-from training_dacbert.hardware.memory import release_memory
+from training_dacbert.hardware.memory import is_worth_releasing, release_memory
 from training_dacbert.pretraining.arguments import Settings
 from training_dacbert.pretraining.chunk_source import ChunkSource
 from training_dacbert.pretraining.data.loading import estimate_data, load_data
@@ -80,7 +80,8 @@ def pretrain(settings: Settings, callbacks: Sequence[TrainerCallback] = ()) -> N
             for kind in (kind for kind in kinds if kind.number not in record.stages):
                 pace = plan.paces.get(kind.number) or measure_pace(kind(job))
                 record = run_stage(kind(job), pace, run, record, request, callbacks)
-                release_memory()
+                if is_worth_releasing(pace.parameters, args.device):
+                    release_memory()
     _summarise(record, run.path)
     if repo:
         push(Shareable.find(run.path), repo, args)

@@ -39,7 +39,7 @@ def slow_machine(monkeypatch):
 
 
 def planned(shown, stage):
-    steps, tokens = re.search(rf"stage {stage} .*: ([\d,]+) steps .* ([\d.]+)k tokens", shown).groups()
+    steps, tokens = re.search(rf"stage {stage} .*: ([\d,]+) step.* ([\d.]+)k tokens", shown).groups()
     return int(steps.replace(",", "")), 1000 * float(tokens)
 
 

@@ -1,5 +1,6 @@
 """A stage's speed and memory on this machine, from a few steps of its own model."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
@@ -16,7 +17,7 @@ from training_dacbert.pretraining.data.model_inputs import to_device
 from training_dacbert.pretraining.loop.muon import MuonAndAdamW
 from training_dacbert.pretraining.stages.stage import Stage
 
-TRIAL_SECONDS = 0.3  # a trial that took this long is neither repeated nor followed by a larger one
+TRIAL_SECONDS = 0.3  # a trial that took this long is not followed by a larger one
 SPARE_ROWS = 1.1  # the search for memory takes that many times the rows, since other batches have more chunks
 
 
@@ -60,11 +61,15 @@ def _measure(stage: Stage) -> Pace:
         most_rows = rows_that_fit(model, lambda rows: loss_of(round(SPARE_ROWS * rows)), most_rows)
     if not most_rows:
         return Pace(0, 0, 0, 0, 0)
-    rows, of_one = 1, activation_bytes(model, partial(loss_of, 1))
+    of_one = activation_bytes(model, partial(loss_of, 1))
     row_bytes = max(0, activation_bytes(model, partial(loss_of, 2)) - of_one)
-    while (seconds := _seconds(partial(passes, rows), args.device)) < TRIAL_SECONDS and rows < most_rows:
+    rows, row_seconds = 1, math.inf
+    while True:
         rows = min(4 * rows, most_rows)
-    return Pace(most_rows, seconds / rows, _update_seconds(stage, model), row_bytes, model.num_parameters())
+        seconds = _seconds(partial(passes, rows), args.device)
+        row_seconds = min(row_seconds, seconds / rows)
+        if seconds > TRIAL_SECONDS or rows == most_rows:
+            return Pace(most_rows, row_seconds, _update_seconds(stage, model), row_bytes, model.num_parameters())
 
 
 def _update_seconds(stage: Stage, model: PreTrainedModel) -> float:
@@ -82,7 +87,7 @@ def _update_seconds(stage: Stage, model: PreTrainedModel) -> float:
 def _seconds(work: Callable[[], None], device: torch.device) -> float:
     """The first call with a new shape is slow, so the quickest of a few counts."""
     times: list[float] = []
-    while len(times) < 2 and sum(times) < 3 * TRIAL_SECONDS:
+    while len(times) < 3 and sum(times) < 3 * TRIAL_SECONDS:
         started = time.perf_counter()
         work()
         if device.type != "cpu":

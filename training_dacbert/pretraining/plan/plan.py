@@ -109,7 +109,7 @@ def _seconds_done(run: RunFolder, stage: int) -> float:
 def _describe_stage(stage: Stage, ahead: Forecast) -> str:
     steps, tokens = max(1, round(ahead.steps)), tqdm.format_sizeof(ahead.rows * stage.data.record.row_length)
     return (
-        f"{duration(ahead.seconds)}: {steps:,} steps of up to {stage.batch_size:,} rows, {tokens} tokens, "
+        f"{duration(ahead.seconds)}: {steps:,} step(s) of up to {stage.batch_size:,} rows, {tokens} tokens, "
         f"{ahead.rows / max(1, stage.counts.train):.2g} epochs"
     )
 

@@ -1,8 +1,10 @@
 """Named columns from a data set on the Hub."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import datasets
 import fsspec
@@ -13,6 +15,15 @@ from base_dacbert.files.disk import size_of
 from base_dacbert.files.tables import Row, find_columns
 
 ARROW_BYTES_PER_BYTE = 1.7  # of text in Parquet files, for a data set whose card gives no size
+PIECE_BYTES = 20_000_000  # of a data set that is downloaded: a few seconds of reading
+
+
+class Piece(NamedTuple):
+    number: int
+    of: int
+
+
+WHOLE = Piece(0, 1)
 
 
 @dataclass(frozen=True)
@@ -20,6 +31,7 @@ class HubDataset:
     name: str
     builder: datasets.DatasetBuilder
     is_streamed: bool = False
+    _splits: dict[str, Any] = field(default_factory=dict, init=False, compare=False)  # open, for workers to inherit
 
     @classmethod
     def find(cls, name: str, is_streamed: bool = False, cache_dir: str | None = None) -> "HubDataset":
@@ -63,12 +75,34 @@ class HubDataset:
             needs[hub] = max(0, remote - size_of(hub / f"datasets--{repository}" / "blobs"))
         return needs
 
-    def rows(self, split: str, columns: Sequence[str]) -> Iterator[Row]:
+    def pieces(self, split: str) -> list[Piece]:
+        """Ranges of rows or, of a data set that is streamed, its files."""
+        dataset = self._open(split)
+        count = (
+            dataset.num_shards if self.is_streamed else min(len(dataset), math.ceil(dataset.data.nbytes / PIECE_BYTES))
+        )
+        return [Piece(number, count) for number in range(count)]
+
+    def rows(self, split: str, columns: Sequence[str], piece: Piece = WHOLE) -> Iterator[Row]:
+        dataset = self._open(split)
         with reported_as(f"cannot load the {split} split of {self.name}", Exception):
-            if not self.is_streamed:
-                self.builder.download_and_prepare()
-            dataset = (self.builder.as_streaming_dataset if self.is_streamed else self.builder.as_dataset)(split=split)
             present = dataset.column_names or list(next(iter(dataset), columns))
             names = [present[index] for index in find_columns(columns, present, self.name)]
-            for number, record in enumerate(dataset.select_columns(names), start=1):
-                yield f"{self.name}, {split} row {number}", [record[name] for name in names]
+            where, before = f"{self.name}, {split}", 0
+            if piece != WHOLE:
+                if self.is_streamed:
+                    where += f" file {piece.number + 1},"
+                else:  # the first pieces are one row longer
+                    before = len(dataset) // piece.of * piece.number + min(piece.number, len(dataset) % piece.of)
+                dataset = dataset.shard(piece.of, piece.number, contiguous=True)
+            for number, record in enumerate(dataset.select_columns(names), start=before + 1):
+                yield f"{where} row {number}", [record[name] for name in names]
+
+    def _open(self, split: str) -> Any:
+        if split not in self._splits:
+            with reported_as(f"cannot load the {split} split of {self.name}", Exception):
+                if not self.is_streamed:
+                    self.builder.download_and_prepare()
+                load = self.builder.as_streaming_dataset if self.is_streamed else self.builder.as_dataset
+                self._splits[split] = load(split=split)
+        return self._splits[split]

@@ -1,9 +1,7 @@
 """A corpus as cached shards of documents. A shard is named by its text, and so is whatever is computed from it."""
 
-import hashlib
 import heapq
 import json
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,15 +13,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
-from tqdm.auto import tqdm
 
 from base_dacbert.errors import InputError
-from base_dacbert.files.storage import atomically, digest, write_json
+from base_dacbert.files.storage import atomically, digest, remove, write_json
 
 from .parsed_text import ParsedDocument
-from .sources import PARAGRAPH_BREAK, Source
+from .parts import READER_VERSION, Part, Stretch, document_hash, parts_folder, read_parts
+from .shard_work import run_jobs
+from .sources import Source
 
-READER_VERSION = 2  # raise it when the same file would give other documents
 SHARD_CHARS = 2_000_000  # about half a minute of parsing: the most that an interruption costs a worker
 MIN_SHARD_CHARS = 100_000  # a file this long ends its shard, so it keeps its cache whatever follows it
 MAX_VALIDATION_DOCUMENTS = 10_000
@@ -96,19 +94,19 @@ class Corpus:
         return {"train": replace(self, shards=spread), "validation": replace(self, shards=validation)}
 
 
-def document_hash(document: str) -> int:
-    return int.from_bytes(hashlib.blake2b(document.encode(), digest_size=8).digest())
-
-
 def read_corpus(
-    sources: Sequence[Source], cache_dir: Path, validation_share: float, max_words: int | None = None
+    sources: Sequence[Source], cache_dir: Path, validation_share: float, max_words: int | None = None, workers: int = 1
 ) -> Corpus:
     """Copy the sources into the cache, unless they are there unchanged, and choose the documents to hold out."""
     path = _index_path(sources, cache_dir, max_words)
-    with FileLock(cache_dir / "locks" / path.stem):  # of several processes one reads, and the others wait
+    folder = parts_folder(sources, cache_dir, max_words)
+    with FileLock(cache_dir / "locks" / folder.name):  # of several processes one reads, and the others wait
         if not (index := _stored_index(path)):
-            index = _read(sources, cache_dir, max_words or math.inf)
+            index = _store_shards(read_parts(sources, folder, max_words, workers), cache_dir, workers)
+            if not index["shards"]:
+                raise empty_corpus(sources)
             write_json(path, index)
+        remove(folder)
     return _corpus(index, path, validation_share)
 
 
@@ -142,45 +140,49 @@ def _stored_index(path: Path) -> dict[str, Any] | None:
     return None
 
 
-def _read(sources: Sequence[Source], cache_dir: Path, max_words: float) -> dict[str, Any]:
-    shards, num_documents = [], 0
-    candidates: Counter[int] = Counter()  # words per hash, for the lowest hashes
-    with tqdm(desc="Reading", unit=" words", unit_scale=True, disable=None, leave=False) as bar:
-        for documents in _in_shards(sources, max_words):
-            shard = Shard.store(documents, cache_dir)
-            shards.append((shard.path.name, shard.words, shard.is_parsed))
-            num_documents += len(documents)
-            for document in documents:
-                candidates[document_hash(document)] += len(document.split())
-            candidates = Counter(dict(heapq.nsmallest(MAX_VALIDATION_DOCUMENTS, candidates.items())))
-            bar.update(shard.words)
-    if not shards:
-        raise empty_corpus(sources)
-    return {"shards": shards, "documents": num_documents, "candidates": list(candidates.items())}
+def _store_shards(parts: list[Part], cache_dir: Path, workers: int) -> dict[str, Any]:
+    def store(stretches: list[Stretch]) -> tuple[str, int, bool]:
+        shard = Shard.store([document for stretch in stretches for document in stretch.documents()], cache_dir)
+        return shard.path.name, shard.words, shard.is_parsed
+
+    cuts = [stretches for stretches in _cut(parts) if stretches]
+    documents = sum(stretch.stop - stretch.start for stretches in cuts for stretch in stretches)
+    shards = run_jobs(store, cuts, workers, "Storing shards")
+    return {"shards": shards, "documents": documents, "candidates": _lowest_hashes(parts)}
 
 
-def _in_shards(sources: Sequence[Source], max_words: float) -> Iterator[list[str]]:
-    documents: list[str] = []
-    size = 0
-    words: Counter[str] = Counter()
-    for source in sources:
-        for document in source.documents() if words[source.named_as] < max_words else ():
-            if documents and type(document) is not type(documents[0]):  # a shard is parsed as a whole, or not at all
-                yield documents
-                documents, size = [], 0
-            documents.append(document)
-            size += len(document)
-            if size >= SHARD_CHARS:
-                yield documents
-                documents, size = [], 0
-            words[source.named_as] += document.count(" ") + document.count(PARAGRAPH_BREAK) + 1
-            if words[source.named_as] >= max_words:
-                break
-        if size >= MIN_SHARD_CHARS:
-            yield documents
-            documents, size = [], 0
-    if documents:
-        yield documents
+def _cut(parts: list[Part]) -> Iterator[list[Stretch]]:
+    """Where each shard's documents lie, from their lengths alone. Some of the lists are empty."""
+    stretches: list[Stretch] = []
+    size, last_source, last_kind = 0, None, None
+    for part in parts:
+        path = part.path
+        for group, facts in enumerate(part.facts()):
+            start, columns = 0, (facts[name].to_pylist() for name in ("source", "is_parsed", "chars"))
+            for row, (place, kind, chars) in enumerate(zip(*columns, strict=True)):
+                source = part.sources[place]
+                limit = SHARD_CHARS if source is last_source else min(SHARD_CHARS, MIN_SHARD_CHARS)
+                if size >= limit or kind != last_kind:  # a shard is parsed as a whole, or not at all
+                    yield [*stretches, Stretch(path, group, start, row)] if row > start else stretches
+                    stretches, size, start = [], 0, row
+                size, last_source, last_kind = size + chars, source, kind
+            stretches.append(Stretch(path, group, start, len(facts)))
+    yield stretches
+
+
+def _lowest_hashes(parts: list[Part]) -> list[tuple[int, int]]:
+    """Each with the words of all the documents that have it."""
+    words: Counter[int] = Counter()
+    highest = 2**64 - 1
+    for facts in (facts for part in parts for facts in part.facts()):
+        hashes, counts = facts["hash"].to_numpy(), facts["words"].to_numpy()
+        is_low = hashes <= highest
+        for low, count in zip(hashes[is_low].tolist(), counts[is_low].tolist(), strict=True):
+            words[low] += count
+        if len(words) > 2 * MAX_VALIDATION_DOCUMENTS:
+            words = Counter(dict(heapq.nsmallest(MAX_VALIDATION_DOCUMENTS, words.items())))
+            highest = max(words)
+    return heapq.nsmallest(MAX_VALIDATION_DOCUMENTS, words.items())
 
 
 def _hold_out(words_by_hash: Counter[int], wanted_words: float) -> frozenset[int]:

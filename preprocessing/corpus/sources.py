@@ -14,7 +14,7 @@ from base_dacbert.files.storage import REPORT_RECORDS
 from base_dacbert.files.tables import DELIMITED, JSON_LINES, PARQUET, Row, read_table, starts_as_json
 from base_dacbert.files.text import content_suffix, read_lines
 from modeling_dacbert.parsing_dacbert import cut_at_sentences
-from preprocessing.hub_datasets import HubDataset
+from preprocessing.hub_datasets import WHOLE, HubDataset, Piece
 from preprocessing.treebanks import conllu
 
 from .parsed_text import DOCBIN, read_parsed
@@ -63,9 +63,9 @@ class Source:
         version = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
         return [str(self.place.absolute()), *version, self.text_column, self.named_as, self.encoding]
 
-    def documents(self) -> Iterator[str]:
+    def documents(self, piece: Piece = WHOLE) -> Iterator[str]:
         if isinstance(self.place, HubDataset):
-            return from_rows(self.place.rows("train", [self.text_column]))
+            return from_rows(self.place.rows("train", [self.text_column], piece))
         if self.is_parsed:
             return read_parsed(self.place, MAX_DOCUMENT_CHARS, self.encoding)
         if self.is_table:

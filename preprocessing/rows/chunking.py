@@ -13,10 +13,9 @@ from datasets import Dataset, Features, List, Value
 
 from base_dacbert.files.storage import digest
 from modeling_dacbert.parsing_dacbert import load_parser
+from preprocessing.corpus.shard_work import finish_shards
 from preprocessing.corpus.shards import Shard, read_spans
 from preprocessing.corpus.sources import Source
-
-from .shard_work import finish_shards
 
 RULES_VERSION = 1  # raise it when the same parse would give other spans
 OWN_TREES = "the corpus's own trees"

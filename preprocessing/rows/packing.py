@@ -22,10 +22,10 @@ from modeling_dacbert.chunk_rules_dacbert import (
     covered_tokens,
     cut_chunks,
 )
+from preprocessing.corpus.shard_work import finish_shards
 from preprocessing.corpus.shards import Corpus, Shard
 
 from .chunking import ParseCache
-from .shard_work import finish_shards
 
 
 def pack_rows(stream: np.ndarray, row_length: int, first: int) -> np.ndarray:

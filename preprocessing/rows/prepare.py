@@ -51,7 +51,7 @@ def prepare(args: DataArguments, to_parse: str = "all", output_dir: Path | None 
     )
     parses = ParseCache.open(args.parser or DEFAULT_PARSER, args.cache_path, sources) if to_parse != "nothing" else None
     given = load_tokenizer(args.tokenizer_name) if args.tokenizer_name else None
-    corpus = read_corpus(sources, args.cache_path, args.validation_split_percentage / 100, args.max_words)
+    corpus = read_corpus(sources, args.cache_path, args.validation_split_percentage / 100, args.max_words, args.workers)
 
     fingerprint = fingerprint_of(args, corpus, parses, to_parse, given)
     folder = rows_folder(args, fingerprint, output_dir)

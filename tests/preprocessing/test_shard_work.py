@@ -6,8 +6,8 @@ from multiprocessing.connection import wait
 
 import pytest
 
+from preprocessing.corpus import shard_work
 from preprocessing.corpus.shards import Shard
-from preprocessing.rows import shard_work
 
 FORK = multiprocessing.get_context("fork")
 

@@ -10,23 +10,32 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import as_completed
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from datasets.utils import tqdm
 
 from base_dacbert.errors import InputError
 from base_dacbert.launcher import join_processes
-from preprocessing.corpus.shards import Shard
+
+if TYPE_CHECKING:
+    from .shards import Shard
 
 PATIENCE_SECONDS = 120  # four times a shard's parsing
 
-Job = Callable[[Shard], None]
-_job: Job  # a worker's own, which it inherits, since pickling a tokenizer for each shard would be slow
+Item, Result = TypeVar("Item"), TypeVar("Result")
+_job: Callable[[int], Any]  # a worker's own, which it inherits, since pickling a tokenizer for each shard would be slow
 
 
-def finish_shards(job: Job, is_done: Callable[[Shard], bool], shards: Sequence[Shard], workers: int, name: str) -> None:
+def finish_shards(
+    job: Callable[["Shard"], None],
+    is_done: Callable[["Shard"], bool],
+    shards: Sequence["Shard"],
+    workers: int,
+    name: str,
+) -> None:
     """Processes wait for each other's files, since a collective barrier would time out on a large corpus."""
 
-    def unless_done(shard: Shard) -> None:
+    def unless_done(shard: "Shard") -> None:
         if not is_done(shard):
             job(shard)
 
@@ -41,19 +50,25 @@ def finish_shards(job: Job, is_done: Callable[[Shard], bool], shards: Sequence[S
         time.sleep(0.2)
 
 
-def _run(job: Job, shards: list[Shard], workers: int, name: str) -> None:
+def _run(job: Callable[["Shard"], None], shards: list["Shard"], workers: int, name: str) -> None:
     """Large shards go first, so that workers end together; else by chance, so that separate commands seldom meet."""
     shards = sorted(shards, key=lambda shard: (-shard.words.bit_length(), random.SystemRandom().random()))
-    if (workers := min(workers, len(shards))) <= 1:
-        for shard in tqdm(shards, name, disable=not shards):
-            job(shard)
-        return
+    run_jobs(job, shards, workers, name)
+
+
+def run_jobs(job: Callable[[Item], Result], items: Sequence[Item], workers: int, name: str) -> list[Result]:
+    """On this process's workers alone. The results are in the items' order."""
+    if (workers := min(workers, len(items))) <= 1:
+        return [job(item) for item in tqdm(items, name, disable=len(items) <= 1)]
     lifeline, held = multiprocessing.Pipe(duplex=False)
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (job, lifeline, held))
+    inherited = (lambda place: job(items[place]), lifeline, held)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, inherited)
     try:
         with pool, lifeline, held:
-            for future in tqdm(as_completed([pool.submit(_work, shard) for shard in shards]), name, len(shards)):
+            futures = [pool.submit(_work, place) for place in range(len(items))]
+            for future in tqdm(as_completed(futures), name, len(items)):
                 future.result()
+            return [future.result() for future in futures]
     except BrokenProcessPool as error:
         raise InputError(
             "a worker died, most likely for lack of memory. The finished shards are kept: run the command again, "
@@ -61,7 +76,7 @@ def _run(job: Job, shards: list[Shard], workers: int, name: str) -> None:
         ) from error
 
 
-def _start_worker(job: Job, lifeline: Connection, held: Connection) -> None:
+def _start_worker(job: Callable[[int], Any], lifeline: Connection, held: Connection) -> None:
     """The worker ends as soon as its command lets go of the pipe, which a killed command does too."""
     global _job
     _job = job
@@ -76,5 +91,5 @@ def _start_worker(job: Job, lifeline: Connection, held: Connection) -> None:
     threading.Thread(target=end_with_command, daemon=True).start()
 
 
-def _work(shard: Shard) -> None:
-    _job(shard)
+def _work(place: int) -> Any:
+    return _job(place)

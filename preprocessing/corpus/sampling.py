@@ -1,13 +1,14 @@
 """How much text the sources hold, told from their sizes and the starts of a few. Nothing here writes."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from statistics import median_low
 from typing import BinaryIO
 
 import fsspec
@@ -21,6 +22,7 @@ from base_dacbert.files.text import content_suffix, read_lines
 from preprocessing.hub_datasets import HubDataset
 
 from .parsed_text import DOCBIN, SAMPLE_SENTENCES, ParsedDocument, count_docs, join_sentences, read_sentences
+from .shards import Corpus
 from .sources import MAX_DOCUMENT_CHARS, Source, from_lines, from_rows
 
 SAMPLE_CHARS = 400_000  # of each format, and of each data set
@@ -36,12 +38,13 @@ class Survey:
     words: float = 0
     parsed_words: float = 0  # those that come with their trees
     seconds: float = 0  # to read them on one core
+    serial_seconds: float = 0  # of the longest stretch that workers cannot share
     documents: list[str] = field(default_factory=list)  # the sample
     sampled: list[Source] = field(default_factory=list)  # where it is from
-    words_in: dict[str, float] = field(default_factory=dict)  # by source
+    words_by_source: list[int] = field(default_factory=list)
 
 
-def survey(sources: Sequence[Source], max_words: float) -> Survey:
+def survey(sources: Sequence[Source], max_words: int | None) -> Survey:
     """Files of one format are taken to hold as many words in a byte as those that are sampled."""
     formats: defaultdict[str, list[Source]] = defaultdict(list)
     for source in sources:
@@ -49,27 +52,44 @@ def survey(sources: Sequence[Source], max_words: float) -> Survey:
     found, taken = Survey(), Counter[str]()
     for group in formats.values():
         sizes = [source.place.stat().st_size if isinstance(source.place, Path) else 1 for source in group]
-        picks = spread(sizes, PARSED_FILES_SAMPLED if group[0].is_parsed else FILES_SAMPLED)
+        picks = _spread(sizes, PARSED_FILES_SAMPLED if group[0].is_parsed else FILES_SAMPLED)
         trials = {place: _try(group[place], SAMPLE_CHARS // len(picks)) for place in picks}
         weights = {place: picks.count(place) / max(1, sizes[place]) / len(picks) for place in trials}
         per_byte = sum(weights[place] * trial.words for place, trial in trials.items())
         parsed_share = sum(weights[place] * trial.parsed_words for place, trial in trials.items()) / (per_byte or 1)
-        to_open = float(np.median([trial.seconds_to_open for trial in trials.values()]))
-        per_word = float(np.median([trial.seconds_per_word for trial in trials.values()]))
+        to_open = median_low(trial.seconds_to_open for trial in trials.values())  # the first trial is also a warm-up
+        per_word = median_low(trial.seconds_per_word for trial in trials.values())
         for place, (source, size) in enumerate(zip(group, sizes, strict=True)):
-            room = int(min(max_words, 2**62)) - taken[source.named_as]
-            if words := min(room, round(trials[place].words if place in trials else per_byte * size)):
+            room = (max_words or math.inf) - taken[source.named_as]
+            if words := round(min(room, trials[place].words if place in trials else per_byte * size)):
                 taken[source.named_as] += words
                 found.words += words
                 found.parsed_words += words * parsed_share
+                found.words_by_source.append(words)
                 found.seconds += to_open + per_word * words
-                found.words_in[str(source)] = words
+                if max_words or isinstance(source.place, Path):
+                    in_turn = taken[source.named_as] if max_words else words
+                    found.serial_seconds = max(found.serial_seconds, per_word * in_turn)
         found.documents += [document for trial in trials.values() for document in trial.documents]
         found.sampled += [group[place] for place in trials]
     return found
 
 
-def spread(sizes: Sequence[int], count: int) -> list[int]:
+def survey_of_read(corpus: Corpus, sources: Sequence[Source]) -> Survey:
+    """The same for text that the cache holds."""
+    picks = dict.fromkeys(_spread([shard.words for shard in corpus.shards], FILES_SAMPLED))
+    documents = []
+    for place in picks:
+        room = SAMPLE_CHARS // len(picks)
+        for document in corpus.shards[place].table()["text"].to_pylist():
+            documents += [document[:room]] if room > 0 else []
+            room -= len(document)
+    parsed = sum(shard.words for shard in corpus.shards if shard.is_parsed)
+    plain = list(islice((source for source in sources if not source.is_parsed), 1))
+    return Survey(corpus.words, parsed, documents=documents, sampled=plain)
+
+
+def _spread(sizes: Sequence[int], count: int) -> list[int]:
     """The places of items at even steps through the sum of their sizes. A large one may come several times."""
     ends = np.cumsum(sizes)
     return np.searchsorted(ends, (np.arange(count) + 0.5) / count * ends[-1]).tolist() if len(sizes) > 1 else [0]
@@ -126,13 +146,12 @@ def _try(source: Source, chars: int) -> _Trial:
 
 def _first_rows(rows: Iterator[Row], chars: int) -> tuple[list[Row], bool]:
     """And whether they are all."""
-    first = []
-    with closing(row for row in rows) as remaining:
-        for where, values in remaining:
-            first.append((where, values))
-            chars -= len(str(values[0]).strip())
-            if chars <= 0:
-                return first, False
+    first: list[Row] = []
+    for where, (text,) in rows:
+        first.append((where, [text]))
+        chars -= len(str(text or "").strip())
+        if chars <= 0:
+            return first, False
     return first, True
 
 

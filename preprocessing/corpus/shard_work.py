@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 PATIENCE_SECONDS = 120  # four times a shard's parsing
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _job: Callable[[int], Any]  # a worker's own, which it inherits, since pickling a tokenizer for each shard would be slow
 
 

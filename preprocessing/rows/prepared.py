@@ -1,5 +1,7 @@
 """A prepared data set on disk: packed rows, their tokenizer, and a record of how they were made."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -44,15 +46,9 @@ class PreparedData:
         """From a folder or, failing that, from a data set that `dacbert push` put on the Hub."""
         folder = Path(name).expanduser()
         if not folder.exists():
-            try:
-                hf_hub_download(
-                    name, PREPARED_RECORD, repo_type="dataset"
-                )  # before any other data set is fetched whole
+            with fetching(name):
+                hf_hub_download(name, PREPARED_RECORD, repo_type="dataset")  # or any other would be fetched whole
                 folder = Path(snapshot_download(name, repo_type="dataset"))
-            except Exception as error:  # the Hub client and its HTTP library raise their own
-                raise InputError(
-                    f"{name} is neither a folder nor a prepared data set within reach on the Hub"
-                ) from error
         return cls.load(folder)
 
     @property
@@ -88,6 +84,14 @@ class PreparedData:
                     f"{of_type.coverage:>15.1%} {of_type.chunk_tokens_per_token:>23.2f}"
                 )
         return "\n".join(lines)
+
+
+@contextmanager
+def fetching(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the Hub client and its HTTP library raise their own
+        raise InputError(f"{name} is neither a folder nor a prepared data set within reach on the Hub") from error
 
 
 def read_record(folder: Path, fingerprint: str | None = None) -> PreparedRecord:

@@ -1,5 +1,4 @@
 import json
-import logging
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -87,15 +86,13 @@ def test_the_baseline_gets_the_same_rows_without_a_parser(data, corpus, tmp_path
     assert (all_rows(plain.validation)["input_ids"] == all_rows(data.validation)["input_ids"]).all()
 
 
-def test_two_workers_give_the_rows_of_one_and_the_cost_comes_first(corpus, tmp_path, monkeypatch, caplog):
-    caplog.set_level(logging.INFO, "preprocessing")
+def test_two_workers_give_the_rows_of_one(corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(corpus_module, "SHARD_CHARS", 4000)
     path = tmp_path / "short.txt"
     path.write_text(corpus.read_text(encoding="utf-8")[:25_000], encoding="utf-8")
     one, two = (prepared(path, tmp_path / str(n), preprocessing_num_workers=n) for n in (1, 2))
     assert len(list(tmp_path.glob("2/chunks/*/*.arrow"))) > 2
     assert one.train.to_dict() == two.train.to_dict()
-    assert caplog.text.index("will take about") < caplog.text.index("of disk") < caplog.text.index("Training a vocab")
 
 
 def test_a_parse_that_a_lost_machine_left_empty_is_made_again(tmp_path):

@@ -32,6 +32,7 @@ class Rates:
     text_bytes: float
     storing_seconds: float
     encoding_seconds: float  # with all the threads of `tokenizers`
+    encoding_core_seconds: float
     packing_seconds: float
     chunk_packing_seconds: float
     vocab_size: int
@@ -50,7 +51,9 @@ def measure_rates(documents: Sequence[str], words: float, given: Any, vocab_size
     times.append(time.perf_counter())
     tokenizer = as_dacbert_tokenizer(tokenizer)
     times.append(time.perf_counter())
+    before = time.process_time()
     encodings = encode(tokenizer, documents)
+    encoding_on_cores = time.process_time() - before
     times.append(time.perf_counter())
     _, tokens = id_column(tokenizer, encodings, row_length)
     times.append(time.perf_counter())
@@ -61,10 +64,18 @@ def measure_rates(documents: Sequence[str], words: float, given: Any, vocab_size
     # Counting words takes as long as encoding them. Merging goes by the distinct words, which grow as the square root.
     growth = max(1, min(words, MAX_SAMPLE_WORDS) / sample_words)
     counting = min(training, encoding)
-    vocabulary = 0.0 if given else counting * growth + (training - counting) * math.sqrt(growth)
-    size = len(tokenizer) if given else min(vocab_size, round(len(tokenizer) * math.sqrt(growth)))
-    totals = (sum(map(len, documents)), tokens, packed.size, storing, encoding, packing, chunk_packing)
-    return Rates(*(total / sample_words for total in totals), size, vocabulary)  # type: ignore[call-arg]
+    return Rates(
+        chars=sum(map(len, documents)) / sample_words,
+        tokens=tokens / sample_words,
+        text_bytes=packed.size / sample_words,
+        storing_seconds=storing / sample_words,
+        encoding_seconds=encoding / sample_words,
+        encoding_core_seconds=max(encoding, encoding_on_cores) / sample_words,
+        packing_seconds=packing / sample_words,
+        chunk_packing_seconds=chunk_packing / sample_words,
+        vocab_size=len(tokenizer) if given else min(vocab_size, round(len(tokenizer) * math.sqrt(growth))),
+        vocabulary_seconds=counting * growth + (training - counting) * math.sqrt(growth),
+    )
 
 
 def parsing_seconds(parser_name: str, documents: Sequence[str], words: float) -> float:

@@ -1,0 +1,191 @@
+import bz2
+import gzip
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import datasets
+import pandas as pd
+import pytest
+from huggingface_hub import HfApi, constants
+
+from base_dacbert.errors import InputError
+from base_dacbert.files.disk import size_of
+from dacbert.cli import main
+from preprocessing.arguments import DataArguments
+from preprocessing.corpus import sampling, shards
+from preprocessing.corpus.sources import find_sources
+from preprocessing.rows import prepare as preparing
+from preprocessing.rows.chunking import ParseCache
+from preprocessing.rows.estimate import estimate, estimate_of_prepared
+from preprocessing.rows.prepared import PreparedData, read_record
+from tests.hub_stand_in import WRITE_TOKEN
+from tests.support import error_of, small_model
+
+
+@pytest.fixture(scope="module")
+def paragraphs(corpus):
+    return [" ".join(text.split()) for text in corpus.read_text(encoding="utf-8").split("\n\n") if len(text) > 200]
+
+
+@pytest.fixture
+def args(paragraphs, tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_CHARS", 4000)
+    (tmp_path / "a.txt").write_text("\n\n".join(paragraphs)[:12_000], encoding="utf-8")
+    settings = {"vocab_size": 300, "max_seq_length": 16, "chunker_sample_words": 500, "preprocessing_num_workers": 1}
+    return DataArguments(train_file=[str(tmp_path / "a.txt")], cache_dir=str(tmp_path / "cache"), **settings)
+
+
+def flags_of(args):
+    return [f"--train_file={args.train_file[0]}", f"--cache_dir={args.cache_dir}", "--preprocessing_num_workers=1"]
+
+
+def is_close(estimated, real):
+    return real / 1.3 < estimated < real * 1.3
+
+
+def table(texts):
+    return pd.DataFrame({"notes": "other words " * 30, "text": texts})
+
+
+WRITERS = {
+    "a.txt": lambda path, texts: path.write_text("\n\n".join(texts), encoding="utf-16"),
+    "a.txt.gz": lambda path, texts: path.write_bytes(gzip.compress("\n\n".join(texts).encode())),
+    "a.txt.bz2": lambda path, texts: path.write_bytes(bz2.compress("\r\n".join(texts).encode())),
+    "a.jsonl": lambda path, texts: table(texts).to_json(path, orient="records", lines=True),
+    "b.jsonl": lambda path, texts: table(texts)[["text"]].to_json(path, orient="records", lines=True),
+    "a.csv": lambda path, texts: table(texts).to_csv(path),
+    "a.tsv": lambda path, texts: table(texts).to_csv(path, sep="\t"),
+    "a.parquet": lambda path, texts: table(texts).to_parquet(path),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_files_words_are_told_from_its_start(paragraphs, tmp_path, monkeypatch, name):
+    monkeypatch.setattr(sampling, "SAMPLE_CHARS", 40_000)
+    monkeypatch.setattr(sampling, "SMALL_TSV_BYTES", 0)
+    texts = [f"{copy} {text}" for copy in range(4) for text in paragraphs]
+    WRITERS[name](tmp_path / name, texts)
+    sources, words = find_sources([str(tmp_path / name)], [], "text"), sampling.count_words(texts)
+    found = sampling.survey(sources, None)
+    assert is_close(found.words, words) and sampling.count_words(found.documents) < words / 4
+    assert sampling.survey(sources, 1000).words == 1000
+
+
+def test_a_few_of_many_files_stand_for_all(paragraphs, treebank, tmp_path, monkeypatch):
+    monkeypatch.setattr(sampling, "SAMPLE_SENTENCES", 60)
+    for number, text in enumerate(paragraphs[:60]):
+        (tmp_path / f"{number}.txt").write_text(text, encoding="utf-8")
+    sources = find_sources([str(tmp_path), str(treebank)], [], "text")
+    found = sampling.survey(sources, None)
+    assert len(found.sampled) <= 9
+    assert is_close(found.parsed_words, sampling.count_words(sources[-1].documents()))
+    assert is_close(found.words - found.parsed_words, sampling.count_words(paragraphs[:60]))
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "b.jsonl"])
+def test_a_data_set_is_sampled_and_its_copy_counted(paragraphs, tmp_path, monkeypatch, name):
+    monkeypatch.setattr(sampling, "SAMPLE_CHARS", 20_000)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets")
+    (tmp_path / "hub/data").mkdir(parents=True)
+    for number in range(3):
+        path = tmp_path / f"hub/data/train-{number}{Path(name).suffix}"
+        WRITERS[name](path, paragraphs)
+    args = DataArguments(dataset_name=[str(tmp_path / "hub")], cache_dir=str(tmp_path / "cache"))
+    found = estimate(args, "nothing")
+    assert is_close(found.words, 3 * sampling.count_words(paragraphs))
+    assert found.disk[tmp_path / "datasets"] > 0
+    assert list(estimate(replace(args, streaming=True), "nothing").disk) == [tmp_path / "cache"]
+    assert [path.name for path in tmp_path.iterdir()] == ["hub"]
+    find_sources([], args.dataset_name, "text")[0].place.pieces("train")
+    assert list(estimate(args, "nothing").disk) == [tmp_path / "cache"]
+
+
+@pytest.mark.parametrize("to_parse", ["nothing", "sample", "all"])
+def test_the_estimate_writes_nothing_and_comes_true(args, tmp_path, to_parse):
+    before = estimate(args, to_parse, tmp_path / "out")
+    assert [path.name for path in tmp_path.iterdir()] == ["a.txt"]
+    assert set(before.disk) == {tmp_path / "cache", tmp_path / "out"}
+    assert ("parsing" in before.lines()) == (to_parse != "nothing")
+    data = preparing.prepare(args, to_parse, tmp_path / "out")
+    assert before.words == data.record.words and is_close(before.rows.train, len(data.train))
+    assert not data.record.sample or is_close(before.sample.words, data.record.sample.words)
+    after = estimate(args, to_parse, tmp_path / "out")
+    assert after == estimate_of_prepared(str(tmp_path / "out"))
+    assert (after.rows, after.vocab_size, after.seconds, after.disk) == (data.record.rows, 300, 0, {})
+
+
+def test_what_a_stopped_command_left_counts_as_done(args, monkeypatch):
+    def stopped_at(owner, name, stops):
+        original = getattr(owner, name)
+
+        def step(*arguments):
+            if stops():
+                raise KeyboardInterrupt
+            return original(*arguments)
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(owner, name, step)
+            preparing.prepare(args)
+        return estimate(args, "all")
+
+    fresh = estimate(args, "all")
+    half = stopped_at(ParseCache, "_map", lambda: size_of(args.cache_path / "chunks"))
+    packed = stopped_at(preparing, "_save_rows", lambda: True)
+    assert fresh.words_to_parse > half.words_to_parse > packed.words_to_parse == 0
+    assert fresh.disk[args.cache_path] > half.disk[args.cache_path] > 1.5 * packed.disk[args.cache_path]
+
+
+def test_rows_on_the_hub_are_counted_and_not_fetched(data, hub):
+    HfApi(token=WRITE_TOKEN).create_repo("tester/planned", repo_type="dataset")
+    HfApi(token=WRITE_TOKEN).upload_folder(repo_id="tester/planned", repo_type="dataset", folder_path=data.folder)
+    found, cache = estimate_of_prepared("tester/planned"), Path(constants.HF_HUB_CACHE)
+    assert (found.rows, found.vocab_size) == (data.record.rows, 600)
+    assert is_close(found.disk[cache], size_of(*data.folder.glob("*/*.arrow")))
+    assert not list(cache.glob("*planned"))
+    PreparedData.find("tester/planned")
+    assert not estimate_of_prepared("tester/planned").disk
+    with pytest.raises(InputError, match="neither a folder nor"):
+        estimate_of_prepared("no/such/folder")
+
+
+@pytest.mark.parametrize("content, message", [(b" \n", "corpus is empty"), (b"Some words.\n\0\0", "zero byte")])
+def test_bad_text_is_refused_before_any_work(args, content, message):
+    Path(args.train_file[0]).write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        estimate(args, "nothing")
+
+
+def test_the_command_plans_first_and_warns_once(args, tmp_path, capsys):
+    (tmp_path / "notes.pdf").touch()
+    command = ["prepare", f"--train_file={tmp_path}", *flags_of(args), "--architecture=crammed", "--streaming"]
+    for is_dry in (True, False):
+        main([*command, f"--dry_run={is_dry}"])
+        out = capsys.readouterr().out
+        assert "Plan" in out and " free" in out
+        assert ("The prepared data is in" in out) == args.cache_path.exists() != is_dry
+        assert out.count("notes.pdf") == out.count("--streaming has no effect") == 1
+
+
+def test_the_command_stops_at_once_without_room(args, tmp_path, capsys, monkeypatch):
+    command = ["prepare", *flags_of(args), "--architecture=crammed"]
+    assert "a.txt is a file" in error_of(capsys, *command, f"--output_dir={tmp_path / 'a.txt' / 'out'}")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    assert "1.00kB free" in error_of(capsys, *command)
+    assert not args.cache_path.exists()
+
+
+@pytest.mark.parametrize("line", ["chunk_control: windows", "model_name_or_path: {}"])
+def test_a_recipe_gives_prepare_the_rows_of_pretrain(args, data, tmp_path, line):
+    small_model(vocab_size=600).save_pretrained(tmp_path / "model")
+    data.tokenizer.save_pretrained(tmp_path / "model")
+    shape = "" if "{}" in line else "hidden_size: 16\nnum_hidden_layers: 1\n"
+    recipe = f"{shape}max_seq_length: 16\nmax_steps: 2\ntotal_batch_size: 2\n{line.format(tmp_path / 'model')}"
+    (tmp_path / "recipe.yaml").write_text(recipe)
+    flags = [f"--recipe={tmp_path / 'recipe.yaml'}", *flags_of(args)]
+    main(["prepare", *flags, f"--output_dir={tmp_path / 'rows'}"])
+    main(["pretrain", *flags, f"--output_dir={tmp_path / 'run'}", "--per_device_train_batch_size=2"])
+    trained_on = json.loads((tmp_path / "run/run.json").read_text())["data"]["fingerprint"]
+    assert read_record(tmp_path / "rows").fingerprint == trained_on

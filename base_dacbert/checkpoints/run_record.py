@@ -1,8 +1,8 @@
 """`run.json`, the record of a pretraining run, and `prepared.json`, the record of its data."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, PositiveInt, model_validator
 
 from base_dacbert.files.records import Record
 
@@ -20,7 +20,7 @@ class ChunkStatistics(BaseModel):
 
 
 class RowCounts(BaseModel):
-    train: int
+    train: PositiveInt
     validation: int
 
 
@@ -36,13 +36,13 @@ class PreparedRecord(Record):
     datasets: list[str]
     words: int
     documents: int
-    row_length: int
+    row_length: PositiveInt
     parser: str | None
     parsing_core_seconds: float
     rows: RowCounts
     validation_documents: int
     unpacked_tokens: int
-    chunks: dict[str, ChunkStatistics] | None
+    chunks: dict[str, ChunkStatistics] | None = Field(min_length=1)
     sample: ParsedSample | None = None
     seconds: dict[str, float]
 
@@ -116,6 +116,12 @@ class RunRecord(Record):
     stretch_rows: int = 1  # consecutive rows that are dealt to a block together; version 1 dealt single rows
     went_back_to: str | None = None
     weights: str | None = None  # the digest of those beside it
+
+    @model_validator(mode="after")
+    def _has_the_stage_of_its_weights(self) -> Self:
+        if self.weights and not self.stages:
+            raise ValueError("stages is empty")
+        return self
 
     @property
     def last_stage(self) -> StageRecord:

@@ -30,7 +30,9 @@ class Record(BaseModel):
         except ValidationError as error:
             fault = error.errors()[0]
             field = ".".join(map(str, fault["loc"]))
-            raise InputError(f"{path} is damaged at the field {field}: {fault['msg'].lower()}") from error
+            where = f" at the field {field}" if field else ""  # a fault between fields names them itself
+            reason = fault.get("ctx", {}).get("error", fault["msg"].lower())
+            raise InputError(f"{path} is damaged{where}: {reason}") from error
 
     @classmethod
     def read_if_there(cls, path: Path) -> Self | None:

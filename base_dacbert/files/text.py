@@ -23,6 +23,7 @@ BLOCK_BYTES, MAX_ASCII_BLOCKS = 80_000, 1000  # chardet looks at up to 200,000 b
 
 _DETECTED = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252"]
 _UNDECODED = re.compile("[\udc80-\udcff]")  # how the "surrogateescape" handler marks a byte that does not fit
+_MENDING = "Give the right --encoding, or drop the stray bytes with `iconv -c`"
 _warn_once = cache(logging.getLogger(__name__).warning)
 
 
@@ -48,7 +49,7 @@ def read_lines_as_saved(path: Path, encoding: str | None = None) -> Iterator[tup
                 if "\0" in line:
                     raise InputError(f"{path}, line {number}: holds a zero byte, so it is not text in {encoding}")
                 if not line.isascii() and _UNDECODED.search(line):
-                    raise InputError(f"{path}, line {number}: not {encoding}. Mend it, or give the right --encoding")
+                    raise InputError(f"{path}, line {number}: not {encoding}. {_MENDING}")
                 yield line, line if "utf" in encoding else line.encode(encoding).decode("utf-8", "surrogateescape")
 
 

@@ -1,5 +1,6 @@
 """Share a job on each shard among a launcher's processes, and a process's part among its workers."""
 
+import logging
 import multiprocessing
 import os
 import random
@@ -19,6 +20,8 @@ from base_dacbert.launcher import join_processes
 
 if TYPE_CHECKING:
     from .shards import Shard
+
+logger = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 120  # four times a shard's parsing
 
@@ -42,6 +45,8 @@ def finish_shards(
 
     (rank, processes), missing = join_processes(), list(dict.fromkeys(shards))
     _run(unless_done, [shard for shard in missing[rank::processes] if not is_done(shard)], workers, name)
+    if not all(map(is_done, missing)):
+        logger.info(f"{name}: waiting for the other processes, which are taken to have the same command and cache.")
     deadline = time.monotonic() + PATIENCE_SECONDS
     while pending := [shard for shard in missing if not is_done(shard)]:
         if pending != missing:

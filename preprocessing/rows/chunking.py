@@ -1,15 +1,20 @@
-"""Each shard's chunks, as character spans. They depend on no vocabulary or recipe, so every later run reuses them."""
+"""Each shard's chunks, as character spans. They depend on no vocabulary or recipe, so every later run reuses them.
+
+The rule that finds chunks in a tree travels with checkpoints, in modeling_dacbert/chunk_rules_dacbert.py.
+"""
 
 import io
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from datasets import Dataset, Features, List, Value
+from datasets.table import MemoryMappedTable
 
 from base_dacbert.files.storage import digest
 from modeling_dacbert.parsing_dacbert import load_parser
@@ -46,7 +51,10 @@ class ParseCache:
         return cls(parser_name, " and ".join(identities), cache_dir / "chunks" / parser_key(parser_name))
 
     def has(self, shard: Shard) -> bool:
-        return shard.is_parsed or (self._path(shard).exists() and self._path(shard).stat().st_size > 0)
+        """A lost machine may leave a file empty or cut short, and then its shard is parsed again."""
+        with suppress(OSError, pa.ArrowInvalid):
+            return shard.is_parsed or len(MemoryMappedTable.from_file(str(self._path(shard)))) > 0
+        return False
 
     def fill(self, shards: Sequence[Shard], workers: int) -> None:
         """Parse the shards that are not in the cache. Each is kept as soon as it is done."""
@@ -75,7 +83,7 @@ class ParseCache:
                 features=FEATURES,
                 new_fingerprint=digest(shard.key, self.folder.name),  # a spaCy pipeline hashes differently each time
                 cache_file_name=str(self._path(shard)),
-                load_from_cache_file=self.has(shard),  # a lost machine may leave the file empty
+                load_from_cache_file=self.has(shard),
             )
 
     def _chunk(self, documents: Mapping[str, list[str]]) -> dict[str, list]:

@@ -19,6 +19,7 @@ SUFFIXES = (".conllu", ".conll", ".conllx", ".conllup", ".cupt")
 BLANK = "_"
 MAX_ROWS = 10_000  # in a sentence
 _PARSERS = {name: DEFAULT_FIELD_PARSERS[name] for name in ("id", "head", "misc")}  # the rest would only cost time
+_PADDING = re.compile(r"(?<![^\t])0+(?=[0-9])")  # the zeros of a number such as 01, which conllu refuses
 _ID = re.compile(r"([0-9]{1,9})([-.])?")
 _SENT_ID = re.compile(r"#\s*sent_id(?:\s*=\s*|\s+(?!\s*=))(\S.*)")  # before UD 2 it had no "=", which conllu needs
 _SIGN_OF_CONLLU = re.compile(r"1(\t[^\t]+){5}\t([0-9]+|_)(\t[^\t]+){3}\s*|#\s*global\.columns\s*=.*")
@@ -60,7 +61,7 @@ class Sentence:
         for first, last, form in self.multiword_tokens:
             if as_written or BLANK in forms[first : last + 1]:
                 forms[first : last + 1] = [form, *[None] * (last - first)]
-        counts = accumulate(int(form is not None) for form in forms)
+        counts = accumulate(0 if form is None else 1 for form in forms)
         return [form for form in forms if form is not None], [count - 1 for count in counts]
 
     @property
@@ -178,7 +179,8 @@ def _parse_row(line: _Line, columns: tuple[str, ...]) -> Token:
     if len(cells) != len(columns):
         raise _Fault(line, f"the row has {len(cells)} column(s) between tabs, where it should have {len(columns)}")
     try:
-        row = parse_line(line.text.replace(" ", ""), columns, _PARSERS)
+        parsers = _PARSERS if cells[0].strip().isdigit() else _PARSERS | {"head": lambda *_: None}  # not a word's row
+        row = parse_line(_PADDING.sub("", line.text.replace(" ", "")), columns, parsers)
     except (ParseException, ValueError) as error:
         name = "head" if "'head'" in str(error) else "id"
         raise _Fault(line, f"{name.upper()} {cells[columns.index(name)][:20]!r} is not a word's number") from error
@@ -196,7 +198,7 @@ def _read_rows(rows: list[_Line], columns: tuple[str, ...]) -> tuple[tuple[Word,
         if mark == ".":  # an empty node, which the basic tree does not have
             continue
         if first != len(words) + 1:
-            raise _Fault(line, f"ID {first} stands where {len(words) + 1} is due")
+            raise _Fault(line, f"ID {first or BLANK} stands where {len(words) + 1} is due")
         if (row.get("misc") or {}).get("SpaceAfter") == "No":
             joined.add(last)
         if mark == "-":

@@ -21,7 +21,8 @@ def damage(path, field, value):
 
 
 @pytest.mark.parametrize(
-    "field, value", [("finished", ...), ("flags.seed", ...), ("stages.2.steps", "many"), ("data.rows", None)]
+    "field, value",
+    [("finished", ...), ("flags.seed", ...), ("stages.2.steps", "many"), ("data.rows", None), ("data.row_length", 0)],
 )
 def test_a_damaged_run_record_is_named_with_its_field(finished_run, data, tmp_path, capsys, field, value):
     folder = shutil.copytree(finished_run, tmp_path / "out")
@@ -36,6 +37,12 @@ def test_a_damaged_record_of_prepared_data_is_named_with_its_field(data, tmp_pat
     damage(folder / "prepared.json", "chunks.SV.count", ...)
     message = error_of(capsys, "pretrain", f"--output_dir={tmp_path / 'out'}", f"--prepared_dir={folder}", *SHORT_RUN)
     assert "prepared.json is damaged at the field chunks.SV.count" in message
+
+
+def test_a_checkpoints_record_must_hold_a_stage(finished_run, tmp_path, capsys):
+    folder = shutil.copytree(finished_run, tmp_path / "out")
+    damage(folder / "run.json", "stages", {})
+    assert "run.json is damaged: stages is empty" in error_of(capsys, "push", folder, "--hub_model_id=a/b", "--dry_run")
 
 
 def test_a_record_is_written_as_it_was_read(finished_run, tmp_path):

@@ -95,11 +95,13 @@ def test_two_workers_give_the_rows_of_one(corpus, tmp_path, monkeypatch):
     assert one.train.to_dict() == two.train.to_dict()
 
 
-def test_a_parse_that_a_lost_machine_left_empty_is_made_again(tmp_path):
+@pytest.mark.parametrize("kept", [0, 0.8])
+def test_a_parse_that_a_lost_machine_cut_short_is_made_again(tmp_path, kept):
     (tmp_path / "a.txt").write_text("Davis had seen Mason in the bar. " * 40)
     first = prepared(tmp_path / "a.txt", tmp_path).train.to_dict()
     shutil.rmtree(tmp_path / "prepared")
-    next(tmp_path.glob("chunks/*/*.arrow")).write_bytes(b"")
+    parse = next(tmp_path.glob("chunks/*/*.arrow"))
+    parse.write_bytes(parse.read_bytes()[: int(kept * parse.stat().st_size)])
     assert prepared(tmp_path / "a.txt", tmp_path).train.to_dict() == first
 
 

@@ -68,6 +68,8 @@ def test_the_conventions_on_worked_examples(tmp_path):
         CLEAN.replace("\n\n", "\n"),
         CLEAN.replace("\n", "\n\n"),
         CLEAN.replace("# sent_id = left", "\ufeff# sent_id = left"),
+        CLEAN.replace("2\tleft", "02\tleft"),
+        CLEAN.replace("2\tleft", "1.1\tgone\t_\t_\t_\t_\t-\t_\t2:dep\t_\n2\tleft"),
         CLEAN.replace("2\tleft", "1.1\tgone\t_\t_\t_\t_\t_\t_\t2:dep\t_\n2\tleft"),
     ],
 )

@@ -11,7 +11,7 @@ def test_a_stopped_run_of_version_2_resumes(copy_samples, recorded):
     before = read_json("run/checkpoint-2/run.json")
     assert_as_recorded(uses.pretrain(uses.STOPPED_RUNS["in_stage_2"], "run"), recorded["resumed_runs"]["in_stage_2"])
     after = read_json("run/run.json")
-    assert (before["format_version"], after["stretch_rows"]) == (2, 512)
+    assert (before["format_version"], after["stretch_rows"]) == (2, 2048)
     assert after["stages"]["2"]["history"][:2] == before["stages"]["2"]["history"]
 
 

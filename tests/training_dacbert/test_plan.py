@@ -9,7 +9,7 @@ import pytest
 from dacbert.cli import main
 from dacbert.commands.pretrain import parse
 from tests.support import SHORT_RUN, SMALL, SMALL_MODEL, error_of, pretrain, read_record
-from training_dacbert.pretraining.loop import schedule
+from training_dacbert.pretraining import schedule
 from training_dacbert.pretraining.loop.trainer import PretrainingTrainer
 from training_dacbert.pretraining.plan import plan
 from training_dacbert.pretraining.plan.pace import Pace

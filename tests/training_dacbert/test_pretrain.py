@@ -1,7 +1,7 @@
 import json
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count, pairwise
 from types import SimpleNamespace
 
@@ -15,10 +15,10 @@ from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer, Trainer
 from dacbert.commands.pretrain import parse
 from modeling_dacbert import DacbertConfig
 from tests.support import SHORT_RUN, SMALL, SMALL_BATCHES, pretrain, read_record, weights
+from training_dacbert.pretraining import schedule
 from training_dacbert.pretraining.arguments import parse_duration
 from training_dacbert.pretraining.chunk_source import ChunkSource
 from training_dacbert.pretraining.data.batches import validation_batches
-from training_dacbert.pretraining.loop import schedule
 from training_dacbert.pretraining.loop.trainer import PretrainingTrainer
 from training_dacbert.pretraining.stages import STAGES, EncoderStage, SubmodelStage
 from training_dacbert.pretraining.stages.stage import Job
@@ -207,31 +207,30 @@ def test_stage_1_reads_one_epoch_and_thins_to_the_cap(data, tmp_path):
 def test_a_new_objective_is_one_class_and_one_entry(finished_run, rows, tmp_path, monkeypatch, interrupt, capsys):
     @dataclass
     class Flags:
-        every_nth_target: int = 1
+        log_odds_weight: float = 1
+        layers: list[int] = field(default_factory=list)
 
-    class FewerTargets(EncoderStage):
+    class Weighted(EncoderStage):
         own_flags = Flags
 
         @classmethod
         def is_wanted(cls, settings, source):
-            return settings.own(Flags).every_nth_target > 1
+            return settings.own(Flags).log_odds_weight != 1
 
-        def completed(self, micro_batches):
-            nth = self.job.settings.own(Flags).every_nth_target
-            return [batch | {"target_places": batch["target_places"][::nth]} for batch in micro_batches]
-
-        def validation_batches(self):
-            return {"": self.held_out(self.data.validation)}
+        def loss(self, model, inputs, num_items_in_batch):
+            scores = super().loss(model, inputs, num_items_in_batch)
+            scores.loss = scores.loss * self.job.settings.own(Flags).log_odds_weight
+            return scores
 
     interrupt(2, 6)
     refusal(capsys, tmp_path / "before", rows, *SHORT_RUN)
-    STAGES.append(FewerTargets)
+    STAGES.append(Weighted)
     try:
-        assert "--every_nth_target 1, not 2" in refusal(
-            capsys, tmp_path / "before", rows, *SHORT_RUN, "--every_nth_target=2"
+        assert "--log_odds_weight 1, not -1.0" in refusal(
+            capsys, tmp_path / "before", rows, *SHORT_RUN, "--log_odds_weight=-1"
         )
         pretrain(tmp_path / "before", rows, *SHORT_RUN)
-        pretrain(tmp_path / "new", rows, *SHORT_RUN, "--every_nth_target=2")
+        pretrain(tmp_path / "new", rows, *SHORT_RUN, "--log_odds_weight=-1")
     finally:
         STAGES.pop()
     assert_close(weights(tmp_path / "before"), weights(finished_run), **EXACTLY)

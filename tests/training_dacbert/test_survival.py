@@ -21,8 +21,8 @@ from torch.testing import assert_close
 from preprocessing.corpus import shards as corpus_module
 from preprocessing.rows import chunking as parse_cache
 from tests.support import SHORT_RUN, SMALL, error_of, pretrain, weights
+from training_dacbert.pretraining import schedule
 from training_dacbert.pretraining.data.batches import TrainingBatches
-from training_dacbert.pretraining.loop import schedule
 from training_dacbert.pretraining.loop.trainer import PretrainingTrainer
 
 KILLS = int(os.environ.get("DACBERT_KILLS", 4))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass, fields
+from dataclasses import MISSING, asdict, dataclass, fields
 from typing import Any, ClassVar, Literal, TypeVar
 
 import torch
@@ -160,4 +160,9 @@ class Settings:
 
     def defaults(self) -> dict[str, Any]:
         parts: list[Any] = [self.model, self.data, self.training, *self.of_stages]
-        return {field.name: field.default for part in parts for field in fields(part)}
+        flags = {
+            field.name: field.default if field.default_factory is MISSING else field.default_factory()
+            for part in parts
+            for field in fields(part)
+        }
+        return json.loads(json.dumps(flags, default=str))

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 BLOCK_ROWS = 2**20  # about the most that is shuffled together, so that memory does not grow with the corpus
-STRETCH_ROWS = 512  # 400 kB with chunks
+STRETCH_ROWS = 2048  # 1.6 MB with chunks
 
 
 class RowOrder:

@@ -1,1 +1,1 @@
-"""The training loop and its schedule, which are the same for every stage."""
+"""The training loop, which is the same for every stage."""

@@ -6,7 +6,7 @@ from typing import Any
 from tqdm.auto import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from .schedule import Clock
+from training_dacbert.pretraining.schedule import Clock
 
 logger = logging.getLogger(__name__)
 

@@ -21,11 +21,11 @@ from modeling_dacbert.losses_dacbert import IGNORE_INDEX
 from training_dacbert.hardware.cpu_products import use_quickest_products
 from training_dacbert.hardware.throughput import peak_rate
 from training_dacbert.pretraining.data.model_inputs import Batch, Inputs, send, to_device
+from training_dacbert.pretraining.schedule import Clock, Schedule, ramped, triangle
 from training_dacbert.pretraining.stages.stage import Stage
 
 from .muon import MuonAndAdamW
 from .progress import Progress
-from .schedule import Clock, Schedule, ramped, triangle
 from .stopping import StopRequest, explaining_failed_write, outlive_signals
 from .tally import Tally
 
@@ -52,7 +52,10 @@ class PretrainingTrainer(Trainer):
         self.rows_per_round = self.micro_batch * args.world_size  # one micro-batch on every process
         self.clock = Clock(schedule, request)
         use_quickest_products(model, args)
-        batches, name = stage.training_batches(self.micro_batch), loss_name(stage.job.source.kind, stage.metric != "f1")
+        batches, name = (
+            stage.training_batches(self.micro_batch),
+            loss_name(stage.job.source.kind, stage.predicts_tokens),
+        )
         progress = Progress(stage.number, self.clock, len(batches.rows), name)
         super().__init__(
             model,
@@ -121,7 +124,7 @@ class PretrainingTrainer(Trainer):
     def compute_loss(
         self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> torch.Tensor:
-        outputs = model(**inputs, num_items_in_batch=num_items_in_batch)
+        outputs = self.stage.loss(model, inputs, num_items_in_batch)
         self.tally.add(outputs, num_items_in_batch)
         return outputs.loss * self.args.world_size  # DDP averages the gradients, but these are shares of one mean
 

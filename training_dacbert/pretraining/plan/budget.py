@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from training_dacbert.pretraining.arguments import parse_duration
-from training_dacbert.pretraining.loop.schedule import Chore, Schedule, micro_batch_size, ramped
+from training_dacbert.pretraining.schedule import Chore, Schedule, micro_batch_size, ramped
 from training_dacbert.pretraining.stages.stage import FEWEST_STEPS, Stage
 
 from .pace import Pace

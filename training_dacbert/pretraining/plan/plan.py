@@ -17,9 +17,9 @@ from training_dacbert.hardware.memory import free_memory
 from training_dacbert.pretraining.arguments import Settings
 from training_dacbert.pretraining.chunk_source import ChunkSource
 from training_dacbert.pretraining.data.made_up import made_up_data
-from training_dacbert.pretraining.loop.schedule import Schedule
 from training_dacbert.pretraining.models import copy_of
 from training_dacbert.pretraining.run.folder import RunFolder
+from training_dacbert.pretraining.schedule import Schedule
 from training_dacbert.pretraining.stages.stage import Job, Stage
 
 from .budget import CHECKPOINT_BYTES_PER_WEIGHT, Forecast, fit_schedule, forecast
@@ -76,7 +76,7 @@ def make_plan(
         )
         memory = max(memory, TRAINING_BYTES_PER_WEIGHT * pace.parameters + schedule.micro_batch * pace.row_bytes)
         disk += _disk_bytes(pace, frozen, _checkpoints_kept(schedule, ahead, args.save_total_limit))
-        frozen = frozen if stage.metric == "accuracy" else pace.parameters  # later stages hold the chunker too
+        frozen = frozen if stage.predicts_tokens else pace.parameters  # later stages hold the chunker too
         disk -= size_of(*stage.folder.glob("checkpoint-*"))
 
     plan.lines["in all"] = f"about {duration(seconds)}, with preparation and each stage's last validation and save"

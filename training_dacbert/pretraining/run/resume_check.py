@@ -14,7 +14,7 @@ _MAY_CHANGE = (
     r"per_device_.*|bf16|fp16|tf32|optim|attn_implementation|torch_.*|(gradient|activation)_checkpointing.*|use_cpu",
     r"full_determinism|local_rank|ddp_.*|dataloader_.*|preprocessing_num_workers",
     # What is logged, saved and uploaded.
-    r"log.*|eval_.*|save_.*|disable_tqdm|report_to|run_name|project|trackio_.*|push_to_hub|hub_.*|license|base_model",
+    r"log(ging)?_.*|eval_.*|save_.*|disable_tqdm|report_to|run_name|project|trackio_.*|push_to_hub|hub_.*|license|base_model",
     r"output_dir|overwrite_output_dir|resume_from_checkpoint|dry_run",
 )
 
@@ -22,10 +22,10 @@ _MAY_CHANGE = (
 def difference_in_flags(stored: RunFlags, settings: Settings) -> str | None:
     """A flag that the stored run did not have yet counts as having been at its default."""
     before, now = settings.defaults() | stored.model_dump(), settings.as_json()
-    passed_over = set(settings.training.refused_flags())  # their defaults may change with transformers
+    free = {name for name in now if re.fullmatch("|".join(_MAY_CHANGE), name)}
+    free |= set(settings.training.refused_flags())  # their defaults may change with transformers
     if stored.prepared_dir or settings.training.prepared_dir:
-        passed_over |= {field.name for field in fields(DataArguments)}
-    for name, value in now.items():
-        if name not in passed_over and not re.fullmatch("|".join(_MAY_CHANGE), name) and before[name] != value:
-            return f"--{name} {before[name]}, not {value}"
-    return None
+        free |= {field.name for field in fields(DataArguments)}
+    free -= {field.name for own in settings.of_stages for field in fields(own)}  # whatever they are called
+    changed = (name for name in now if name not in free and before[name] != now[name])
+    return next((f"--{name} {before[name]}, not {now[name]}" for name in changed), None)

@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import ClassVar
 
 from datasets import Dataset
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from modeling_dacbert import DacbertConfig
+from modeling_dacbert.losses_dacbert import Scores
 from preprocessing.rows.prepared import PreparedData
 from training_dacbert.pretraining.arguments import Settings, parse_duration
 from training_dacbert.pretraining.chunk_source import ChunkSource
 from training_dacbert.pretraining.data.batches import Masker, TrainingBatches, validation_batches
 from training_dacbert.pretraining.data.model_inputs import Batch, Inputs
 from training_dacbert.pretraining.data.row_order import STRETCH_ROWS
-from training_dacbert.pretraining.loop.schedule import Limits
+from training_dacbert.pretraining.schedule import Limits
 
 FEWEST_STEPS = 20
 MOMENT = 1e-3  # seconds, for a stage that the others left nothing: it takes one step, so that the run has a result
@@ -41,6 +43,7 @@ class Stage(ABC):
     uses: ClassVar[str]  # a pattern for the flags that have no effect on a run without such a stage
     batch_flag: ClassVar[str]  # the flag for the rows in a step at the end of the ramp, over all processes
     metric: ClassVar[str]  # the name for the share that `Scores.counts` gives
+    predicts_tokens: ClassVar[bool] = True
 
     def __init__(self, job: Job) -> None:
         self.job, self.args, self.data, self.folder = job, job.settings.training, job.data, job.folders[self.number]
@@ -74,6 +77,10 @@ class Stage(ABC):
     def inputs(batch: Batch, config: DacbertConfig) -> Inputs:
         """The model's arguments. Data workers call this, so it has no `self` to copy."""
         return batch
+
+    def loss(self, model: nn.Module, inputs: Inputs, num_items_in_batch: Tensor) -> Scores:
+        """What training minimises for a micro-batch. Validation reports the model's own loss."""
+        return model(**inputs, num_items_in_batch=num_items_in_batch)
 
     def operations(self, inputs: Inputs) -> int:
         """In the forward and backward pass, for the share of peak. 0 leaves that out of the log."""

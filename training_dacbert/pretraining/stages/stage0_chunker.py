@@ -1,4 +1,4 @@
-"""Stage 0: distil the learned chunker from the parser's chunks. The loss is in `DacbertForChunking`."""
+"""Stage 0: distil the chunker from the parser. Its loss is in modeling_dacbert/distillation_dacbert.py."""
 
 import math
 from collections.abc import Callable
@@ -42,7 +42,7 @@ class ChunkerFlags:
 
 class ChunkerStage(Stage):
     number, own_flags, batch_flag, metric = 0, ChunkerFlags, "chunker_batch_size", "f1"
-    uses = "chunker_(?!name_or_path).*"
+    uses, predicts_tokens = "chunker_(?!name_or_path).*", False
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)

@@ -1,4 +1,8 @@
-"""Stage 1: each submodel predicts the masked tokens in its chunks. The loss is in `DacbertForChunkMaskedLM`."""
+"""Stage 1: each submodel predicts the masked tokens in its chunks.
+
+The loss is the cross-entropy of a token in every chunk that covers it, summed, per masked token. It is computed by
+`DacbertForChunkMaskedLM`, in modeling_dacbert/masked_lm_dacbert.py.
+"""
 
 from dataclasses import dataclass, replace
 

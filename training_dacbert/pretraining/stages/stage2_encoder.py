@@ -1,4 +1,4 @@
-"""Stage 2: the whole model predicts masked tokens. The loss is in `DacbertForMaskedLM`."""
+"""Stage 2: the whole model predicts masked tokens. Its loss is in modeling_dacbert/masked_lm_dacbert.py."""
 
 from typing import ClassVar
 

@@ -9,7 +9,7 @@ import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_callback import ExportableState
 
-from .stopping import StopRequest
+from .loop.stopping import StopRequest
 
 MARGIN = 2  # a validation or a save may take that many times as long as expected
 

@@ -27,15 +27,18 @@ def run(argv: Sequence[str]) -> None:
     parser.add_recipe_flag()
     parser.add_argument("--output_dir", type=Path, help="A new folder for the rows; by default one in the cache.")
     parser.add_argument("--dry_run", action="store_true", help="Print the plan, and write nothing.")
-    parser.add_argument("--architecture", choices=["dacbert", "crammed"], help="crammed skips the parser.")
+    parser.add_argument(
+        "--architecture", choices=["dacbert", "crammed"], default="dacbert", help="crammed skips the parser."
+    )
     parser.add_argument("--chunk_control", choices=["random", "windows"], help="windows skips the parser.")
     parser.add_argument("--model_name_or_path", help="Make the rows that a run from this checkpoint will read.")
     parser.add_argument("--chunker", choices=["spacy", "learned"], help="spacy parses all, and learned a sample.")
     parser.add_argument("--chunker_name_or_path", help="Use this chunker's vocabulary, as a run that reuses it will.")
     of_training = {field.name for kind in flag_classes() if kind is not DataArguments for field in fields(kind)}
-    args, other = parser.parse(parser.with_recipe(argv, DISPLACES, ignored=of_training - DECIDE_THE_ROWS))
+    flags = parser.with_recipe(argv, DISPLACES, ignored=of_training - DECIDE_THE_ROWS)
+    args, other = parser.parse(flags)
 
-    model = ModelArguments(**{name: getattr(other, name) for name in DECIDE_THE_ROWS})
+    model = ModelArguments(**{name: getattr(other, name) for name in DECIDE_THE_ROWS & set(flag_names(flags))})
     config = build_config(model)
     source = ChunkSource.choose(model, config, stage=None)
     args = in_terms_of(model.model_name_or_path or source.chunker, args)

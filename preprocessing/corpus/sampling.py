@@ -1,9 +1,11 @@
 """How much text the sources hold, told from their sizes and the starts of a few. Nothing here writes."""
 
+import gc
 import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -99,6 +101,18 @@ def count_words(documents: Iterable[str]) -> int:
     return sum(len(document.split()) for document in documents)
 
 
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """One pass of the garbage collector over torch's objects would take longer than the trial that it fell in."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @dataclass(frozen=True)
 class _Trial:
     documents: list[str]
@@ -112,6 +126,7 @@ def _format(source: Source) -> str:
     return f"{content_suffix(source.place)} {source.place.suffix}" if isinstance(source.place, Path) else str(source)
 
 
+@without_collection()
 def _try(source: Source, chars: int) -> _Trial:
     start = time.perf_counter()
     if isinstance(source.place, HubDataset):
@@ -121,8 +136,10 @@ def _try(source: Source, chars: int) -> _Trial:
         end = time.perf_counter()
         share = 1.0 if is_whole else _share_of_data_set(source.place, source.text_column, rows)
     elif source.is_parsed:
+        remaining = read_sentences(source.place, source.encoding)
+        sentences = list(islice(remaining, 1))
         opened = time.perf_counter()
-        sentences = list(islice(read_sentences(source.place, source.encoding), SAMPLE_SENTENCES + 1))
+        sentences += islice(remaining, SAMPLE_SENTENCES)
         documents = list(join_sentences(iter(sentences), source.place, MAX_DOCUMENT_CHARS))
         end = time.perf_counter()
         share = 1.0 if len(sentences) <= SAMPLE_SENTENCES else _share_before(source.place, sentences[-1].where)

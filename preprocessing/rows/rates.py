@@ -12,7 +12,7 @@ import pyarrow as pa
 from base_dacbert.files.storage import digest
 from modeling_dacbert.parsing_dacbert import load_parser
 from preprocessing.corpus.parsed_text import ParsedDocument
-from preprocessing.corpus.sampling import count_words
+from preprocessing.corpus.sampling import count_words, without_collection
 from preprocessing.corpus.sources import PARAGRAPH_BREAK
 
 from .packing import chunk_column, encode, id_column
@@ -39,6 +39,7 @@ class Rates:
     vocabulary_seconds: float
 
 
+@without_collection()
 def measure_rates(documents: Sequence[str], words: float, given: Any, vocab_size: int, row_length: int) -> Rates:
     """For a corpus of so many `words`, of which `documents` are a sample."""
     times = [time.perf_counter()]
@@ -78,6 +79,7 @@ def measure_rates(documents: Sequence[str], words: float, given: Any, vocab_size
     )
 
 
+@without_collection()
 def parsing_seconds(parser_name: str, documents: Sequence[str], words: float) -> float:
     """To parse so many words on one core. The first call is not timed, since it builds what later ones reuse."""
     text = PARAGRAPH_BREAK.join(one for one in documents if not isinstance(one, ParsedDocument))

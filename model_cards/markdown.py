@@ -7,6 +7,8 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from base_dacbert.units import duration
+
 # What Markdown would act on within a line. An underscore between letters is plain, and `://` or `www.` starts a link.
 _ACTIVE = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|(?<=\w)@")
 
@@ -16,12 +18,6 @@ def as_text(value: object) -> str:
     if isinstance(value, Markup):
         return value
     return _ACTIVE.sub(r"\\\g<0>", html.escape(" ".join(str(value).split()), quote=False))
-
-
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.3g} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 _ENVIRONMENT = Environment(

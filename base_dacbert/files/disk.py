@@ -7,9 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tqdm import tqdm
-
 from base_dacbert.errors import InputError
+from base_dacbert.units import as_size
 
 HOW_TO_MOVE = "move the output with --output_dir, the cache with --cache_dir, or downloads with HF_HOME"
 
@@ -39,10 +38,6 @@ def size_of(*paths: Path) -> int:
             with suppress(OSError):
                 size += 0 if file.is_dir() else file.stat().st_size
     return size
-
-
-def as_size(count: float) -> str:
-    return tqdm.format_sizeof(count, "B") if count >= 1000 else f"{count:.0f}B"
 
 
 def describe_room(needs: Mapping[Path, int]) -> list[str]:

@@ -4,20 +4,11 @@ from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
-import psutil
-
-from base_dacbert.files.disk import as_size, check_room, describe_room
-from base_dacbert.flags.checks import warn_of_unused
-from base_dacbert.launcher import join_processes
 from dacbert.commands.pretrain import DISPLACES, flag_classes
 from dacbert.flags import FlagParser, flag_names
 from preprocessing.arguments import DataArguments
-from preprocessing.rows.estimate import Estimate, estimate
-from preprocessing.rows.prepare import prepare
 from training_dacbert.pretraining.arguments import ModelArguments
-from training_dacbert.pretraining.chunk_source import ChunkSource
-from training_dacbert.pretraining.data.loading import in_terms_of
-from training_dacbert.pretraining.models import build_config
+from training_dacbert.pretraining.run.prepare_ahead import prepare_ahead
 
 DECIDE_THE_ROWS = {"architecture", "chunker", "chunker_name_or_path", "chunk_control", "model_name_or_path"}
 
@@ -39,28 +30,5 @@ def run(argv: Sequence[str]) -> None:
     args, other = parser.parse(flags)
 
     model = ModelArguments(**{name: getattr(other, name) for name in DECIDE_THE_ROWS & set(flag_names(flags))})
-    config = build_config(model)
-    source = ChunkSource.choose(model, config, stage=None)
-    args = in_terms_of(model.model_name_or_path or source.chunker, args)
-    if source.to_parse != "sample":
-        warn_of_unused(flag_names(argv), "chunker_sample_words", "where no chunker is distilled")
-    if source.to_parse == "nothing":
-        warn_of_unused(flag_names(argv), "parser", "where nothing is parsed")
     folder = other.output_dir and other.output_dir.expanduser()
-    plan = estimate(args, source.to_parse, folder, warns=other.dry_run)
-    if join_processes()[0] == 0:
-        print(_describe(plan), flush=True)
-    check_room(plan.disk)
-    if not other.dry_run:
-        data = prepare(args, source.to_parse, folder)
-        print(data.report())
-        print(f"The prepared data is in {data.folder}")
-
-
-def _describe(plan: Estimate) -> str:
-    lines = list(plan.lines().items())
-    if plan.memory:
-        own, free = psutil.Process().memory_info().rss, psutil.virtual_memory().available
-        lines.append(("memory", f"about {as_size(own + plan.memory)}, of {as_size(own + free)} available"))
-    lines += [("disk", line) for line in describe_room(plan.disk)]
-    return "\n".join(["Plan", *(f"  {name:<10} {line}" for name, line in lines)])
+    prepare_ahead(model, args, folder, other.dry_run, flag_names(argv))

@@ -15,6 +15,7 @@ from base_dacbert.checkpoints.run_record import PREPARED_RECORD, ParsedSample, P
 from base_dacbert.errors import reported_as
 from base_dacbert.files.disk import size_of
 from base_dacbert.launcher import join_processes
+from base_dacbert.units import duration
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER
 from preprocessing.arguments import DataArguments
 from preprocessing.corpus.parts import parts_folder
@@ -54,14 +55,14 @@ class Estimate:
         data = "{} words: {} training and {} validation rows, {} tokens"
         if self.seconds:
             lines = {"data": f"about {data.format(*map(_roughly, counts))}"}
-            lines["preparing"] = f"about {_duration(self.seconds)}"
+            lines["preparing"] = f"about {duration(self.seconds)}"
         else:
             lines = {"data": data.format(*(f"{count:,}" for count in counts)), "preparing": "is finished"}
         if self.downloads:
             lines["preparing"] += ", and the download comes on top"
         if self.words_to_parse:
             lines["parsing"] = (
-                f"about {_duration(self.parsing_core_seconds / self.parsing_cores)} of that, for "
+                f"about {duration(self.parsing_core_seconds / self.parsing_cores)} of that, for "
                 f"{_roughly(self.words_to_parse)} words on {self.parsing_cores} core(s): "
                 f"{_roughly(self.parsing_core_seconds / 3600)} core-hours"
             )
@@ -172,9 +173,3 @@ def _downloads(sources: list[Source], scratch: Path) -> Counter[Path]:
 def _roughly(number: float) -> str:
     """To three figures."""
     return f"{float(f'{number:.3g}'):,f}".rstrip("0").rstrip(".")
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{max(1, seconds):.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

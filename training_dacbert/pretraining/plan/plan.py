@@ -8,8 +8,8 @@ import psutil
 from tqdm import tqdm
 
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
-from base_dacbert.files.disk import as_size, check_room, describe_room, size_of
-from model_cards.markdown import duration
+from base_dacbert.files.disk import check_room, describe_room, size_of
+from base_dacbert.units import as_size, duration
 from modeling_dacbert import DacbertConfig
 from preprocessing.rows.estimate import Estimate
 from training_dacbert.hardware.machine import describe_device

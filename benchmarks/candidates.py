@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.modeling_outputs import BaseModelOutput
 
 from modeling_dacbert import DacbertForMaskedLM
 from modeling_dacbert.agreement_dacbert import DacbertAgreementEmbedding
@@ -80,7 +81,7 @@ class SideBySide(nn.Module):
 
 class NoStack(DacbertStack):
     def forward(self, token_embeds: Tensor, *args: Any, **kwargs: Any) -> Any:
-        return (token_embeds,)
+        return BaseModelOutput(last_hidden_state=token_embeds)
 
 
 class BatchedAgreement(DacbertAgreementEmbedding):

@@ -64,9 +64,10 @@ class RunArguments(HubArguments, TrainingArguments):
         TrainingArguments.__post_init__(self)
         if self.torch_compile_backend == "inductor" and (obstacle := obstacle_to_compiling(self.device.type)):
             raise InputError(f"--torch_compile cannot work here: {obstacle}")
-        if torch.backends.cuda.matmul.fp32_precision == "tf32":
-            # transformers sets only PyTorch's newer switch. Autotuning reads the older one, and fails if they differ.
-            torch.set_float32_matmul_precision("high")
+        if (precision := torch.backends.cuda.matmul.fp32_precision) != "none":
+            # transformers sets only PyTorch's newer switch. Autotuning reads the older ones, and fails if they differ.
+            torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
+            torch.backends.cudnn.allow_tf32 = precision == "tf32"
         if missing := set(self.report_to) - set(get_available_reporting_integrations()):
             raise InputError(f"--report_to {' '.join(sorted(missing))}: no such logging back end is installed")
 

@@ -1,6 +1,7 @@
 """Name the machine's parts, run every check whether or not the ones before it passed, and report."""
 
 import logging
+import shutil
 import tempfile
 import time
 import traceback
@@ -23,6 +24,7 @@ from training_dacbert.hardware.memory import free_memory, release_memory
 from training_dacbert.pretraining.arguments import PretrainingArguments
 
 from .fast_paths import fast_path_checks
+from .findings import Unfit
 from .rehearsal import Rehearsal
 from .speed import measure_speed
 
@@ -39,13 +41,21 @@ def check_up(parts: Collection[str], use_cpu: bool) -> list[str]:
         logger.info(f"{name:<10} {fact}")
     logger.info("")
     with tempfile.TemporaryDirectory(prefix="dacbert-doctor-") as scratch:
-        checks = fast_path_checks(args) if "paths" in parts else {}
+        checks: dict[str, Callable[[], str]] = {}
+        if args.device.type == "cpu" and not use_cpu and shutil.which("nvidia-smi"):
+            checks["the GPU"] = _unusable_gpu
+        if "paths" in parts:
+            checks |= fast_path_checks(args)
         if "training" in parts:
             checks |= Rehearsal(Path(scratch), device_flags).checks()
         if "speed" in parts:
             checks["speed"] = partial(measure_speed, Path(scratch), args, device_flags)
         failed = [name for name, check in checks.items() if not _passes(name, check)]
-    verdict = f"{len(failed)} of {len(checks)} checks failed: {'; '.join(failed)}" if failed else "All checks passed"
+    verdict = (
+        f"{len(failed)} of {len(checks)} checks failed: {'; '.join(failed)}"
+        if failed
+        else f"All checks passed on {args.device.type}"
+    )
     logger.info(f"\n{verdict}.")
     return failed
 
@@ -73,17 +83,22 @@ def _facts(args: PretrainingArguments) -> dict[str, str]:
     }
 
 
+def _unusable_gpu() -> str:
+    build = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "for CPUs"
+    raise Unfit(f"NVIDIA's driver is here, but PyTorch, built {build}, can use no GPU. To check the CPU, add --use_cpu")
+
+
 def _passes(name: str, check: Callable[[], str]) -> bool:
     started = time.monotonic()
     try:
         with _quietly():
+            if torch.cuda.is_initialized():
+                release_memory()  # after a fault in a kernel this fails too, and so does each later check
             has_passed, detail = True, check()
     except Exception as error:  # whatever goes wrong is a finding
         frame = traceback.extract_tb(error.__traceback__)[-1]
         has_passed = False
         detail = f"{first_line(error)} ({type(error).__name__} at {Path(frame.filename).name}:{frame.lineno})"
-    if torch.cuda.is_initialized():
-        release_memory()
     logger.info(f"{'ok' if has_passed else 'FAILED':<6} {name}: {detail} [{time.monotonic() - started:.0f} s]")
     return has_passed
 

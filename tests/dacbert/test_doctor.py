@@ -20,9 +20,18 @@ def test_it_passes_without_spacy_and_leaves_nothing_behind(tmp_path, monkeypatch
     monkeypatch.setattr(fast_paths, "_paths", lambda *args: [path for path in paths(*args) if not path.backend])  # slow
     main(["doctor", "--use_cpu"])
     shown = capsys.readouterr().out
-    assert "it ends with the same weights" in shown and shown.endswith("All checks passed.\n")
+    assert "it ends with the same weights" in shown and shown.endswith("All checks passed on cpu.\n")
     assert re.search(r"ok +speed: [\d,]+ tokens/s, 0\.\d\d of peak", shown)
     assert not list(tmp_path.iterdir()) and "spacy" not in sys.modules
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_gpu_that_pytorch_cannot_use_is_a_failure(monkeypatch, capsys):
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    monkeypatch.setattr(fast_paths, "_paths", lambda *_: [])
+    with pytest.raises(SystemExit, match="1"):
+        main(["doctor", "--only", "paths"])
+    assert "FAILED the GPU: NVIDIA's driver is here" in capsys.readouterr().out
 
 
 def wrong_product(states, weight, bias=None):

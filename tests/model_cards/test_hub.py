@@ -78,7 +78,8 @@ def test_a_shared_stage_1_and_shared_data_start_another_stage_2(hub, finished_ru
     push(data.folder, "--hub_model_id=tester/rows")
     assert PreparedData.find("tester/rows").train.to_dict() == data.train.to_dict()
     assert "model-labelled" in DatasetCard(hub.files("tester/rows", kind="dataset")["README.md"].decode()).text
-    pretrain(tmp_path, "--prepared_dir=tester/rows", "--model_name_or_path=tester/submodels", *SHORT_RUN)
+    shared = ["--prepared_dir=tester/rows", "--model_name_or_path=tester/submodels"]
+    pretrain(tmp_path, *shared, *SHORT_RUN, "--learning_rate=1e-3")
     assert_close(weights(tmp_path), weights(finished_run), atol=0, rtol=0)
     assert ModelCard.load(tmp_path / "README.md").data.base_model == "tester/submodels"
 

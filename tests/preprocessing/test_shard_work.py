@@ -70,7 +70,11 @@ def test_workers_end_with_their_command(shards, number):
         worker_end.send("started")
         threading.Event().wait()
 
-    command = FORK.Process(target=finish, args=(shards, work_for_ever, 2))
+    def start():
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # tests in the background inherit one that ignores it
+        finish(shards, work_for_ever, 2)
+
+    command = FORK.Process(target=start)
     command.start()
     worker_end.close()
     assert [news.recv(), news.recv()] == ["started"] * 2

@@ -56,14 +56,17 @@ def test_compiling_that_was_asked_for_is_refused_without_one(monkeypatch, capsys
     assert "no C++ compiler" in error_of(capsys, "pretrain", *flags)
 
 
-def test_autotuning_can_read_the_tf32_setting():
+@pytest.mark.parametrize("tf32", [False, True])
+def test_autotuning_can_read_the_tf32_setting(tf32):
     try:
-        enable_tf32.__wrapped__(True)  # as transformers does on a recent GPU
+        enable_tf32.__wrapped__(tf32)  # as transformers does on a recent GPU
         parse(["--recipe=tiny", "--output_dir=out", "--use_cpu"])
-        assert torch.get_float32_matmul_precision() == "high"
+        assert torch.get_float32_matmul_precision() == ("high" if tf32 else "highest")
+        assert torch.backends.cudnn.allow_tf32 == tf32
     finally:
         torch.set_float32_matmul_precision("highest")
-        torch.backends.fp32_precision = "none"
+        torch.backends.fp32_precision = torch.backends.cuda.matmul.fp32_precision = "none"
+        torch.backends.cudnn.allow_tf32 = True
 
 
 def test_no_earlier_model_holds_memory_when_a_stage_begins(data, tmp_path, monkeypatch):

@@ -6,13 +6,16 @@ from types import SimpleNamespace
 
 import pytest
 
+from base_dacbert.errors import Stopped
 from dacbert.cli import main
 from dacbert.commands.pretrain import parse
+from dacbert.doctor.rehearsal import StopEachStage
 from tests.support import SHORT_RUN, SMALL, SMALL_MODEL, error_of, pretrain, read_record
 from training_dacbert.pretraining import schedule
 from training_dacbert.pretraining.loop.trainer import PretrainingTrainer
 from training_dacbert.pretraining.plan import plan
 from training_dacbert.pretraining.plan.pace import Pace
+from training_dacbert.pretraining.run.pretrain import pretrain as run_pretraining
 
 
 @pytest.fixture
@@ -60,6 +63,15 @@ def test_the_chunkers_batch_and_rate_follow_its_time_unless_they_are_given(slow_
     assert "peak rate 0.003" in (tmp_path / "fitted/README.md").read_text()
     given = pretrain(tmp_path / "given", *flags, "--chunker_batch_size=32")["stages"]["0"]
     assert (given["batch_size"], given["learning_rate"]) == (32, 6e-3)
+
+
+def test_a_resumed_chunker_keeps_its_fit_on_a_quicker_machine(slow_machine, data, tmp_path, monkeypatch):
+    flags = [f"--prepared_dir={data.folder}", "--stage=0", "--budget=5s", "--use_cpu", "--save_strategy=no"]
+    with pytest.raises(Stopped):
+        run_pretraining(parse([*flags, f"--output_dir={tmp_path}"]), [StopEachStage()])
+    monkeypatch.setattr(plan, "measure_pace", lambda _: Pace(128, 1e-6, 1e-6, 1000, 50_000))
+    resumed = pretrain(tmp_path, *flags)["stages"]["0"]
+    assert (resumed["batch_size"], resumed["learning_rate"]) == (4, pytest.approx(3e-3))
 
 
 def test_a_run_ends_with_a_model_even_if_its_first_stage_spends_the_budget(slow_machine, data, tmp_path, capsys):

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from transformers import TrainingArguments
 
+from .compiler import obstacle_to_compiling
+
 _LIBRARIES = ("dacbert", "torch", "transformers", "accelerate", "datasets", "tokenizers", "spacy", "numpy")
 
 
@@ -29,6 +31,8 @@ def describe_device(args: TrainingArguments) -> str:
     threads = f" with {torch.get_num_threads()} thread(s)" if args.device.type == "cpu" else ""
     precision = "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32"
     compiled = "compiled" if args.torch_compile else "not compiled"
+    if args.device.type == "cuda" and (obstacle := obstacle_to_compiling("cuda")):
+        compiled += f", since {obstacle}"
     return f"{args.world_size} x {device_name(args.device)}{threads}, {precision}, {compiled}"
 
 

@@ -3,11 +3,14 @@
 import math
 import time
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_callback import ExportableState
+
+from base_dacbert.errors import reported_as
 
 from .loop.stopping import StopRequest
 
@@ -55,10 +58,20 @@ class Schedule:
     save_interval: float  # the most seconds between checkpoints
 
 
+def group_of_hosts(args: TrainingArguments) -> Any:
+    """The processes' own link, on which they agree on the time. Reading it from a GPU would wait for all its work."""
+    if args.world_size == 1:
+        return None
+    hint = ". Set GLOO_SOCKET_IFNAME to the network interface between the machines"
+    with reported_as("the processes cannot reach each other over gloo", RuntimeError, hint=hint):
+        return torch.distributed.new_group(backend="gloo", timeout=timedelta(seconds=args.ddp_timeout))
+
+
 class Clock(TrainerCallback, ExportableState):
     """Counts a stage's seconds, steps and rows. `rows` is the data cursor; all three are saved in each checkpoint."""
 
-    def __init__(self, schedule: Schedule, request: StopRequest) -> None:
+    def __init__(self, schedule: Schedule, request: StopRequest, hosts: Any) -> None:
+        self.hosts = hosts  # from `group_of_hosts`
         self.schedule, self.limits, self.request, self.stopped_by = schedule, schedule.limits, request, 0
         self.seconds, self.steps, self.rows = 0.0, 0, 0
         self._previous_share = self._origin = self._saved_at = 0.0
@@ -84,8 +97,6 @@ class Clock(TrainerCallback, ExportableState):
         saved = state.stateful_callbacks[type(self).__name__]["attributes"]
         self.seconds, self.steps, self.rows = saved["seconds"], saved["steps"], saved["rows"]
         self._previous_share, self._saved_at = self.share, self.seconds
-        if args.world_size > 1:  # on the hosts, since reading a number from a GPU would wait for all its work
-            self._hosts = torch.distributed.new_group(backend="gloo")
         self._origin = time.monotonic() - self.seconds
 
     def on_optimizer_step(self, args: TrainingArguments, *_: Any, **__: Any) -> None:
@@ -94,7 +105,7 @@ class Clock(TrainerCallback, ExportableState):
         self.seconds, self.stopped_by = time.monotonic() - self._origin, self.request.signal
         if args.world_size > 1:  # every process must save and stop at the same step
             agreed = torch.tensor([self.seconds, self.stopped_by], dtype=torch.float64)
-            torch.distributed.all_reduce(agreed, torch.distributed.ReduceOp.MAX, self._hosts)
+            torch.distributed.all_reduce(agreed, torch.distributed.ReduceOp.MAX, self.hosts)
             self.seconds, self.stopped_by = agreed[0].item(), int(agreed[1])
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:

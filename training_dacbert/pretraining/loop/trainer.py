@@ -50,7 +50,7 @@ class PretrainingTrainer(Trainer):
         args = stage.args.for_trainer(output_dir=str(stage.folder), **never)
         self.stage, self.micro_batch, self.row_length = stage, schedule.micro_batch, stage.data.record.row_length
         self.rows_per_round = self.micro_batch * args.world_size  # one micro-batch on every process
-        self.clock = Clock(schedule, request)
+        self.clock = Clock(schedule, request, stage.job.hosts)
         use_quickest_products(model, args)
         batches, name = (
             stage.training_batches(self.micro_batch),

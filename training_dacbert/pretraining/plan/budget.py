@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from base_dacbert.checkpoints.run_record import StageRecord
 from training_dacbert.pretraining.arguments import parse_duration
 from training_dacbert.pretraining.schedule import Chore, Schedule, micro_batch_size, ramped
 from training_dacbert.pretraining.stages.stage import FEWEST_STEPS, Stage
@@ -16,7 +17,7 @@ SAVED_BYTES_PER_SECOND, SECONDS_TO_DESCRIBE = 300e6, 0.1  # rough: writing with 
 SLICES = 100
 
 
-def fit_schedule(stage: Stage, pace: Pace, spent: float) -> tuple[Schedule, list[str]]:
+def fit_schedule(stage: Stage, pace: Pace, spent: float, so_far: StageRecord | None) -> tuple[Schedule, list[str]]:
     """The schedule for a stage that starts `spent` seconds into the budget, and what the user should be warned of."""
     args, limits, most_rows = stage.args, stage.limits(spent), pace.most_rows
     warnings = []
@@ -26,8 +27,11 @@ def fit_schedule(stage: Stage, pace: Pace, spent: float) -> tuple[Schedule, list
     def steps_with(batch_size: int) -> float:
         return (limits.seconds or 0) / (pace.update_seconds + pace.row_seconds * batch_size / args.world_size)
 
+    if so_far and so_far.batch_size and so_far.batch_size % args.world_size == 0:  # a resumed stage keeps its fit
+        stage.batch_size, args.learning_rate = so_far.batch_size, so_far.learning_rate or args.learning_rate
     if limits.seconds and steps_with(stage.batch_size) < (limits.steps or math.inf):  # time is what ends it
-        stage.suit(steps_with)
+        if not so_far:
+            stage.suit(steps_with)
         while most_rows > 1 and FEWEST_STEPS * most_rows * pace.row_seconds > limits.seconds:
             most_rows //= 2
     size = micro_batch_size(stage.batch_size, most_rows, args.world_size)

@@ -13,7 +13,7 @@ from transformers import PreTrainedModel
 from base_dacbert.errors import InputError
 from training_dacbert.hardware.cpu_products import use_quickest_products
 from training_dacbert.hardware.memory import activation_bytes, is_worth_releasing, release_memory, rows_that_fit
-from training_dacbert.pretraining.data.model_inputs import to_device
+from training_dacbert.pretraining.data.model_inputs import Inputs, to_device
 from training_dacbert.pretraining.loop.muon import MuonAndAdamW
 from training_dacbert.pretraining.stages.stage import Stage
 
@@ -48,25 +48,27 @@ def _measure(stage: Stage) -> Pace:
     if args.gradient_checkpointing:
         model.gradient_checkpointing_enable()
 
-    def loss_of(rows: int) -> torch.Tensor:
-        inputs = to_device(stage.inputs(stage.training_batches(rows)[0], model.config), args.device)
-        with torch.autocast(args.device.type, args.compute_dtype, enabled=args.compute_dtype != torch.float32):
-            return model(**inputs).loss
+    def inputs_of(rows: int) -> Inputs:
+        return stage.inputs(stage.training_batches(rows)[0], model.config)
 
-    def passes(rows: int) -> None:
-        loss_of(rows).backward()
+    def loss_of(inputs: Inputs) -> torch.Tensor:
+        with torch.autocast(args.device.type, args.compute_dtype, enabled=args.compute_dtype != torch.float32):
+            return model(**to_device(inputs, args.device)).loss
+
+    def passes(inputs: Inputs) -> None:
+        loss_of(inputs).backward()
 
     most_rows = min(args.per_device_train_batch_size, stage.batch_size // args.world_size)
     if args.device.type == "cuda":
-        most_rows = rows_that_fit(model, lambda rows: loss_of(round(SPARE_ROWS * rows)), most_rows)
+        most_rows = rows_that_fit(model, lambda rows: loss_of(inputs_of(round(SPARE_ROWS * rows))), most_rows)
     if not most_rows:
         return Pace(0, 0, 0, 0, 0)
-    of_one = activation_bytes(model, partial(loss_of, 1))
-    row_bytes = max(0, activation_bytes(model, partial(loss_of, 2)) - of_one)
+    of_one = activation_bytes(model, partial(loss_of, inputs_of(1)))
+    row_bytes = max(0, activation_bytes(model, partial(loss_of, inputs_of(2))) - of_one)
     rows, row_seconds = 1, math.inf
     while True:
         rows = min(4 * rows, most_rows)
-        seconds = _seconds(partial(passes, rows), args.device)
+        seconds = _seconds(partial(passes, inputs_of(rows)), args.device)
         row_seconds = min(row_seconds, seconds / rows)
         if seconds > TRIAL_SECONDS or rows == most_rows:
             return Pace(most_rows, row_seconds, _update_seconds(stage, model), row_bytes, model.num_parameters())
@@ -87,7 +89,8 @@ def _update_seconds(stage: Stage, model: PreTrainedModel) -> float:
 def _seconds(work: Callable[[], None], device: torch.device) -> float:
     """The first call with a new shape is slow, so the quickest of a few counts."""
     times: list[float] = []
-    while len(times) < 3 and sum(times) < 3 * TRIAL_SECONDS:
+    fewest = 1 if device.type == "cpu" else 2  # a GPU may take seconds to choose its kernels
+    while len(times) < fewest or (len(times) < 3 and sum(times) < 10 * TRIAL_SECONDS):
         started = time.perf_counter()
         work()
         if device.type != "cpu":

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 import psutil
 from tqdm import tqdm
 
-from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
 from base_dacbert.files.disk import check_room, describe_room, size_of
 from base_dacbert.units import as_size, duration
 from modeling_dacbert import DacbertConfig
@@ -58,30 +57,35 @@ def make_plan(
     plan = Plan(lines=data.lines() | {"device": describe_device(args)})
     job = _stand_in(settings, source, config, data)
     spent = record.seconds if record else 0.0
-    seconds, memory, disk, frozen = data.seconds, 0.0, 0.0, 0
+    seconds, memory, disk, most_disk, frozen = data.seconds, 0.0, 0, 0, 0
     for kind in kinds:
         if record and kind.number in record.stages:
             plan.lines[f"stage {kind.number}"] = "is finished"
             continue
         stage = kind(replace(job, folders={n: path for n, path in run.stage_folders.items() if n >= kind.number}))
         pace = plan.paces[kind.number] = measure_pace(stage)
-        schedule, warnings = fit_schedule(stage, pace, spent)
+        so_far = run.stage_so_far(kind.number) if record else None
+        schedule, warnings = fit_schedule(stage, pace, spent, so_far)
         ahead = forecast(stage, pace, schedule)
         plan.warnings += [*warnings, *filter(None, [stage.shortfall(ahead.steps, ahead.rows)])]
         plan.lines[f"stage {kind.number}"] = _describe_stage(stage, ahead)
-        done = _seconds_done(run, kind.number) if record else 0
+        done = so_far.seconds if so_far else 0
         spent += ahead.seconds
         seconds += (
             max(0, ahead.seconds - done) + schedule.validation.seconds + schedule.saving.seconds + SECONDS_TO_START
         )
         memory = max(memory, TRAINING_BYTES_PER_WEIGHT * pace.parameters + schedule.micro_batch * pace.row_bytes)
-        disk += _disk_bytes(pace, frozen, _checkpoints_kept(schedule, ahead, args.save_total_limit))
+        result = 4 * (pace.parameters + frozen) + BYTES_BESIDE_WEIGHTS
+        checkpoint = result + (CHECKPOINT_BYTES_PER_WEIGHT - 4) * pace.parameters
+        kept = _checkpoints_kept(schedule, ahead, args.save_total_limit)
+        disk += kept * checkpoint - size_of(*stage.folder.glob("checkpoint-*"))
+        most_disk = max(most_disk, disk + (checkpoint if kept else result))  # an old one goes once the new is whole
+        disk += result
         frozen = frozen if stage.predicts_tokens else pace.parameters  # later stages hold the chunker too
-        disk -= size_of(*stage.folder.glob("checkpoint-*"))
 
     plan.lines["in all"] = f"about {duration(seconds)}, with preparation and each stage's last validation and save"
     plan.lines["memory"] = _describe_memory(plan, settings, memory, data.memory)
-    needs = data.disk | {run.path: max(0, round(disk))}
+    needs = data.disk | {run.path: most_disk}
     plan.lines["disk"] = "\n".ljust(14).join(describe_room(needs))
     if args.device.type == "cpu" and config.hidden_size >= NARROWEST_FOR_A_GPU:
         plan.warnings.insert(0, "This model is sized for a GPU, but the run is on a CPU. For a CPU, use --recipe tiny.")
@@ -100,12 +104,6 @@ def _stand_in(settings: Settings, source: ChunkSource, config: DacbertConfig, da
     return Job(settings, ChunkSource("spacy" if config.reads_chunks else source.kind), config, rows, {})
 
 
-def _seconds_done(run: RunFolder, stage: int) -> float:
-    checkpoint = run.checkpoint_to_resume(stage)
-    record = RunRecord.read_if_there(checkpoint / RUN_RECORD) if checkpoint else None
-    return record.last_stage.seconds if record else 0
-
-
 def _describe_stage(stage: Stage, ahead: Forecast) -> str:
     steps, tokens = max(1, round(ahead.steps)), tqdm.format_sizeof(ahead.rows * stage.data.record.row_length)
     return (
@@ -119,11 +117,6 @@ def _checkpoints_kept(schedule: Schedule, ahead: Forecast, limit: int) -> int:
     saves = 0.0 if not every else ahead.steps / every if every >= 1 else 1 / every
     saves = max(0, math.ceil(min(ahead.steps, max(saves, ahead.seconds / schedule.save_interval)) - 1.001))
     return min(saves, limit) if limit else saves
-
-
-def _disk_bytes(pace: Pace, frozen: int, checkpoints: int) -> float:
-    result = 4 * (pace.parameters + frozen) + BYTES_BESIDE_WEIGHTS
-    return result + checkpoints * (result + (CHECKPOINT_BYTES_PER_WEIGHT - 4) * pace.parameters)
 
 
 def _describe_memory(plan: Plan, settings: Settings, of_training: float, of_preparing: float) -> str:

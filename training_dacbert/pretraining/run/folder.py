@@ -9,7 +9,7 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from base_dacbert.checkpoints.contents import STAGE_FOLDERS, weights_digest, whole_checkpoints
-from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
+from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord, StageRecord
 from base_dacbert.errors import InputError
 from base_dacbert.files.storage import remove
 from model_cards.cards import write_model_card
@@ -93,6 +93,11 @@ class RunFolder:
 
     def checkpoint_to_resume(self, stage: int) -> Path | None:
         return next(reversed(_resumable(self.stage_folders[stage])), None)
+
+    def stage_so_far(self, stage: int) -> StageRecord | None:
+        checkpoint = self.checkpoint_to_resume(stage)
+        record = RunRecord.read_if_there(checkpoint / RUN_RECORD) if checkpoint else None
+        return record.stages.get(stage) if record else None
 
     def _stored_record(self) -> RunRecord | None:
         if self.args.overwrite_output_dir:

@@ -34,13 +34,16 @@ def run_stage(
     callbacks: Sequence[TrainerCallback],
 ) -> RunRecord:
     """Return the record with the stage's part added."""
-    args, (schedule, _) = stage.args, fit_schedule(stage, pace, record.seconds)  # the plan has given the warnings
-    set_seed(args.seed)  # a stage starts from the same weights whether or not this process ran the one before
-    model = stage.build_model()
+    args = stage.args
     with args.main_process_first(local=False):
         if args.should_save:
             run.tidy(stage.number, record)
     checkpoint = run.checkpoint_to_resume(stage.number)
+    schedule, _ = fit_schedule(
+        stage, pace, record.seconds, run.stage_so_far(stage.number)
+    )  # the plan gave the warnings
+    set_seed(args.seed)  # a stage starts from the same weights whether or not this process ran the one before
+    model = stage.build_model()
     logger.info(
         f"Stage {stage.number}: {model.num_parameters():,} parameters on {args.world_size} x {args.device.type}, "
         f"up to {stage.batch_size} rows a step in micro-batches of {schedule.micro_batch}"

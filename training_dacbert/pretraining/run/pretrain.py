@@ -30,6 +30,7 @@ from training_dacbert.pretraining.loop.stopping import StopRequest
 from training_dacbert.pretraining.models import build_config, check_attention, load_stored
 from training_dacbert.pretraining.plan.pace import measure_pace
 from training_dacbert.pretraining.plan.plan import make_plan
+from training_dacbert.pretraining.schedule import group_of_hosts
 from training_dacbert.pretraining.stages import STAGES, stages_of
 from training_dacbert.pretraining.stages.stage import Job, Stage
 
@@ -53,6 +54,7 @@ def pretrain(settings: Settings, callbacks: Sequence[TrainerCallback] = ()) -> N
     if checkpoint:  # and so are damaged weights
         load_stored(checkpoint)
     check_writable(run.path)
+    hosts = group_of_hosts(args)
     plan = make_plan(settings, source, config, kinds, run, estimate_data(settings, source))
     if args.dry_run:
         return
@@ -73,7 +75,7 @@ def pretrain(settings: Settings, callbacks: Sequence[TrainerCallback] = ()) -> N
             logger.info(LEAK_NOTE)
         if repo:
             repo.create()
-        job = Job(settings, source, config, data, run.stage_folders)
+        job = Job(settings, source, config, data, run.stage_folders, hosts=hosts)
         record = _open_record(run, job, time.monotonic() - started)
         job = replace(job, stretch_rows=record.stretch_rows)
         with StopRequest() as request:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from datasets import Dataset
 from torch import Tensor, nn
@@ -35,6 +35,7 @@ class Job:
     data: PreparedData
     folders: dict[int, Path]  # by stage, for its checkpoints and its result
     stretch_rows: int = STRETCH_ROWS
+    hosts: Any = None  # the process group on which several processes agree on the time
 
 
 class Stage(ABC):

@@ -30,6 +30,7 @@ class NormsArguments:
     overwrite_output_dir: bool = HfArg(default=False, help="Also replace files that were changed.")
     mean_padded: bool = HfArg(default=False, help="Add the norm that reproduces the paper's MEAN.")
     no_control: bool = HfArg(default=False, help="Skip the untrained copies, and halve the time.")
+    all_checkpoints: bool = HfArg(default=False, help="Study every checkpoint in a run's folder, against the step.")
 
 
 def run_norms(args: NormsArguments, options: Options) -> None:
@@ -38,7 +39,7 @@ def run_norms(args: NormsArguments, options: Options) -> None:
     if args.model_name_or_path:
         from .model_study import study_norms  # it imports torch
 
-        extras = {"control": not args.no_control, "mean_padded": args.mean_padded}
+        extras = {"control": not args.no_control, "mean_padded": args.mean_padded, "all_checkpoints": args.all_checkpoints}
         study = study_norms(args.treebank, args.model_name_or_path, **extras, **asdict(options))
     else:
         study = study_trees(args.treebank, **asdict(options))

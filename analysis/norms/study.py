@@ -1,8 +1,8 @@
 """Tree metrics for treebanks and, given models, their norms and correlations. This module needs no torch."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,17 +10,19 @@ import pandas as pd
 
 from base_dacbert.errors import InputError
 from base_dacbert.files.output_folder import OutputFolder
-from preprocessing.treebanks.reader import Places
+from preprocessing.treebanks.reader import Places, Treebank
 
 from .measurement import Measurement, Request
 from .options import Options
 from .report import write_report
-from .sentence_tables import circularity_warning, excluded_rows, excluded_table, measure_trees
+from .sentence_tables import Excluded, circularity_warning, excluded_rows, excluded_table, measure_trees
 from .statistics import correlate
 from .tree_metrics import METRICS, find_convention
 
 if TYPE_CHECKING:
     from .measurer import Measurer
+
+Runs = dict[str, dict[int, str]]  # by run, then by step from the first: the model's label
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class NormStudy:
         excluded: Each sentence that was left out, by one model or by all, with the reason.
         controls: For each model, the label of its untrained copy, or None.
         warnings: What a reader of the figures must know.
+        runs: For each run of which several checkpoints were studied, their labels by step.
     """
 
     convention: str
@@ -45,6 +48,13 @@ class NormStudy:
     excluded: pd.DataFrame
     controls: dict[str, str | None]
     warnings: list[str]
+    runs: Runs = field(default_factory=dict)
+
+    @property
+    def latest_models(self) -> list[str]:
+        """The models' labels, without those of each run's earlier checkpoints."""
+        earlier = {label for steps in self.runs.values() for step, label in steps.items() if step < max(steps)}
+        return [model for model in self.controls if model not in earlier]
 
     def save(self, output_dir: str | os.PathLike[str], overwrite_output_dir: bool = False) -> None:
         """Write the tables, the figures and `report.html`."""
@@ -53,41 +63,74 @@ class NormStudy:
 
 def study_trees(treebank: Places, **options: Any) -> NormStudy:
     """MDD and MHD for each sentence of CoNLL-U files, folders, UD treebanks by name, or plain text."""
-    return run_study(treebank, Options(**options), measurers=[], padded=False)
+    return run_study(treebank, Options(**options), models=[], controls={}, runs={}, padded=False)
 
 
-def run_study(places: Places, options: Options, measurers: Sequence["Measurer"], padded: bool) -> NormStudy:
+def run_study(
+    places: Places,
+    options: Options,
+    models: Sequence["Measurer"],
+    controls: Mapping[str, "Measurer"],
+    runs: Runs,
+    padded: bool,
+) -> NormStudy:
+    """`controls` has the untrained copies, by their model's label. One that several models share is measured once."""
     convention = find_convention(options.convention)
     treebanks = options.reader().read(places, needs_trees=True)
     trees = {treebank.name: measure_trees(treebank, convention) for treebank in treebanks}
     excluded = [row for treebank in treebanks for row in excluded_rows(treebank, trees[treebank.name])]
     warnings = [treebank.warning for treebank in treebanks if treebank.warning]
-    norms, correlations = [], []
-    for measurer in measurers:
-        for treebank in treebanks:
-            measurement = measurer.measure(treebank.name, treebank.sentences, Request(padded=padded))
-            if len(measurement.left_out) == len(treebank.sentences):
-                reason = measurement.left_out[0]
-                raise InputError(f"{measurer.label} can read no sentence of {treebank.name} ({reason})")
-            labels = {"model": measurer.label, "treebank": treebank.name}
-            norms.append(_labelled(_norm_rows(measurement, trees[treebank.name]), **labels))
-            correlations.append(_labelled(_correlation_rows(measurement, trees[treebank.name]), **labels))
-            if not measurer.is_untrained:
-                excluded += measurement.excluded_rows(treebank, measurer.label)
-        if measurement.reads_parse and not measurer.is_untrained:
-            warnings.append(circularity_warning(measurer.label))
+    run_of = {label: run for run, steps in runs.items() for label in steps.values()}
+    untrained: dict[str, _Results] = {}
+    results: dict[str, _Results] = {}
+    for model in models:
+        results[model.label] = found = _measure(model, treebanks, trees, padded)
+        excluded += found.excluded
+        if found.reads_parse:
+            warnings.append(circularity_warning(run_of.get(model.label, model.label)))
+        if control := controls.get(model.label):
+            if control.source not in untrained:
+                untrained[control.source] = _measure(control, treebanks, trees, padded)
+            results[control.label] = untrained[control.source]
 
-    control_of = {measurer.source: measurer.label for measurer in measurers if measurer.is_untrained}
     return NormStudy(
         convention.name,
         pd.concat(trees.values(), ignore_index=True).dropna().reset_index(drop=True),
         pd.concat([_labelled(_baseline_rows(t), treebank=name) for name, t in trees.items()], ignore_index=True),
-        pd.concat(norms, ignore_index=True) if norms else pd.DataFrame(),
-        pd.concat(correlations, ignore_index=True) if correlations else pd.DataFrame(),
+        _stacked({label: found.norms for label, found in results.items()}),
+        _stacked({label: found.correlations for label, found in results.items()}),
         excluded_table(excluded),
-        {measurer.label: control_of.get(measurer.source) for measurer in measurers if not measurer.is_untrained},
-        warnings,
+        {model.label: controls[model.label].label if controls else None for model in models},
+        list(dict.fromkeys(warnings)),
+        runs,
     )
+
+
+@dataclass(frozen=True)
+class _Results:
+    """Of one model on all the treebanks."""
+
+    norms: pd.DataFrame
+    correlations: pd.DataFrame
+    excluded: list[Excluded]
+    reads_parse: bool
+
+
+def _measure(model: "Measurer", treebanks: list[Treebank], trees: dict[str, pd.DataFrame], padded: bool) -> _Results:
+    norms, correlations, excluded = [], [], []
+    for treebank in treebanks:
+        measurement = model.measure(treebank.name, treebank.sentences, Request(padded=padded))
+        if len(measurement.left_out) == len(treebank.sentences):
+            raise InputError(f"{model.label} can read no sentence of {treebank.name} ({measurement.left_out[0]})")
+        norms.append(_labelled(_norm_rows(measurement, trees[treebank.name]), treebank=treebank.name))
+        correlations.append(_labelled(_correlation_rows(measurement, trees[treebank.name]), treebank=treebank.name))
+        excluded += measurement.excluded_rows(treebank, model.label)
+    return _Results(pd.concat(norms), pd.concat(correlations), excluded, measurement.reads_parse)
+
+
+def _stacked(by_model: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    parts = [_labelled(rows, model=model) for model, rows in by_model.items()]
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
 
 
 def _labelled(table: pd.DataFrame, **labels: str) -> pd.DataFrame:

@@ -11,5 +11,5 @@ from dacbert.flags import FlagParser, flag_names
 def run(argv: Sequence[str]) -> None:
     args, options = FlagParser("norms", __doc__, [NormsArguments, Options]).parse(argv)
     if not args.model_name_or_path:
-        warn_of_unused(flag_names(argv), "mean_padded|no_control|as_written", "without a model")
+        warn_of_unused(flag_names(argv), "mean_padded|no_control|all_checkpoints|as_written", "without a model")
     run_norms(args, options)

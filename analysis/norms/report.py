@@ -13,7 +13,10 @@ from base_dacbert.files.output_folder import OutputFolder
 from base_dacbert.files.spreadsheets import write_spreadsheet
 
 from . import figures
-from .tables import Table, last_layer_table, summary_table, tree_table
+from .findings import findings
+from .table import Table
+from .tables import last_layer_table, step_table, summary_table, tree_table
+from .titles import model_titles
 from .tree_metrics import METRICS, find_convention
 
 if TYPE_CHECKING:
@@ -24,7 +27,8 @@ LISTED_IN_PAGE = 50  # excluded sentences
 
 def write_report(study: "NormStudy", folder: OutputFolder) -> None:
     convention = study.convention
-    with folder.writing(convention=convention, controls=study.controls, warnings=study.warnings) as scratch:
+    notes = {"convention": convention, "controls": study.controls, "runs": study.runs, "warnings": study.warnings}
+    with folder.writing(**notes) as scratch:
         for name in ("sentences", "baseline", "excluded"):
             write_spreadsheet(getattr(study, name).assign(convention=convention), scratch / f"{name}.csv")
         if study.controls:
@@ -34,6 +38,7 @@ def write_report(study: "NormStudy", folder: OutputFolder) -> None:
             filterwarnings("ignore", "Glyph .* missing from")  # the tables beside the figure have the name
             parts = _write_parts(study, scratch)
         rule, excluded = find_convention(convention).description, study.excluded.head(LISTED_IN_PAGE)
+        parts |= {"findings": findings(study), "titles": model_titles(study)}
         page = render(TEMPLATES / "norms.html", study=study, rule=rule, excluded=excluded, **parts)
         (scratch / "report.html").write_text(page, encoding="utf-8", errors="replace")
 
@@ -53,10 +58,16 @@ def _write_parts(study: "NormStudy", folder: Path) -> dict[str, Any]:
     (folder / "figures").mkdir()
     parts = {"trees": saved(tree_table(study)), "distributions": drawn(figures.distributions(study), "distributions")}
     if study.controls:
-        parts |= {"summary": saved(summary_table(study)), "by_layer": drawn(figures.by_layer(study), "by_layer")}
+        saved(summary_table(study, study.controls))  # the file has every checkpoint, and the page each run's last
+        parts["summary"] = summary_table(study, study.latest_models)
+        parts["by_layer"] = drawn(figures.by_layer(study), "by_layer")
+    if study.runs:
+        parts["by_step"] = drawn(figures.by_step(study), "by_step")
+        names = {run: f"steps-{_stem(number, run)}" for number, run in enumerate(study.runs, start=1)}
+        parts["step_tables"] = [saved(step_table(study, run, name)) for run, name in names.items()]
     models = {}
     for number, (model, control) in enumerate(study.controls.items(), start=1):
-        stem = f"{number}-{re.sub(r'[^A-Za-z0-9_.-]+', '-', model)[:100]}"
+        stem = _stem(number, model)
         tables = [last_layer_table(study, model, stem)]
         tables.append(last_layer_table(study, model, f"{stem}-given-length", given_length=True))
         if control:
@@ -64,3 +75,7 @@ def _write_parts(study: "NormStudy", folder: Path) -> dict[str, Any]:
         maps = {metric: drawn(figures.heat_maps(study, model, metric), f"{stem}-{metric}") for metric in METRICS}
         models[model] = {"tables": list(map(saved, tables)), "heat_maps": maps}
     return parts | {"models": models}
+
+
+def _stem(number: int, label: str) -> str:
+    return f"{number}-{re.sub(r'[^A-Za-z0-9_.-]+', '-', label)[:100]}"

@@ -8,11 +8,12 @@ from transformers.hf_argparser import HfArg
 from base_dacbert.files.output_folder import OutputFolder
 from base_dacbert.launcher import place
 
+from .findings import findings
 from .options import Options
 from .report import write_report
 from .sentence_tables import warn_of_excluded
 from .study import study_trees
-from .tables import summary_table, tree_table
+from .tables import step_table, summary_table, tree_table
 from .tree_metrics import find_convention
 
 logger = logging.getLogger(__name__)
@@ -39,7 +40,11 @@ def run_norms(args: NormsArguments, options: Options) -> None:
     if args.model_name_or_path:
         from .model_study import study_norms  # it imports torch
 
-        extras = {"control": not args.no_control, "mean_padded": args.mean_padded, "all_checkpoints": args.all_checkpoints}
+        extras = {
+            "control": not args.no_control,
+            "mean_padded": args.mean_padded,
+            "all_checkpoints": args.all_checkpoints,
+        }
         study = study_norms(args.treebank, args.model_name_or_path, **extras, **asdict(options))
     else:
         study = study_trees(args.treebank, **asdict(options))
@@ -48,7 +53,10 @@ def run_norms(args: NormsArguments, options: Options) -> None:
     write_report(study, folder)
     logger.info(f"{tree_table(study)}\nConvention {study.convention}, {find_convention(study.convention).description}.")
     if study.controls:
-        logger.info(f"\n{summary_table(study)}")
+        logger.info(f"\n{summary_table(study, study.latest_models)}")
+    for run in study.runs:
+        logger.info(f"\n{step_table(study, run, run)}")
+    logger.info(f"\n{findings(study)}")
     for warning in study.warnings:
         logger.warning(warning)
     warn_of_excluded(study.excluded, folder.path)

@@ -1,6 +1,9 @@
+import json
 import os
+import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +14,12 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from transformers import AutoModel, AutoTokenizer
 
 import dacbert
+from analysis.norms import figures
+from analysis.norms.findings import findings
+from analysis.norms.runs import find_runs, with_checkpoints
 from analysis.norms.statistics import correlate
+from analysis.norms.tables import last_layer_table, step_table
+from base_dacbert.checkpoints.names import short_labels
 from dacbert.cli import main
 from preprocessing.treebanks.conllu import read_conllu
 from tests.support import conllu, error_of
@@ -24,6 +32,24 @@ CONTRACTION = conllu([0, 4, 4, 1], ["values", "of", "the", "expression"]).replac
 @pytest.fixture(scope="module")
 def study(bert, treebank, cache_dir):
     return dacbert.study_norms(treebank, bert, mean_padded=True, cache_dir=cache_dir)
+
+
+@pytest.fixture(scope="module")
+def bert_run(bert, tmp_path_factory):
+    """A plain `Trainer`'s folder, whose checkpoints' names do not sort by step."""
+    folder, model = tmp_path_factory.mktemp("trainer") / "<script>", AutoModel.from_pretrained(bert)
+    for step in (9, 10):
+        checkpoint = shutil.copytree(bert, folder / f"checkpoint-{step}")
+        torch.nn.init.normal_(model.embeddings.word_embeddings.weight)
+        model.save_pretrained(checkpoint)
+        (checkpoint / "trainer_state.json").write_text(json.dumps({"global_step": step}))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run_study(bert_run, treebank):
+    """With its own cache, which shows how many passes it took."""
+    return dacbert.study_norms(treebank, sorted(bert_run.iterdir()), cache_dir=bert_run.parent / "cache")
 
 
 def test_the_norms_equal_those_of_one_sentence_at_a_time(study, bert, treebank):
@@ -113,6 +139,86 @@ def test_the_command_lists_what_it_leaves_out_and_keeps_text_as_text(bert, finis
     assert not (out / "correlations.csv").exists() and (out / "notes.txt").exists()
     (out / "sentences.csv").write_text("edited")
     assert "sentences.csv was changed" in error_of(capsys, *flags)
+
+
+def runs_among(*sources):
+    return find_runs(short_labels([str(source) for source in sources]))
+
+
+def test_a_runs_models_are_recognised_together(finished_run, crammed_run, bert):
+    early = {step: f"checkpoint-{step}" for step in (2, 4, 6)}
+    assert runs_among(*finished_run.glob("checkpoint-*")) == {"out": early}
+    assert runs_among(finished_run, crammed_run, bert, "org/hub-model") == {}
+    models = with_checkpoints([str(finished_run), str(crammed_run), "org/hub-model"])
+    assert len(models) == 6 and runs_among(*models) == {"out": early | {8: "out"}}
+
+
+def test_an_unfinished_run_with_a_torn_and_a_foreign_checkpoint(finished_run, crammed_run, tmp_path):
+    folder = shutil.copytree(finished_run, tmp_path / "out")
+    (folder / "model.safetensors").unlink()
+    (folder / "checkpoint-6/trainer_state.json").unlink()
+    foreign = shutil.copytree(crammed_run, folder / "checkpoint-8")
+    (foreign / "trainer_state.json").write_text(json.dumps({"global_step": 8}))
+    models = with_checkpoints([str(folder)])
+    assert models == [str(folder / f"checkpoint-{step}") for step in (2, 4, 8)]
+    assert runs_among(*models) == {"out": {2: "checkpoint-2", 4: "checkpoint-4"}}
+
+
+def test_checkpoints_keep_their_labels_and_share_one_control(run_study, study, bert_run):
+    assert run_study.controls == {f"checkpoint-{step}": f"checkpoint-{step} (untrained)" for step in (9, 10)}
+    assert len(list((bert_run.parent / "cache").rglob("*.npz"))) == 3
+    alone = study.norms.query("model == 'bert (untrained)'")["root"]
+    for control in run_study.controls.values():
+        np.testing.assert_allclose(run_study.norms[run_study.norms["model"] == control]["root"], alone, rtol=1e-4)
+
+
+def test_a_run_is_shown_against_the_step_with_the_legend_beside_it(run_study):
+    rows = run_study.correlations.query("layer == 3 and norm == 'root' and metric == 'mhd'").set_index("model")
+    expected = rows.loc[["checkpoint-9", "checkpoint-10"], "partial_r"].tolist()
+    assert step_table(run_study, "<script>", "steps").values.loc[["9", "10"], ("MHD", "root")].tolist() == expected
+    figure = figures.by_step(replace(run_study, runs={"a long name " * 12: run_study.runs["<script>"]}))
+    curves = [line.get_xydata().T.tolist() for line in figure.axes[5].lines if line.get_linestyle() == "--"]
+    assert curves == [[[9, 10], expected]]
+    figure.draw_without_rendering()
+    assert not any(figure.legends[0].get_window_extent().overlaps(axes.bbox) for axes in figure.axes)
+
+
+def test_the_findings_follow_the_figures(run_study):
+    rows = run_study.correlations.assign(r=0.1, partial_r_curved=0.05)
+    rows.loc[rows["model"] == "checkpoint-9", ["r", "partial_r_curved"]] = 0.9, 0.07
+    weak = replace(run_study, correlations=rows.copy(), baseline=run_study.baseline.assign(r=0.6))
+    assert findings(weak).startswith("Sentence length follows the trees more closely than any norm")
+    peak = rows.eval("model == 'checkpoint-10' and norm == 'root' and layer == 2 and metric == 'mhd'")
+    rows.loc[peak, ["r", "partial_r_curved"]] = -0.8, -0.4
+    text = findings(replace(weak, correlations=rows))
+    assert text.startswith("A norm follows MHD more closely") and "reach 0.10 and 0.80 in size" in text
+    assert "0.40 (<script> at step 10, root word's norm at layer 2, with MHD)" in text
+    assert text.endswith("against 0.07 at step 9 and 0.05 in its untrained copy.")
+    assert "No norm has one" in findings(replace(weak, correlations=rows.assign(r=np.nan)))
+    assert "undefined" in findings(replace(weak, baseline=weak.baseline.assign(r=np.nan)))
+
+
+def test_what_is_not_significant_is_in_italics(study, tmp_path):
+    rows = study.correlations.assign(r=0.5, p=0.001)
+    rows.loc[rows.eval("norm == 'root' and metric == 'mdd'"), ["r", "p"]] = 0.02, 0.8
+    last_layer_table(replace(study, correlations=rows), "bert", "bert").save(tmp_path, "paper")
+    latex = (tmp_path / "bert.tex").read_text()
+    assert r"python & 0.50 & \textit{0.02} & 0.50" in latex and latex.count("textit") == 1 and "star" not in latex
+    assert list(pd.read_csv(tmp_path / "bert.csv").columns[:3]) == ["treebank", "MDD cls", "MDD root"]
+
+
+def test_the_command_reports_on_all_of_a_runs_checkpoints(run_study, bert_run, treebank, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())  # most of the time
+    flags = [f"--treebank={treebank}", f"--output_dir={tmp_path}", f"--cache_dir={bert_run.parent / 'cache'}"]
+    main(["norms", *flags, f"--model_name_or_path={bert_run}", "--all_checkpoints"])
+    assert findings(run_study) in capsys.readouterr().out
+    page = (tmp_path / "report.html").read_text()
+    assert "<script>" not in page and "<summary>&lt;script&gt; at step 9</summary>" in page
+    assert page.index("With length and its logarithm held fixed") < page.index("<h2>Over training")
+    assert (tmp_path / "figures/by_step.png").exists()
+    assert list(pd.read_csv(tmp_path / "tables/steps-1--script-.csv")["step"]) == ["untrained", "9", "10"]
+    summary = pd.read_csv(tmp_path / "tables/summary.csv")
+    assert "checkpoint-9: cls" in list(summary["predictor"]) and "MHD and its logarithm" in summary
 
 
 def test_trees_alone_import_no_torch(treebank, tmp_path):

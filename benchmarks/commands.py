@@ -91,7 +91,7 @@ def preparation(corpus: list[str], rounds: int) -> Iterator[Result]:
 
 def norms(model_name: str, treebank: Path, rounds: int) -> Iterator[Result]:
     sentences = [sentence for sentence in read_conllu(treebank) if isinstance(sentence, Sentence)][:NORM_SENTENCES]
-    encoder = Encoder(model_name, False, False, torch.device("cpu"))
+    encoder = Encoder.load(model_name, False, False, torch.device("cpu"))
     model, tokenizer = AutoModel.from_pretrained(model_name), AutoTokenizer.from_pretrained(model_name)
 
     @torch.inference_mode()

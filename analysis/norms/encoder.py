@@ -28,14 +28,24 @@ class Encoded:
 
 
 class Encoder:
-    def __init__(self, source: str, is_untrained: bool, trust_remote_code: bool, device: torch.device) -> None:
+    """A bare model with its tokenizer. `source` names it in messages."""
+
+    def __init__(self, source: str, model: Any, tokenizer: Any) -> None:
+        self.source, self.model, self.tokenizer, self.device = source, model, tokenizer, model.device
+        config = model.config
+        is_ours = isinstance(config, DacbertConfig)
+        self.reads_parse = is_ours and (config.reads_chunks or config.num_masks > 0)
+        self.max_pieces = MAX_PIECES if is_ours else _position_limit(model, tokenizer)
+
+    @classmethod
+    def load(cls, source: str, is_untrained: bool, trust_remote_code: bool, device: torch.device) -> "Encoder":
         options: dict[str, Any] = {"trust_remote_code": trust_remote_code}
         with loading_model(source):
             config = AutoConfig.from_pretrained(source, **options)
             is_ours = isinstance(config, DacbertConfig)
             if config.is_encoder_decoder or (is_ours and config.stage < 2):
                 raise ValueError("it is not an encoder on its own")
-            self.tokenizer = _load_tokenizer(source, options)
+            tokenizer = for_split_words(AutoTokenizer.from_pretrained(source, **options))
             if is_untrained:
                 with torch.random.fork_rng(devices=[]):
                     torch.default_generator.manual_seed(UNTRAINED_SEED)
@@ -44,21 +54,7 @@ class Encoder:
                     model.chunker = load_whole(DacbertForChunking, source, dtype=torch.float32).chunker
             else:
                 model = load_whole(AutoModel, source, dtype=torch.float32, **options)
-        self.source, self.device, self.model = source, device, model.to(device).eval()
-        self.reads_parse = is_ours and (config.reads_chunks or config.num_masks > 0)
-        self.max_pieces = MAX_PIECES if is_ours else _position_limit(model, self.tokenizer)
-
-    def encode(self, sentences: Sequence[Sentence], as_written: bool) -> list[Encoded]:
-        tokens, places = zip(*(sentence.tokens(as_written) for sentence in sentences), strict=True)
-        batch = self.tokenizer(list(tokens), is_split_into_words=True, split_special_tokens=True, verbose=False)
-        return [
-            Encoded(
-                {name: values[row] for name, values in batch.items()},
-                np.array([-1 if token is None else token for token in batch.word_ids(row)], dtype=np.int64),
-                places[row],
-            )
-            for row in range(len(sentences))
-        ]
+        return cls(source, model.to(device).eval(), tokenizer)
 
     def obstacle(self, sentence: Sentence, encoded: Encoded) -> str | None:
         """Why the sentence cannot be measured."""
@@ -68,7 +64,7 @@ class Encoder:
             return "no text: every FORM is _"
         return None if (encoded.token_of_piece >= 0).any() else "no text: the tokenizer keeps none of its characters"
 
-    @torch.inference_mode()
+    @torch.no_grad()  # not inference mode, whose tensors a model that goes on training could not use
     def hidden_states(self, batch: Sequence[Encoded], width: int) -> tuple[torch.Tensor, ...]:
         """Each `(batch, width, hidden)`: the embedding, then every layer's output."""
         padding = {"padding": "max_length", "max_length": width, "padding_side": "right", "verbose": False}
@@ -79,8 +75,21 @@ class Encoder:
         return states
 
 
-def _load_tokenizer(source: str, options: dict[str, Any]) -> Any:
-    tokenizer = AutoTokenizer.from_pretrained(source, **options)
+def encode(tokenizer: Any, sentences: Sequence[Sentence], as_written: bool) -> list[Encoded]:
+    tokens, places = zip(*(sentence.tokens(as_written) for sentence in sentences), strict=True)
+    batch = tokenizer(list(tokens), is_split_into_words=True, split_special_tokens=True, verbose=False)
+    return [
+        Encoded(
+            {name: values[row] for name, values in batch.items()},
+            np.array([-1 if token is None else token for token in batch.word_ids(row)], dtype=np.int64),
+            places[row],
+        )
+        for row in range(len(sentences))
+    ]
+
+
+def for_split_words(tokenizer: Any) -> Any:
+    """The same tokenizer, checked and set up for `encode`."""
     if len(tokenizer) <= len(tokenizer.all_special_ids) or not tokenizer.is_fast:
         raise ValueError("it has no fast tokenizer, which is what aligns words to pieces")
     if tokenizer.pad_token is None or not tokenizer.num_special_tokens_to_add():

@@ -28,18 +28,20 @@ class Request:
         padded: `mean_padded`.
         vectors: Each sentence's mean word vector, at `vector_layer`.
         probe: With `vectors`, also the sums from which a ranker fits its regressions on words at that layer.
+        words: With `vectors`, also every word's own vector at that layer, the sentences' words end to end.
         vector_layer: By default, two thirds of the way up, where syntax is easiest to read.
     """
 
     padded: bool = False
     vectors: bool = False
     probe: bool = False
+    words: bool = False
     vector_layer: int | None = None
 
     @property
     def tags(self) -> list[str]:
         """A stored measurement that has all of them will do."""
-        tags = ["norms", *(name for name in ("padded", "vectors", "probe") if getattr(self, name))]
+        tags = ["norms", *(name for name in ("padded", "vectors", "probe", "words") if getattr(self, name))]
         return [*tags, f"layer{self.vector_layer}"] if self.vectors else tags
 
     def layer_among(self, num_layers: int) -> int:

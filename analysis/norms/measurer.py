@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import torch
@@ -35,18 +35,24 @@ class Measurer:
         """Fails at once for a model that is not there."""
         return cls(source, label or short_labels([source])[source], model_fingerprint(source), options)
 
+    def encoder(self) -> Encoder:
+        device = processes.own_device(self.options.use_cpu)
+        return _encoder(self.source, self.fingerprint, self.is_untrained, self.options.trust_remote_code, device)
+
     def measure(self, name: str, sentences: Sequence[Sentence], request: Request) -> Measurement:
         content = [(s.tokens(self.options.as_written), [word.head for word in s.words]) for s in sentences]
         folder = self.options.cache / "norms" / digest(METHOD_VERSION, self.fingerprint, self.is_untrained, content)
         holders = (path for path in sorted(folder.glob("*.npz")) if set(request.tags) <= set(path.stem.split("-")))
         stored = next(filter(None, map(Measurement.load, holders)), None)
-        device = processes.own_device(self.options.use_cpu)
+        processes.own_device(self.options.use_cpu)  # joins the other processes
         # Machines may have caches of their own, and a pass needs every process.
         if not all(processes.from_all(stored is not None)) or stored is None:
-            encoder = _encoder(self.source, self.fingerprint, self.is_untrained, self.options.trust_remote_code, device)
+            encoder = self.encoder()
             logger.info(f"Running {self.label} on the {len(sentences):,} sentences of {name}.")
             stored = run_pass(encoder, sentences, request, self.options.as_written)
-            stored.save(folder / f"{'-'.join(request.tags)}.npz")
+            # A pass at the default layer also serves those who ask for that layer by its number.
+            numbered = replace(request, vector_layer=request.layer_among(encoder.model.config.num_hidden_layers))
+            stored.save(folder / f"{'-'.join(dict.fromkeys(request.tags + numbered.tags))}.npz")
         if not request.padded:
             stored.arrays.pop("mean_padded", None)
         return stored
@@ -54,4 +60,4 @@ class Measurer:
 
 @lru_cache(maxsize=1)  # one model in memory, however many are compared
 def _encoder(source: str, fingerprint: str, is_untrained: bool, trust_code: bool, device: torch.device) -> Encoder:
-    return Encoder(source, is_untrained, trust_code, device)
+    return Encoder.load(source, is_untrained, trust_code, device)

@@ -20,6 +20,7 @@ COMMANDS = {
     "pretrain": "pretrain DACBERT or Crammed BERT, preparing the data if needed",
     "add-chunker": "put a learned chunker into a checkpoint, so that it needs no parser",
     "glue": "fine-tune and score encoders on GLUE, or on your own labelled text",
+    "probe": "measure how much syntax each frozen layer of an encoder holds",
     "norms": "measure tree complexity, and correlate it with encoders' vector norms",
     "rank": "order sentences by predicted complexity, and split them among annotators",
     "explain": "show a text's chunks, and what each submodel attends to",

@@ -9,23 +9,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from analysis import processes
 from analysis.norms.measurement import FOLDS, Measurement, Request, fold_numbers
 from analysis.norms.measurer import Measurer
 from analysis.norms.options import ANY_LANGUAGE, Options
 from analysis.norms.sentence_tables import circularity_warning, excluded_rows, excluded_table, measure_trees
 from analysis.norms.statistics import pearson
 from analysis.norms.tree_metrics import METRICS, find_convention
+from analysis.probes.words import Words
 from base_dacbert.errors import InputError
 from base_dacbert.files.records import Record
 from preprocessing.treebanks.reader import Places, Treebank
 
+from .doubts import MIN_GOLD, find_doubts, gold_sample, readable_trees
 from .ranking import Ranking
 from .ridge import ByMetric, Fitter, Predictor, regress
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_MODEL = "google-bert/bert-base-multilingual-uncased"
-MIN_GOLD = 50
 
 PathLike = str | os.PathLike[str]
 
@@ -49,6 +51,7 @@ class Ranker:
     Args:
         cross_validation: For each gold treebank and metric, the held-out correlation of this ranker and of baselines.
         excluded: The gold sentences that the fit left out. It is empty in a ranker that was loaded.
+        gold: The gold sentences' words, after a fit with `review`. They are not saved.
     """
 
     model: str
@@ -60,19 +63,29 @@ class Ranker:
     by_length: np.ndarray  # intercepts, and slopes on log length, for a sentence that the model cannot read
     cross_validation: pd.DataFrame
     excluded: pd.DataFrame = field(default_factory=excluded_table)
+    gold: Words | None = None
 
     def __repr__(self) -> str:
         return f"Ranker({self.model!r}, layer={self.layer}, convention={self.convention!r})"
 
     @classmethod
     def fit(
-        cls, treebank: Places, model_name_or_path: PathLike = DEFAULT_MODEL, *, layer: int | None = None, **options: Any
+        cls,
+        treebank: Places,
+        model_name_or_path: PathLike = DEFAULT_MODEL,
+        *,
+        layer: int | None = None,
+        review: bool = False,
+        **options: Any,
     ) -> "Ranker":
-        """One fit on all the gold treebanks. `layer` is by default two thirds of the way up."""
+        """One fit on all the gold treebanks. `layer` is by default two thirds of the way up.
+
+        With `review`, the ranker also keeps the gold trees, on which `rank` can then fit a head finder.
+        """
         settings, source = Options(**options), os.fspath(model_name_or_path)
         convention, measurer = find_convention(settings.convention), Measurer.open(source, settings)
-        request = Request(vectors=True, probe=True, vector_layer=layer)
-        gold, vectors, excluded, sums = [], [], [], np.zeros(())
+        request = Request(vectors=True, probe=True, words=review, vector_layer=layer)
+        gold, vectors, words, excluded, sums = [], [], [], [], np.zeros(())
         for part in settings.reader().read(treebank, needs_trees=True):
             if part.warning:
                 logger.warning(part.warning)
@@ -83,13 +96,17 @@ class Ranker:
             gold.append(trees)
             vectors.append(measurement.arrays["vectors"][trees.index])
             sums = sums + measurement.arrays["probe_sums"]
+            if review:
+                words.append(gold_sample(readable_trees(part, measurement)[1]))
         if measurement.reads_parse:
             logger.warning(circularity_warning(source))
 
         trees = pd.concat(gold, ignore_index=True)
         folds, length, metrics = (trees[columns].to_numpy() for columns in ("fold", "n_words", list(METRICS)))
         if len(trees) < MIN_GOLD or len(set(folds)) < FOLDS:
-            raise InputError(f"{len(trees)} gold sentences are too few to fit on. It takes {MIN_GOLD}")
+            raise InputError(
+                f"{part.sentences[-1].where}: {len(trees)} gold sentences are too few to fit on. It takes {MIN_GOLD}"
+            )
         fitter = Fitter(sums, folds, pd.factorize(trees["treebank"])[0], length, np.concatenate(vectors), metrics)
         return cls(
             str(Path(source).resolve()) if Path(source).is_dir() else source,
@@ -101,12 +118,23 @@ class Ranker:
             regress(np.log(length), metrics),
             _cross_validation(trees, fitter.held_out()),
             excluded_table(excluded),
+            gold_sample(Words.join(words)) if review else None,
         )
 
     def rank(
-        self, input_file: Places, *, metric: str = "mhd", model_name_or_path: PathLike | None = None, **options: Any
+        self,
+        input_file: Places,
+        *,
+        metric: str = "mhd",
+        model_name_or_path: PathLike | None = None,
+        review: bool = False,
+        **options: Any,
     ) -> Ranking:
-        """Order the sentences of plain text or CoNLL-U files. `model_name_or_path` is for a model that has moved."""
+        """Order the sentences of plain text or CoNLL-U files. `model_name_or_path` is for a model that has moved.
+
+        With `review`, also find the words whose heads are doubtful: by the gold trees if the fit kept them, and
+        otherwise by folds of the input.
+        """
         if metric.lower() not in METRICS:
             raise InputError(f"the metric must be {' or '.join(METRICS)}, not {metric!r}")
         settings, convention = Options(**options), find_convention(self.convention)
@@ -121,18 +149,34 @@ class Ranker:
             logger.warning(f"{source} has a new commit on the Hub since the fit. If its weights changed, fit anew.")
 
         treebanks = settings.reader(ANY_LANGUAGE).read(input_file, needs_trees=False)
-        tables, excluded = [], []
+        request = Request(vectors=True, words=review, vector_layer=self.layer)
+        tables: list[pd.DataFrame] = []
+        excluded, places, words = [], [], []
         for part in treebanks:
             if part.warning:
                 logger.warning(part.warning)
-            measurement = measurer.measure(part.name, part.sentences, Request(vectors=True, vector_layer=self.layer))
+            measurement = measurer.measure(part.name, part.sentences, request)
+            if review:
+                kept, of_part = readable_trees(part, measurement)
+                places += list(kept + sum(map(len, tables)))
+                words.append(of_part)
             tables.append(self._predict(part, measurement, measure_trees(part, convention, may_be_empty=True)))
             excluded += excluded_rows(part) + measurement.excluded_rows(part, measurer.label)
         table = pd.concat(tables, ignore_index=True)
         table = table.sort_values(f"predicted_{metric.lower()}", ascending=False, kind="stable")
         table = table.drop(columns=[name for name in METRICS if table[name].isna().all()])
         table.insert(0, "rank", np.arange(1, len(table) + 1))
-        return Ranking(table.assign(convention=self.convention), metric.lower(), excluded_table(excluded), treebanks)
+        doubts = find_doubts(Words.join(words), self.gold, processes.own_device(settings.use_cpu)) if review else None
+        if doubts is not None:
+            doubts.index = np.array(places)[doubts.index]
+            doubts = doubts.join(table[["treebank", "sent_id", "rank", "text"]])
+        elif review:
+            logger.warning(
+                f"{treebanks[-1].sentences[-1].where}: {len(places)} trees are too few to fit a head finder on, so the "
+                f"review goes by whole sentences. Give {MIN_GOLD} of two words or more, or other trees with --fit_on."
+            )
+        table = table.assign(convention=self.convention)
+        return Ranking(table, metric.lower(), excluded_table(excluded), treebanks, doubts)
 
     def _predict(self, treebank: Treebank, measurement: Measurement, trees: pd.DataFrame) -> pd.DataFrame:
         length, vectors = trees["n_words"].to_numpy(), measurement.arrays["vectors"]

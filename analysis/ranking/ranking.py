@@ -8,8 +8,11 @@ import pandas as pd
 
 from base_dacbert.errors import InputError
 from base_dacbert.files.spreadsheets import write_spreadsheet
-from preprocessing.treebanks.conllu import write_conllu
+from preprocessing.treebanks.conllu import Sentence, write_conllu
 from preprocessing.treebanks.reader import Treebank
+
+from .doubts import COLUMNS
+from .review_page import write_review_page
 
 NO_TREES = "--review needs trees: give parsed CoNLL-U, in the annotation scheme of the gold trees"
 
@@ -21,12 +24,19 @@ class Ranking:
         table: A row for each sentence, the most complex first. Its index is the sentence's place in the input.
         metric: The one that orders it.
         excluded: Broken sentences, and those that are ranked by length because the model cannot read them.
+        doubts: After `rank` with `review`, a row for each word for which a head finder prefers another head, the most
+            doubtful first, with the index of `table`.
     """
 
     table: pd.DataFrame
     metric: str
     excluded: pd.DataFrame
     _treebanks: list[Treebank]
+    doubts: pd.DataFrame | None = None
+
+    @property
+    def _sentences(self) -> list[Sentence]:
+        return [sentence for treebank in self._treebanks for sentence in treebank.sentences]
 
     def batches(self, experts: int = 1, novices: int = 1, expert_share: float | None = None) -> dict[str, pd.DataFrame]:
         """The hardest sentences go to the experts. By default every batch has about as many words."""
@@ -42,12 +52,25 @@ class Ranking:
         }
 
     def review(self) -> pd.DataFrame:
-        """The sentences that have a tree, first those whose metric is furthest from the prediction."""
+        """The sentences that have a tree, each with its most doubtful word, in the order of those words.
+
+        Without `doubts`, first those whose metric is furthest from the prediction.
+        """
         if self.metric not in self.table:
             raise InputError(NO_TREES)
         rows = self.table.dropna(subset=self.metric).copy()
         rows.insert(1, "difference", rows[self.metric] - rows[f"predicted_{self.metric}"])
-        return rows.sort_values("difference", key=abs, ascending=False, kind="stable")
+        rows = rows.sort_values("difference", key=abs, ascending=False, kind="stable")
+        if self.doubts is None:
+            return rows
+        worst = self.doubts.loc[~self.doubts.index.duplicated(), list(COLUMNS)]
+        return rows.join(worst).sort_values("doubt", ascending=False, kind="stable")
+
+    def write_review_page(self, path: str | Path) -> None:
+        """An HTML page that draws the most doubtful words, each with its annotated and its preferred head."""
+        if self.doubts is None:
+            raise InputError("no word was reviewed. Rank enough trees, with review=True")
+        write_review_page(self.doubts, self._sentences, Path(path).expanduser())
 
     def write(self, rows: pd.DataFrame, path: str | Path) -> None:
         """Rows of the table, as TSV, CSV or CoNLL-U. Sentences that came from CoNLL-U keep their bytes."""
@@ -55,7 +78,7 @@ class Ranking:
         if file.suffix.lower() in (".tsv", ".csv"):
             write_spreadsheet(rows, file)
         elif file.suffix.lower() == ".conllu":
-            sentences = [sentence for treebank in self._treebanks for sentence in treebank.sentences]
+            sentences = self._sentences
             write_conllu(file, (sentences[place] for place in self.table.index[rows["rank"] - 1]))
         else:
             raise InputError(f"{file} must end in .tsv, .csv or .conllu")

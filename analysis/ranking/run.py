@@ -34,10 +34,10 @@ class RankArguments:
     experts: int = HfArg(default=1, help="Batches of the harder sentences.")
     novices: int = HfArg(default=1, help="Batches of the easier ones.")
     expert_share: float | None = HfArg(default=None, help="Of the words. By default all batches are equal.")
-    review: bool = HfArg(default=False, help="Also list the trees furthest from the prediction.")
+    review: bool = HfArg(default=False, help="Also list the words whose heads look wrong. It needs no --fit_on.")
 
     def __post_init__(self) -> None:
-        if bool(self.fit_on) == bool(self.ranker):
+        if (self.fit_on and self.ranker) or not (self.fit_on or self.ranker or self.review):
             raise InputError("give either --fit_on with gold trees, or --ranker with an earlier fit")
         if (self.ranker or self.review) and not self.input_file:
             raise InputError("give the sentences to rank with --input_file")
@@ -60,11 +60,14 @@ def run_rank(args: RankArguments, options: Options, metric: str = "mhd", output_
     if args.ranker:
         ranker = Ranker.load(args.ranker)
     else:
-        ranker = Ranker.fit(args.fit_on, model or DEFAULT_MODEL, layer=args.layer, **asdict(options))
+        gold = args.fit_on or args.input_file
+        ranker = Ranker.fit(gold, model or DEFAULT_MODEL, layer=args.layer, review=args.review, **asdict(options))
         logger.info(_describe_fit(ranker))
     ranking, excluded = None, ranker.excluded
     if args.input_file:
-        ranking = ranker.rank(args.input_file, metric=metric, model_name_or_path=model, **asdict(options))
+        ranking = ranker.rank(
+            args.input_file, metric=metric, model_name_or_path=model, review=args.review, **asdict(options)
+        )
         excluded = pd.concat([excluded, ranking.excluded])
     if place().number > 0:
         return
@@ -78,6 +81,8 @@ def run_rank(args: RankArguments, options: Options, metric: str = "mhd", output_
             _write_ranking(ranking, scratch, args, output_format)
     warn_of_excluded(excluded, folder.path)
     logger.info(f"The ranker{' and the ranking are' if ranking else ' is'} in {folder.path}")
+    if ranking and ranking.doubts is not None:
+        logger.info(f"The most doubtful heads are drawn in {folder.path / 'review.html'}")
 
 
 def _describe_fit(ranker: Ranker) -> str:
@@ -95,6 +100,9 @@ def _write_ranking(ranking: Ranking, folder: Path, args: RankArguments, output_f
         ranking.write(table, folder / f"ranking.{suffix}")
         if args.review:
             ranking.write(ranking.review(), folder / f"review.{suffix}")
+    if ranking.doubts is not None:
+        ranking.write(ranking.doubts, folder / "doubts.tsv")
+        ranking.write_review_page(folder / "review.html")
     for name, rows in batches.items():
         ranking.write(rows, folder / f"{name}.{output_format}")
         logger.info(f"{name}: {len(rows):,} sentences, {rows['n_words'].sum():,} words")

@@ -7,6 +7,7 @@ from sklearn.linear_model import Ridge
 
 import dacbert
 from analysis.norms.measurement import FOLDS
+from analysis.probes import head_finder
 from analysis.ranking.ridge import PENALTY, Fitter
 from dacbert.cli import main
 from preprocessing.treebanks.conllu import read_conllu
@@ -58,7 +59,8 @@ def test_a_saved_ranker_ranks_as_the_fitted_one(ranker, bert, treebank):
     assert table["predicted_mhd"].is_monotonic_decreasing and table["predicted_mhd"].corr(table["mhd"]) > 0.5
 
 
-def test_batches_are_balanced_and_keep_every_byte(ranker, treebank, tmp_path):
+def test_batches_are_balanced_and_keep_every_byte(ranker, treebank, tmp_path, monkeypatch):
+    monkeypatch.setattr(head_finder, "STEPS", 10)
     odd = "# caf\xe9, a free comment\n" + conllu([0, *[1] * 60], sent_id="long") + conllu([0], sent_id="one")
     path, out = tmp_path / "in.conllu", tmp_path / "out"
     path.write_bytes((treebank.read_bytes() + (odd + conllu([0, 0])).encode("cp1252")).replace(b"\n", b"\r\n"))
@@ -73,7 +75,11 @@ def test_batches_are_balanced_and_keep_every_byte(ranker, treebank, tmp_path):
     assert words.max() - words.min() < 30
     assert table["predicted_mhd"][is_hard].min() >= table["predicted_mhd"][~is_hard].max()
     assert table["predicted_from"]["long"] == "length"
-    assert next(read_conllu(out / "review.conllu")).sent_id == "long"  # sixty words, all on the root
+    words_of = {sentence.sent_id: getattr(sentence, "words", None) for sentence in read_conllu(path)}
+    reviewed = pd.read_csv(out / "review.tsv", sep="\t", dtype={"sent_id": str})["sent_id"]
+    assert [sentence.words for sentence in read_conllu(out / "review.conllu")] == [words_of[name] for name in reviewed]
+    ranking = dacbert.Ranker.load(ranker).rank(path, skip_broken=True)
+    assert ranking.review()["sent_id"].iloc[0] == "long"  # sixty words, all on the root
 
 
 def test_plain_text_and_an_annotators_edits(ranker, tmp_path, capsys):

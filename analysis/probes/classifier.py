@@ -26,7 +26,7 @@ class Classifier(Probe):
     ) -> None:
         super().__init__(vectors, device)
         known = np.flatnonzero([name is not None for name in names])
-        self.classes, targets = np.unique([str(names[row]) for row in known], return_inverse=True)
+        self.classes, targets = np.unique(np.array([name for name in names if name is not None]), return_inverse=True)
         width = vectors.shape[1] if heads is None else 2 * vectors.shape[1]
         self.weight = self.parameter(width, len(self.classes))
         self.of_distance = self.parameter(NUM_DISTANCES, len(self.classes))  # without heads, one row is the bias

@@ -32,10 +32,9 @@ def by_tokens(study: ProbeStudy, treebank: str) -> Figure | None:
 
 def _curves(scores: pd.DataFrame, column: str, title: str, models: list[str]) -> Figure:
     """A model that has no value in `column` is a level line."""
-    styles = {}
+    styles = {BASELINE: ("black", "--")}
     for number, model in enumerate(models):
         styles |= {model: (f"C{number}", "-"), untrained(model): (f"C{number}", ":")}
-    styles[BASELINE] = ("black", "--")
     figure, lines = Figure(figsize=(10, 3.6 + 0.15 * len(models)), layout="constrained"), {}
     panels = scores.groupby("probe", sort=False)
     for axes, (probe, panel) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):

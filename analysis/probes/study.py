@@ -82,8 +82,8 @@ def study_probes(args: ProbeArguments, options: Options) -> ProbeStudy:
                     excluded += [(split.name, s.sent_id, s.where, label, reason) for s, reason in left_out]
         if found.reads_parse:
             warnings.append(
-                f"{label} reads dependency chunks or a parse with its input, so some of its score is what it was "
-                "given. Its untrained copy reads them too, and shows how much."
+                f"{label} reads dependency chunks or a parse with its input, so a lead over other models may "
+                "come from what it is given, and not from what it learned."
             )
     for split in splits:
         scores = _baseline(split, read_by_none[split.name], processes.own_device(options.use_cpu))

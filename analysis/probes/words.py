@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -40,8 +41,7 @@ class Words:
     def select(self, places: Sequence[int] | np.ndarray) -> "Words":
         """The sentences at those places, in their present order."""
         is_kept = np.isin(np.arange(len(self.sentences)), places)
-        sentences = [self.sentences[place] for place in np.flatnonzero(is_kept)]
-        return Words(sentences, self.vectors[is_kept.repeat(self.lengths)])
+        return Words(list(compress(self.sentences, is_kept)), self.vectors[is_kept.repeat(self.lengths)])
 
     def batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Sentences of like length: their rows as `(sentences, longest)`, and which of those are not padding."""

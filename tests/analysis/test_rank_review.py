@@ -1,3 +1,5 @@
+import tarfile
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from analysis.norms.forward_pass import run_pass
 from analysis.probes import head_finder
 from analysis.ranking import doubts
 from dacbert.cli import main
+from tests.released.samples import V1
 from tests.support import conllu, error_of
 
 WORDS = ["name", "value", "list", "type", "class", "object"]
@@ -87,6 +90,14 @@ def test_a_stored_ranker_has_no_gold_trees(bert, tmp_path, capsys):
     assert table["difference"].abs().is_monotonic_decreasing and not (tmp_path / "out/review.html").exists()
     flags = ["--review", f"--input_file={few}", f"--model_name_or_path={bert}", f"--output_dir={tmp_path / 'out'}"]
     assert f"{few}, line " in error_of(capsys, "rank", *flags)
+
+
+def test_the_released_ranker_reviews_by_word(tmp_path):
+    with tarfile.open(V1 / "samples.tar.xz") as samples:
+        samples.extractall(tmp_path, filter="data")
+    flags = [f"--ranker={tmp_path / 'reports/rank'}", f"--model_name_or_path={tmp_path / 'models/crammed'}"]
+    table = review(tmp_path / "out", *flags, f"--input_file={tmp_path / 'inputs/trees.conllu'}")
+    assert table.loc[0, WORD_COLUMNS].notna().all()
 
 
 def test_trees_without_a_doubt(bert, tmp_path):

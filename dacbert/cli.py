@@ -21,6 +21,7 @@ COMMANDS = {
     "add-chunker": "put a learned chunker into a checkpoint, so that it needs no parser",
     "glue": "fine-tune and score encoders on GLUE, or on your own labelled text",
     "probe": "measure how much syntax each frozen layer of an encoder holds",
+    "finetune": "fine-tune encoders on your own classes, scores, tags or semantic roles",
     "norms": "measure tree complexity, and correlate it with encoders' vector norms",
     "rank": "order sentences by predicted complexity, and split them among annotators",
     "explain": "show a text's chunks, and what each submodel attends to",

@@ -47,6 +47,7 @@ HEADS = {
         "a model that finds an answer in a text", "AutoModelForQuestionAnswering", "question-answering"
     ),
     "DacbertForMultipleChoice": Head("a model that picks one of several texts", "AutoModelForMultipleChoice", None),
+    "DacbertForSemanticRoles": Head("a model that finds a predicate's arguments", "EncoderForSemanticRoles", None),
 }
 
 
@@ -87,6 +88,7 @@ def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bo
         is_ours=is_ours,
         is_stage0=architecture == "DacbertForChunking",
         is_stage1=architecture == "DacbertForChunkMaskedLM",
+        has_roles=architecture == "EncoderForSemanticRoles",
         has_parser=bool(tokenizer.get("parser")),
         parser=tokenizer.get("trained_with_parser"),
         parser_package=re.sub(r"\W", "_", parser_package(tokenizer) or ""),
@@ -101,7 +103,7 @@ def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bo
         curves=CURVES_NAME if with_curves else None,
     )
     tags = ["dacbert"] if config.get("agreement_types") else ["dacbert", "crammed-bert"]
-    results = _finetuning_results(tuning) if tuning else []
+    results = _finetuning_results(tuning, head.task or "semantic-role-labeling") if tuning else []
     if run and run.last_stage.predicts_tokens:
         results = _pretraining_results(run)
     metadata = ModelCardData(
@@ -172,12 +174,12 @@ def _pretraining_results(run: RunRecord) -> list[EvalResult]:
     return results
 
 
-def _finetuning_results(tuning: FinetuningRecord) -> list[EvalResult]:
+def _finetuning_results(tuning: FinetuningRecord, task_type: str) -> list[EvalResult]:
     # huggingface_hub merges the results that share a data set, config and split, whatever their names.
     hub_splits = {"MNLI-m": "validation_matched", "MNLI-mm": "validation_mismatched"}
     return [
         EvalResult(
-            task_type="text-classification",
+            task_type=task_type,
             dataset_type="nyu-mll/glue" if tuning.is_glue else "custom",
             dataset_name=f"{split} (subset)" if tuning.splits[split].is_subset else split,
             dataset_config=tuning.task if tuning.is_glue else None,

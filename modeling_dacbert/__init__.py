@@ -16,6 +16,7 @@ from .auto_dacbert import (
 )
 from .layers_dacbert import DacbertLayer
 from .remote_code_dacbert import AUTO_MODELS
+from .roles_dacbert import EncoderForSemanticRoles
 
 __all__ = [
     "DacbertConfig",
@@ -29,6 +30,7 @@ __all__ = [
     "DacbertLayer",
     "DacbertModel",
     "DacbertTokenizer",
+    "EncoderForSemanticRoles",
 ]
 
 transformers.AutoConfig.register(DacbertConfig.model_type, DacbertConfig, exist_ok=True)

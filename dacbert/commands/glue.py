@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from dacbert.flags import FlagParser
-from training_dacbert.finetuning.arguments import FinetuningArguments, TaskArguments
+from training_dacbert.finetuning.arguments import FinetuningArguments
 from training_dacbert.finetuning.sweep import run_sweep
+from training_dacbert.finetuning.task_sources import GlueArguments
 
 
 def parse(argv: Sequence[str]) -> tuple[Any, ...]:
-    parser = FlagParser("glue", __doc__, [TaskArguments, FinetuningArguments], FinetuningArguments.refused_flags())
+    parser = FlagParser("glue", __doc__, [GlueArguments, FinetuningArguments], FinetuningArguments.refused_flags())
     return parser.parse(argv)
 
 

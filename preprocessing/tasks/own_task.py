@@ -8,16 +8,14 @@ from pathlib import Path
 from base_dacbert.errors import InputError
 from base_dacbert.files.tables import read_table
 
-from .task import MISSING, Task, as_number, label_text, read_split
+from .task import MAX_CLASSES, MISSING, Files, Task, as_number, label_text, read_split
 
 logger = logging.getLogger(__name__)
-
-MAX_CLASSES = 1000  # beyond it, the label column is taken for a mistake
 
 
 def load_own_task(
     name: str,
-    files: tuple[Path, Path, Path | None],
+    files: Files,
     text_columns: Sequence[str],
     label_column: str,
     is_regression: bool | None,

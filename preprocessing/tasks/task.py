@@ -5,10 +5,10 @@ import logging
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,15 +20,18 @@ from base_dacbert.files.text import content_suffix
 logger = logging.getLogger(__name__)
 
 MISSING = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null")
+MAX_CLASSES = 1000  # beyond it, the label column is taken for a mistake
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
+
+Files = tuple[Path, Path, Path | None]  # for training, validation and test
 
 
 @dataclass(frozen=True)
 class Split:
     source: str  # for messages
-    texts: list[tuple[str, ...]]
-    labels: list[float] | None  # class numbers or scores; None for a test split
+    texts: list[Any]  # for each row: one or two texts, a sentence's words, or those with its predicates
+    labels: list[Any] | None  # for each row: a class's number, a score, or tags or roles. None for a test split
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -51,7 +54,7 @@ class Task:
     test: dict[str, Split]
     published_sizes: dict[str, int] | None = None  # of "train" and each dev split, for a GLUE task
 
-    def sample(self, train_size: int | None, dev_size: int | None) -> "Task":
+    def sample(self, train_size: int | None, dev_size: int | None) -> Self:
         dev = {name: split.sample(dev_size) for name, split in self.dev.items()}
         return dataclasses.replace(self, train=self.train.sample(train_size), dev=dev)
 
@@ -70,6 +73,21 @@ def _tidy_text(value: Any) -> str:
     """Empty for null, and for NaN, which is how pandas writes it."""
     text = "" if value is None or value != value else str(value)
     return unicodedata.normalize("NFC", text).replace("\u00a0", " ").strip()
+
+
+def word_text(word: str) -> str:
+    """A word that fits in a cell. One that is only white space stays a word, since it has a label."""
+    return " ".join(_tidy_text(word).encode(errors="replace").decode().split()) or "\u00a0"
+
+
+def warn_of_unknown(labels: Iterable[tuple[str, str]], known: Collection[str]) -> None:
+    """`labels` has each one's place, and then its name. A rare tag or role may well be missing from a training file."""
+    if unknown := [(where, label) for where, label in labels if label not in known]:
+        where, label = unknown[0]
+        logger.warning(
+            f"{len(unknown):,} dev label(s) are not in the training file, and count as errors. "
+            f"The first is {label!r} at {where}"
+        )
 
 
 def read_split(source: object, rows: Iterable[Row], classes: dict[str, int] | None, is_labelled: bool = True) -> Split:

@@ -7,10 +7,12 @@ from sklearn import metrics
 
 from base_dacbert.errors import InputError
 from preprocessing.tasks.glue import AVERAGED
-from preprocessing.tasks.task import Split, Task
-from training_dacbert.finetuning.metrics import check_metric, majority_scores, score
+from preprocessing.tasks.task import Split
+from training_dacbert.finetuning.kinds.text import TextTask
+from training_dacbert.finetuning.metrics import check_metric, score
 from training_dacbert.finetuning.reports.ablation import Ablation
 from training_dacbert.finetuning.reports.score_table import score_table
+from training_dacbert.finetuning.results import describe_task
 
 # The paper's own Table 4, and the average that it prints for each model.
 SPLITS = ("RTE", "CoLA", "MRPC", "MNLI-m", "MNLI-mm", "QQP", "SST-2", "STS-B", "QNLI")
@@ -23,7 +25,7 @@ TABLE_4 = {
 
 def task_of(metric, labels, classes=2):
     split = Split("dev.tsv", [("a",)] * len(labels), list(labels))
-    return Task("t", metric, tuple(map(str, range(classes))), split, {"t": split}, {})
+    return TextTask("t", metric, tuple(map(str, range(classes))), split, {"t": split}, {})
 
 
 @pytest.mark.parametrize(
@@ -42,6 +44,10 @@ def test_metrics_equal_the_libraries(metric, classes, expected):
     gold, predicted = (generator.integers(classes, size=(2, 200)) if classes else generator.random((2, 200))).tolist()
     task = task_of(metric, gold, classes)
     assert score(task, task.train, predicted) == pytest.approx(expected(gold, predicted), abs=1e-12)
+
+
+def majority_scores(task):
+    return describe_task(task, task).majority
 
 
 def test_undefined_metrics_get_no_number():

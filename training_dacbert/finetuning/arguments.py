@@ -12,29 +12,23 @@ from base_dacbert.checkpoints.finetuning_records import Settings
 from base_dacbert.errors import InputError
 from base_dacbert.flags.checks import require_at_least, require_positive
 from preprocessing.arguments import ParsingArguments
-from preprocessing.tasks.glue import HUB_GLUE, glue_task_names, load_glue_task
-from preprocessing.tasks.own_task import load_own_task
-from preprocessing.tasks.task import Task
+from preprocessing.tasks.task import Files
 from training_dacbert.run_arguments import RunArguments
 
 VARIANTS = ("pretrained", "syntax", "untrained")
 ABLATIONS = ("evaluation", "finetuning")
+BASE_RATE, BASE_WIDTH, MAX_RATE = 5e-5, 768, 2e-3  # BERT's usual rate and its width, and what suits a width of 128
 
 
 @dataclass
 class TaskArguments(ParsingArguments):
-    task_name: list[str] = HfArg(
-        default_factory=list, help="cola, sst2, mrpc, stsb, qqp, mnli, qnli, rte, wnli or all."
-    )
-    data_dir: str | None = HfArg(
-        default=None, help="A folder in GLUE's TSV layout. Without it, GLUE comes from the Hub."
-    )
-    dataset_name: str = HfArg(default=HUB_GLUE, help="GLUE's name on the Hub.")
+    """The flags of a task in a user's own files, and of the rows that are used."""
+
     train_file: str | None = HfArg(default=None, help="Your own task: CSV, TSV, JSON Lines or Parquet.")
     validation_file: str | None = HfArg(default=None, help="Its dev set.")
     test_file: str | None = HfArg(default=None, help="Its test set, which needs no labels.")
     text_column_names: list[str] = HfArg(default_factory=list, help="Its one or two text columns; text by default.")
-    label_column_name: str = HfArg(default="label", help="Its label column.")
+    label_column_name: str | None = HfArg(default="label", help="Its label column.")
     do_regression: bool | None = HfArg(default=None, help="By default, if its labels are numbers and not all whole.")
     metric_name: Literal["accuracy", "f1", "matthews", "pearson", "spearman"] | None = HfArg(
         default=None, help="Its metric; by default accuracy, or pearson for regression."
@@ -45,36 +39,20 @@ class TaskArguments(ParsingArguments):
 
     def __post_init__(self) -> None:
         require_at_least(self, max_seq_length=8, max_train_samples=1, max_eval_samples=1, preprocessing_num_workers=1)
-        if bool(self.task_name) == bool(self.train_file):
-            raise InputError("give either --task_name, or --train_file with --validation_file")
         self.text_column_names = [name for names in self.text_column_names for name in names.split(",")]
-        if self.task_name:
-            self.task_name = glue_task_names(self.task_name)
-            own = ("validation_file", "test_file", "text_column_names", "do_regression", "metric_name")
-            if given := [name for name in own if getattr(self, name) not in (None, [])]:
-                raise InputError(f"--{given[0]} is for your own task, and has no effect with --task_name")
-            if self.label_column_name != "label":
-                raise InputError("--label_column_name is for your own task, and has no effect with --task_name")
-            if self.data_dir and self.dataset_name != HUB_GLUE:
-                raise InputError("give --data_dir or --dataset_name, not both")
-        elif self.data_dir or self.dataset_name != HUB_GLUE:
-            raise InputError("--data_dir and --dataset_name are for GLUE, and have no effect with --train_file")
-        elif not self.validation_file:
+        if self.train_file and not self.validation_file:
             raise InputError("--train_file needs a --validation_file to score on")
-        elif len(self.text_column_names) > 2:
+        if len(self.text_column_names) > 2:
             raise InputError("--text_column_names takes one or two columns")
 
-    def load_tasks(self, with_test: bool) -> list[Task]:
-        """Read and check every task, so that no bad row is met after hours of training."""
-        if self.train_file and self.validation_file:
-            if with_test and not self.test_file:
-                raise InputError("--do_predict needs a --test_file")
-            test_file = Path(self.test_file) if self.test_file else None
-            files = (Path(self.train_file), Path(self.validation_file), test_file)
-            columns = (self.text_column_names or ["text"], self.label_column_name)
-            return [load_own_task("custom", files, *columns, self.do_regression, self.metric_name, self.encoding)]
-        data_dir = Path(self.data_dir).expanduser() if self.data_dir else None
-        return [load_glue_task(name, data_dir, self.dataset_name, with_test, self.encoding) for name in self.task_name]
+    @property
+    def files(self) -> Files:
+        assert self.train_file and self.validation_file
+        return Path(self.train_file), Path(self.validation_file), Path(self.test_file) if self.test_file else None
+
+    def refuse(self, names: list[str], reason: str) -> None:
+        if given := [name for name in names if getattr(self, name) not in (None, [])]:
+            raise InputError(f"--{given[0]} {reason}")
 
 
 @dataclass
@@ -132,10 +110,14 @@ class FinetuningArguments(RunArguments):
         self.rates, self.seeds = list(dict.fromkeys(self.learning_rate)), list(dict.fromkeys(self.seed))
         rate: Any
         seed: Any
-        for rate, seed in product(self.rates, self.seeds):
+        for rate, seed in product(self.rates or [BASE_RATE], self.seeds):
             self.learning_rate, self.seed = rate, seed
             self.check_rate_and_seed()
         super().__post_init__()
+
+    def rates_for(self, width: int) -> list[float]:
+        """Those given, or else one that falls with the square of the model's width, rounded to one digit."""
+        return self.rates or [float(f"{min(BASE_RATE * (BASE_WIDTH / width) ** 2, MAX_RATE):.0e}")]
 
     def settings(self, tasks: TaskArguments) -> Settings:
         """The flags that runs must share to stand in one table."""
@@ -147,3 +129,14 @@ class FinetuningArguments(RunArguments):
             max_seq_length=tasks.max_seq_length,
             parser=tasks.parser,
         )
+
+
+@dataclass
+class SuitedArguments(FinetuningArguments):
+    """For models of any size, where the paper's rate would leave a small one untrained."""
+
+    learning_rate: list[float] = HfArg(
+        default_factory=list,
+        help="By default from each model's width: 2e-3 at 128, 2e-4 at 384, 5e-5 at 768. With several, dev picks one.",
+    )
+    do_predict: bool = HfArg(default=False, help="Insist on a --test_file, which is labelled whenever it is given.")

@@ -1,5 +1,6 @@
-"""A split as a model's inputs. It is parsed once, and cached for every seed, rate, variant and later sweep."""
+"""Texts as a model's inputs. They are parsed once, and cached for every seed, rate, variant and later sweep."""
 
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
@@ -14,7 +15,6 @@ from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 from modeling_dacbert.chunker_dacbert import DacbertChunker
 from preprocessing.rows.chunking import parser_key
 from preprocessing.rows.vocabulary import tokenization_rules
-from preprocessing.tasks.task import Split
 
 from .arguments import TaskArguments
 from .encoders import Encoder
@@ -23,35 +23,41 @@ CHUNKER_ROWS = 64
 ROWS_PER_WORKER = 2000  # fewer are not worth a process
 
 
-def encode(split: Split, encoder: Encoder, args: TaskArguments) -> datasets.Dataset:
-    """Unpadded, so that each batch is padded only as far as it needs."""
+def tokenize(texts: list[tuple[str, ...]], encoder: Encoder, args: TaskArguments, **options: Any) -> datasets.Dataset:
+    """A row for each text or pair, unless the tokenizer's `options` ask for what overflows."""
     tokenizer = encoder.tokenizer
-    texts = datasets.Dataset.from_dict({str(n): column for n, column in enumerate(zip(*split.texts, strict=True))})
-    options = {"truncation": True, "max_length": args.max_seq_length}
+    options |= {"truncation": True, "max_length": args.max_seq_length}
+
+    def tokenize_batch(batch: dict[str, list[str]], numbers: Sequence[int]) -> dict[str, Any]:
+        columns = tokenizer(*batch.values(), **options).data
+        if places := columns.get("overflow_to_sample_mapping"):
+            columns["overflow_to_sample_mapping"] = [numbers[place] for place in places]
+        return columns
+
+    whole = {str(number): list(column) for number, column in enumerate(zip(*texts, strict=True))}
     if isinstance(tokenizer, DacbertTokenizer) and tokenizer.parser:
         rules = tokenization_rules(tokenizer)
         key = digest(
-            split.texts, rules, tokenizer.truncation_side, options, tokenizer.parse_field, parser_key(tokenizer.parser)
+            texts, rules, tokenizer.truncation_side, options, tokenizer.parse_field, parser_key(tokenizer.parser)
         )
         folder = args.cache_path / "finetuning" / key
         folder.mkdir(parents=True, exist_ok=True)
-        workers = min(args.workers, len(split) // ROWS_PER_WORKER)
+        workers = min(args.workers, len(texts) // ROWS_PER_WORKER)
         with FileLock(folder / "lock"):
-            rows = texts.map(
-                lambda batch: tokenizer(*batch.values(), **options),
+            return datasets.Dataset.from_dict(whole).map(
+                tokenize_batch,
                 batched=True,
-                remove_columns=texts.column_names,
+                with_indices=True,
+                remove_columns=list(whole),
                 num_proc=workers if workers > 1 else None,
                 cache_file_name=str(folder / "rows.arrow"),
                 new_fingerprint=key,
                 desc="Parsing",
             )
-    else:
-        columns = tokenizer(*map(list, zip(*split.texts, strict=True)), **options).data
-        if encoder.chunker:  # once, and where the ablation can take a type's chunks out
-            columns["chunk_lengths"] = _learned_chunks(columns["input_ids"], encoder.chunker)
-        rows = datasets.Dataset.from_dict(columns)
-    return rows if split.labels is None else rows.add_column("labels", split.labels, new_fingerprint="labelled")
+    columns = tokenize_batch(whole, range(len(texts)))
+    if encoder.chunker:  # once, and where the ablation can take a type's chunks out
+        columns["chunk_lengths"] = _learned_chunks(columns["input_ids"], encoder.chunker)
+    return datasets.Dataset.from_dict(columns)
 
 
 def _learned_chunks(rows: list[list[int]], chunker: DacbertChunker) -> list[list[list[int]]]:

@@ -1,23 +1,24 @@
 """The encoders of a sweep: one for each row of its table."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
+from tokenizers.pre_tokenizers import ByteLevel
+from transformers import AutoConfig, AutoTokenizer, PreTrainedModel
 
 from base_dacbert.checkpoints.finetuning_records import ModelFacts
 from base_dacbert.checkpoints.loading import load_whole, loading_model
 from base_dacbert.checkpoints.names import model_fingerprint, short_labels
 from base_dacbert.errors import InputError
-from modeling_dacbert import DacbertConfig
+from modeling_dacbert import DacbertConfig, DacbertTokenizer
 from modeling_dacbert.chunker_dacbert import DacbertChunker
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER, load_parser
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.rows.vocabulary import load_tokenizer
-from preprocessing.tasks.task import Task
 from training_dacbert.pretraining.chunk_source import load_chunker
 
 from .arguments import FinetuningArguments, TaskArguments
@@ -31,6 +32,7 @@ class Encoder:
     config: Any
     tokenizer: Any
     fingerprint: str
+    trust_remote_code: bool
 
     @property
     def submodels(self) -> list[str]:
@@ -44,30 +46,24 @@ class Encoder:
     def describe(self) -> ModelFacts:
         return ModelFacts(name=public_name(self.source), variant=self.variant, fingerprint=self.fingerprint)
 
-    def model_for(self, task: Task, args: FinetuningArguments) -> PreTrainedModel:
+    def model(self, auto_class: Any, label_names: Sequence[str], problem_type: str | None = None) -> PreTrainedModel:
         """The encoder under a new head, even if the checkpoint has one that would fit."""
         config = copy.deepcopy(self.config)
-        config.id2label = dict(enumerate(task.label_names or ["score"]))
+        config.id2label = dict(enumerate(label_names))
         config.label2id = {label: number for number, label in config.id2label.items()}
-        config.problem_type = "single_label_classification" if task.label_names else "regression"
-        options = {"trust_remote_code": args.trust_remote_code, "dtype": torch.float32}
+        config.problem_type = problem_type
+        options = {"trust_remote_code": self.trust_remote_code, "dtype": torch.float32}
         with loading_model(self.source):
-            model = AutoModelForSequenceClassification.from_config(config, **options)
+            model = auto_class.from_config(config, **options)
             if self.variant != "untrained":
-                stored = load_whole(
-                    AutoModelForSequenceClassification,
-                    self.source,
-                    config=config,
-                    ignore_mismatched_sizes=True,
-                    **options,
-                )
+                stored = load_whole(auto_class, self.source, config=config, ignore_mismatched_sizes=True, **options)
                 model.base_model.load_state_dict(stored.base_model.state_dict())
             elif self.chunker:  # it stands for the parser, which an untrained model has too
                 model.base_model.chunker.load_state_dict(self.chunker.state_dict())
         return model
 
 
-def find_encoders(args: FinetuningArguments, tasks: TaskArguments) -> list[Encoder]:
+def find_encoders(args: FinetuningArguments, tasks: TaskArguments, for_words: bool) -> list[Encoder]:
     """Open each model's config and tokenizer, so that a wrong name fails before any training."""
     encoders = []
     for source, name in short_labels(args.model_name_or_path).items():
@@ -84,8 +80,12 @@ def find_encoders(args: FinetuningArguments, tasks: TaskArguments) -> list[Encod
             with loading_model(source):
                 tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=args.trust_remote_code, **options)
             _check_tokenizer(source, tokenizer, is_ours, tasks.max_seq_length)
+            if for_words:
+                tokenizer = _for_words(source, tokenizer, args.trust_remote_code)
             label = name if variant == "pretrained" else f"{name}-{variant}"
-            encoders.append(Encoder(label, source, variant, config, tokenizer, model_fingerprint(source)))
+            encoders.append(
+                Encoder(label, source, variant, config, tokenizer, model_fingerprint(source), args.trust_remote_code)
+            )
 
     if "syntax" in args.variants and not any(encoder.variant == "syntax" for encoder in encoders):
         raise InputError("--variants syntax needs a Crammed BERT checkpoint among the models")
@@ -108,6 +108,17 @@ def _adapt(source: str, config: DacbertConfig, variant: str, dropout: float, par
         parser = parser or DEFAULT_PARSER
         return {"parser": parser, "trained_with_parser": load_parser(parser).identity, "parse_field": "syntax_ids"}
     return {"parser": parser} if parser and load_tokenizer(source).parser else {}
+
+
+def _for_words(source: str, tokenizer: Any, trust_remote_code: bool) -> Any:
+    """A byte-level tokenizer is saved to add a space, so that words get the same tokens in a list as in a text."""
+    if not tokenizer.is_fast:
+        raise InputError(f"the tokenizer of {source} cannot say where its tokens lie, which tags and roles need")
+    if isinstance(tokenizer.backend_tokenizer.pre_tokenizer, ByteLevel) and not isinstance(tokenizer, DacbertTokenizer):
+        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=trust_remote_code, add_prefix_space=True)
+        tokenizer.backend_tokenizer.pre_tokenizer.add_prefix_space = True  # not every class acts on the option
+    tokenizer.padding_side = tokenizer.truncation_side = "right"  # tokens' places are counted from the left
+    return tokenizer
 
 
 def _check_tokenizer(source: str, tokenizer: Any, is_ours: bool, max_seq_length: int) -> None:

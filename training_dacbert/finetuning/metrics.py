@@ -1,6 +1,5 @@
-"""A task's metric, through `evaluate` but with nothing to download. An undefined score is None, never a number."""
+"""A text task's metric, through `evaluate` but with nothing to download. An undefined score is None, never a number."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,12 +40,6 @@ def score(task: Task, split: Split, predictions: Sequence[float]) -> float | Non
     return metric.compute(predictions=predictions, references=split.labels, num_classes=len(task.label_names))[
         task.metric
     ]
-
-
-def majority_scores(task: Task) -> dict[str, float | None]:
-    """Of always giving the commonest training label."""
-    ((commonest, _),) = Counter(task.train.labels).most_common(1)
-    return {name: score(task, split, [commonest] * len(split)) for name, split in task.dev.items()}
 
 
 def check_metric(task: Task) -> None:

@@ -7,9 +7,8 @@ from statistics import fmean
 
 from base_dacbert.checkpoints.finetuning_records import Run, RunKey, SplitFacts, SweepRecord, TaskFacts
 from base_dacbert.errors import InputError
-from preprocessing.tasks.task import Task
 
-from .metrics import majority_scores
+from .kinds.kind import TaskKind
 
 
 def mean_or_none(values: Iterable[float | None]) -> float | None:
@@ -27,7 +26,7 @@ def key_of(run: Run, **changes: object) -> RunKey:
     return RunKey.model_validate(run.model_dump() | changes)
 
 
-def describe_task(whole: Task, used: Task) -> TaskFacts:
+def describe_task(whole: TaskKind, used: TaskKind) -> TaskFacts:
     splits = {"train": (whole.train, used.train)} | {name: (split, used.dev[name]) for name, split in whole.dev.items()}
     full_sizes = whole.published_sizes or {name: len(split) for name, (split, _) in splits.items()}
     return TaskFacts(
@@ -39,7 +38,7 @@ def describe_task(whole: Task, used: Task) -> TaskFacts:
             name: SplitFacts(rows=len(kept), rows_read=len(read), is_subset=len(kept) < full_sizes[name])
             for name, (read, kept) in splits.items()
         },
-        majority=majority_scores(used),
+        majority={name: used.score(split, used.majority(split)) for name, split in used.dev.items()},
     )
 
 

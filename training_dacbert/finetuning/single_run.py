@@ -7,6 +7,7 @@ from typing import Any
 
 import datasets
 import numpy as np
+import torch
 from tqdm.auto import tqdm
 from transformers import (
     PreTrainedModel,
@@ -20,14 +21,13 @@ from transformers import (
 
 from base_dacbert.checkpoints.finetuning_records import Run, RunKey, Scores
 from modeling_dacbert import DacbertConfig
-from preprocessing.tasks.task import Task
+from preprocessing.tasks.task import Split
 from training_dacbert.hardware.cpu_products import quickest_attention
 from training_dacbert.hardware.machine import describe_machine
 
 from .arguments import FinetuningArguments
-from .encoded import Collator
 from .encoders import Encoder
-from .metrics import score
+from .kinds.kind import TaskKind
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Subject:
     """A model on a task, with the task's rows as that model's inputs."""
 
     encoder: Encoder
-    task: Task
+    task: TaskKind
     train: datasets.Dataset
     dev: Mapping[str, datasets.Dataset]
 
@@ -54,10 +54,18 @@ class StepBar(TrainerCallback):
         self.bar.close()
 
 
-def make_trainer(model: PreTrainedModel, tokenizer: Any, args: FinetuningArguments, **options: Any) -> Trainer:
+def make_trainer(
+    model: PreTrainedModel, task: TaskKind, tokenizer: Any, args: FinetuningArguments, **options: Any
+) -> Trainer:
+    def choose(outputs: Any, _: object) -> torch.Tensor:
+        logits = outputs[0] if isinstance(outputs, tuple) else outputs
+        return task.choose(logits).float().where(logits.isfinite().all(dim=-1), torch.nan)
+
     if isinstance(model.config, DacbertConfig):
-        model.set_attn_implementation(quickest_attention(args))
-    trainer = Trainer(model, args, processing_class=tokenizer, callbacks=[StepBar], **options)
+        model.base_model.set_attn_implementation(quickest_attention(args))
+    trainer = Trainer(
+        model, args, processing_class=tokenizer, callbacks=[StepBar], preprocess_logits_for_metrics=choose, **options
+    )
     trainer.remove_callback(PrinterCallback)
     trainer.remove_callback(ProgressCallback)
     return trainer
@@ -67,11 +75,12 @@ def fine_tune(subject: Subject, args: FinetuningArguments, key: RunKey) -> tuple
     encoder, started = subject.encoder, time.monotonic()
     set_seed(key.seed)
     trainer = make_trainer(
-        encoder.model_for(subject.task, args),
+        subject.task.new_model(encoder),
+        subject.task,
         encoder.tokenizer,
         args.for_trainer(seed=key.seed, learning_rate=key.learning_rate),
         train_dataset=subject.train,
-        data_collator=Collator(encoder.tokenizer, key.removed),
+        data_collator=subject.task.collator(encoder.tokenizer, key.removed),
     )
     trainer.train()
     measured = {"steps": trainer.state.global_step, "seconds": time.monotonic() - started}
@@ -82,26 +91,23 @@ def fine_tune(subject: Subject, args: FinetuningArguments, key: RunKey) -> tuple
     return trainer, run
 
 
-def predict(trainer: Trainer, rows: datasets.Dataset, is_regression: bool) -> np.ndarray | None:
-    """Each row's class or score, or None if the model has diverged."""
+def predict(trainer: Trainer, task: TaskKind, split: Split, rows: datasets.Dataset) -> list[Any] | None:
+    """The predictions for a split, from its encoded rows, or None if the model has diverged."""
     order = np.argsort([len(ids) for ids in rows["input_ids"]], kind="stable")  # so that batches need little padding
     inputs = rows.select_columns([name for name in rows.column_names if name != "labels"])
     trainer.args.train_sampling_strategy = "random"  # grouping would shuffle the predictions too
-    outputs = trainer.predict(inputs.select(order, keep_in_memory=True)).predictions
-    logits = (outputs[0] if isinstance(outputs, tuple) else outputs)[np.argsort(order)]
-    if not np.isfinite(logits).all():
-        return None
-    return logits[:, 0] if is_regression else logits.argmax(axis=1)
+    chosen = trainer.predict(inputs.select(order, keep_in_memory=True)).predictions[np.argsort(order)]
+    return task.decode(split, rows, chosen) if np.isfinite(chosen).all() else None
 
 
 def _evaluate(trainer: Trainer, subject: Subject, removed: str | None) -> tuple[Scores, dict[str, str]]:
-    trainer.data_collator, task = Collator(subject.encoder.tokenizer, removed), subject.task
+    trainer.data_collator, task = subject.task.collator(subject.encoder.tokenizer, removed), subject.task
     scores, problems = {}, {}
     for name, rows in subject.dev.items():
-        predictions = predict(trainer, rows, not task.label_names)
-        scores[name] = None if predictions is None else score(task, task.dev[name], predictions.tolist())
+        predictions = predict(trainer, task, task.dev[name], rows)
+        scores[name] = None if predictions is None else task.score(task.dev[name], predictions)
         if predictions is None:
             problems[name] = "diverged"
-        elif len(np.unique(predictions)) == 1:
+        elif task.is_constant(predictions):
             problems[name] = "gave every row the same answer"
     return scores, problems

@@ -6,8 +6,6 @@ from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
-from transformers import AutoModelForSequenceClassification
-
 from base_dacbert.checkpoints.finetuning_records import SWEEP_RECORD, FinetuningRecord, Run, RunKey, SweepRecord
 from base_dacbert.errors import InputError
 from base_dacbert.files.locking import only_run_in
@@ -15,18 +13,16 @@ from base_dacbert.files.storage import remove
 from model_cards.upload.publish import push
 from model_cards.upload.shareable import Shareable
 from modeling_dacbert.remote_code_dacbert import public_name
-from preprocessing.tasks.task import Task
 from training_dacbert.finetuning.reports.ablation import Ablation, plot_ablations
 from training_dacbert.finetuning.reports.score_table import mean_and_deviation, score_table
-from training_dacbert.finetuning.reports.submission import write_predictions
 
 from .arguments import FinetuningArguments, TaskArguments
 from .best_model import BestModel
-from .encoded import Collator, encode
 from .encoders import Encoder, find_encoders
-from .metrics import check_metric
+from .kinds.kind import TaskKind
 from .results import Results, describe_task, key_of
 from .single_run import Subject, fine_tune, make_trainer, predict
+from .task_sources import GlueArguments, OwnTaskArguments
 
 logger = logging.getLogger(__name__)
 
@@ -34,14 +30,14 @@ MODELS, PREDICTIONS, SCORES, ABLATION, CHART = "models", "predictions", "results
 REPORTS = (SCORES, ABLATION, CHART)
 
 
-def run_sweep(task_args: TaskArguments, args: FinetuningArguments) -> None:
+def run_sweep(task_args: GlueArguments | OwnTaskArguments, args: FinetuningArguments) -> None:
     whole_tasks = task_args.load_tasks(args.do_predict)
     tasks = [task.sample(task_args.max_train_samples, task_args.max_eval_samples) for task in whole_tasks]
     for task in tasks:
-        check_metric(task)
-    encoders, folder = find_encoders(args, task_args), Path(args.output_dir)
+        task.check()
+    encoders, folder = find_encoders(args, task_args, tasks[0].HAS_WORDS), Path(args.output_dir)
     for encoder in encoders:  # damaged weights fail now, and not hours later or after a deletion
-        encoder.model_for(tasks[0], args)
+        tasks[0].new_model(encoder)
     if args.push_to_hub and len(encoders) * len(tasks) > 1:
         raise InputError("--push_to_hub takes one model and one task. After a larger sweep, use `dacbert push`")
     repo = args.repo(folder) if args.push_to_hub and args.should_save else None
@@ -105,7 +101,7 @@ class Sweep:
     def __init__(self, task_args: TaskArguments, args: FinetuningArguments, results: Results) -> None:
         self.task_args, self.args, self.results, self.folder = task_args, args, results, Path(args.output_dir)
 
-    def best_model(self, encoder: Encoder, task: Task) -> BestModel:
+    def best_model(self, encoder: Encoder, task: TaskKind) -> BestModel:
         is_untrained, facts = encoder.variant == "untrained", self.results.tasks[task.name]
         of_card = {"license": self.args.license, "base_model": None if is_untrained else self.args.base_model}
         record_of = partial(
@@ -113,7 +109,7 @@ class Sweep:
             name=f"{encoder.label}-{task.name}",
             task=task.name,
             **facts.model_dump(include={"is_glue", "metric", "splits"}),
-            is_pair=len(task.train.texts[0]) == 2,
+            is_pair=task.is_pair,
             is_untrained=is_untrained,
             started_from=None if is_untrained else public_name(encoder.source),
             flags=self.results.settings.model_copy(update=of_card),
@@ -121,13 +117,13 @@ class Sweep:
         )
         return BestModel(self.folder / MODELS / encoder.label / task.name, record_of)
 
-    def complete(self, encoder: Encoder, task: Task) -> None:
+    def complete(self, encoder: Encoder, task: TaskKind) -> None:
         """Do the runs of this model and task that are missing."""
 
         @cache
         def subject() -> Subject:
-            dev = {name: encode(split, encoder, self.task_args) for name, split in task.dev.items()}
-            return Subject(encoder, task, encode(task.train, encoder, self.task_args), dev)
+            dev = {name: task.encode(split, encoder, self.task_args) for name, split in task.dev.items()}
+            return Subject(encoder, task, task.encode(task.train, encoder, self.task_args), dev)
 
         def ensure(seed: int, rate: float, removed: str | None) -> None:
             key = RunKey(model=encoder.label, task=task.name, seed=seed, learning_rate=rate, removed=removed)
@@ -135,7 +131,7 @@ class Sweep:
             if not (done := self.results.find(key)) or (needs_ablation and not done.scores_without):
                 self._run(subject(), key)
 
-        for rate, seed in product(self.args.rates, self.args.seeds):
+        for rate, seed in product(self._rates(encoder), self.args.seeds):
             ensure(seed, rate, None)
         if "finetuning" in self.args.ablate:
             for run, name in product(self._chosen(encoder, task), encoder.submodels):
@@ -150,7 +146,7 @@ class Sweep:
         else:
             logger.warning(f"No run of {encoder.label} on {task.name} has a score, so none is saved.")
 
-    def report(self, encoders: list[Encoder], tasks: list[Task]) -> None:
+    def report(self, encoders: list[Encoder], tasks: list[TaskKind]) -> None:
         chosen = {encoder.label: {task.name: self._chosen(encoder, task) for task in tasks} for encoder in encoders}
         table = score_table({task.name: self.results.tasks[task.name] for task in tasks}, chosen, self.args.rates)
         (self.folder / SCORES).write_text(table.markdown(), encoding="utf-8")
@@ -167,8 +163,11 @@ class Sweep:
             logger.info("".join(f"\n{table}\n" for table in tables).rstrip())
         logger.info(f"\nThe results and the best models are in {self.folder}")
 
-    def _chosen(self, encoder: Encoder, task: Task) -> list[Run]:
-        return self.results.at_best_rate(encoder.label, task.name, self.args.rates, self.args.seeds)
+    def _rates(self, encoder: Encoder) -> list[float]:
+        return self.args.rates_for(encoder.config.hidden_size)
+
+    def _chosen(self, encoder: Encoder, task: TaskKind) -> list[Run]:
+        return self.results.at_best_rate(encoder.label, task.name, self._rates(encoder), self.args.seeds)
 
     def _run(self, subject: Subject, key: RunKey) -> None:
         trainer, run = fine_tune(subject, self.args, key)
@@ -177,7 +176,7 @@ class Sweep:
         if self.args.should_save:
             if (kept := self.best_model(encoder, task)).is_beaten_by(run):
                 for name in task.dev:  # a test split has its dev split's name
-                    remove(self._predictions_path(encoder, name))
+                    remove(self._predictions_path(encoder, task, name))
                 kept.save(trainer, run)
             self.results.write(self.folder / SWEEP_RECORD)
         trainer.accelerator.wait_for_everyone()
@@ -185,18 +184,16 @@ class Sweep:
         scores = ", ".join(f"{split} {mean_and_deviation([score])}" for split, score in run.scores.items())
         logger.info(f"{run.model}, seed {run.seed}, rate {run.learning_rate:g}{without}: {scores}")
 
-    def _predictions_path(self, encoder: Encoder, split: str) -> Path:
-        return self.folder / PREDICTIONS / encoder.label / f"{split}.tsv"
+    def _predictions_path(self, encoder: Encoder, task: TaskKind, split: str) -> Path:
+        return self.folder / PREDICTIONS / encoder.label / f"{split}{task.PREDICTIONS_SUFFIX}"
 
-    def _predict(self, encoder: Encoder, task: Task, folder: Path) -> None:
+    def _predict(self, encoder: Encoder, task: TaskKind, folder: Path) -> None:
         for name, split in task.test.items():
-            model = AutoModelForSequenceClassification.from_pretrained(
-                folder, trust_remote_code=self.args.trust_remote_code
-            )
-            collator = Collator(encoder.tokenizer, None)
-            trainer = make_trainer(model, encoder.tokenizer, self.args.for_trainer(), data_collator=collator)
-            predictions = predict(trainer, encode(split, encoder, self.task_args), not task.label_names)
+            model = task.HEAD.from_pretrained(folder, trust_remote_code=self.args.trust_remote_code)
+            collator = task.collator(encoder.tokenizer, None)
+            trainer = make_trainer(model, task, encoder.tokenizer, self.args.for_trainer(), data_collator=collator)
+            predictions = predict(trainer, task, split, task.encode(split, encoder, self.task_args))
             if predictions is None:
                 raise InputError(f"{folder} gives outputs that are not finite on {split.source}")
             if self.args.should_save:
-                write_predictions(self._predictions_path(encoder, name), task, predictions)
+                task.write_predictions(self._predictions_path(encoder, task, name), split, predictions)

@@ -101,6 +101,9 @@ def _notes_on_runs(tasks: Mapping[str, TaskFacts], chosen: Chosen, rates: list[f
         if len(rates) > 1:
             picks = ", ".join(f"{task} {runs[0].learning_rate:g}" for task, runs in by_task.items())
             notes.append(f"{model}: the rate was picked among {len(rates)} on the dev set, which flatters it: {picks}.")
+        elif not rates:
+            rate = next(iter(by_task.values()))[0].learning_rate
+            notes.append(f"{model}: learning rate {rate:g}, the default for its width.")
         problems = Counter(item for runs in by_task.values() for run in runs for item in run.problems.items())
         for problem in dict.fromkeys(problem for _, problem in problems):
             where = (

@@ -13,7 +13,7 @@ from preprocessing.tasks.task import Task
 STSB_RANGE = (0, 5)
 
 
-def write_predictions(path: Path, task: Task, predictions: np.ndarray) -> None:
+def write_submission(path: Path, task: Task, predictions: np.ndarray) -> None:
     glue = GLUE_TASKS.get(task.name)
     if not task.label_names:
         cells = (

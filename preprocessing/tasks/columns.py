@@ -1,0 +1,134 @@
+"""Files with a word on each line and its annotations beside it, as the CoNLL tasks have them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from conllu.parser import DEFAULT_FIELDS
+
+from base_dacbert.errors import InputError
+from base_dacbert.files.storage import atomically
+from base_dacbert.files.text import content_suffix, read_lines
+
+SUFFIXES = (".conll", ".conllu", ".conllx", ".conllup", ".cupt", ".iob", ".iob2", ".bio")
+WORD_NAMES = ("words", "tokens", "word", "token", "form", "text")
+TAG_NAMES = ("tags", "ner_tags", "labels", "tag", "ner", "label", "pos_tags", "upos", "pos")
+SAMPLE_LINES = 1000  # enough to show a file's shape
+
+_ID = re.compile(r"[0-9]{1,9}([-.][0-9]+)?")  # of a word, or else of a multiword token or an empty node
+_KEY_AND_VALUE = re.compile(r"# ?[\w. -]+ =( .*)?")
+_COLUMN_NAMES = re.compile(r"# ?global\.columns ?=(.*)")
+_QUOTED = re.compile(r'"([^"]|"")*"')
+
+
+class Line(NamedTuple):
+    where: str
+    cells: list[str]
+
+
+@dataclass
+class Block:
+    """A sentence."""
+
+    comments: list[str] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ColumnFile:
+    blocks: list[Block]
+    width: int  # the number of cells on most lines
+    is_numbered: bool  # whether the first column counts a sentence's words
+    names: tuple[str, ...]  # of the columns, in lower case, if they are known
+
+    @property
+    def is_conllu(self) -> bool:
+        return self.names == DEFAULT_FIELDS
+
+
+def read_columns(path: Path, encoding: str | None, max_lines: int | None = None) -> ColumnFile:
+    texts = list(islice(read_lines(path, encoding), max_lines))
+    lines = [Line(f"{path}, line {number}", _cells(text)) for number, text in enumerate(texts, start=1)]
+    rows = [cells for _, cells in lines if cells and not cells[0].startswith("#")]
+    if not rows:
+        raise InputError(f"{path} holds no sentence")
+    ((width, _),) = Counter(map(len, rows)).most_common(1)
+    is_numbered = width > 1 and sum(1 for cells in rows if _ID.fullmatch(cells[0])) > 0.9 * len(rows)
+
+    names: tuple[str, ...] = DEFAULT_FIELDS if is_numbered and width >= len(DEFAULT_FIELDS) else ()
+    header = tuple(cell.lower() for cell in lines[0].cells)
+    if declared := _COLUMN_NAMES.fullmatch(texts[0]):
+        names = tuple(declared[1].lower().split())
+    elif len(header) > 1 and set(header) & set(WORD_NAMES) and set(header[1:]) & set(TAG_NAMES):
+        names, texts, lines = header, texts[1:], lines[1:]
+    blocks = _numbered_blocks(texts, lines) if is_numbered else _blocks(texts, lines, width)
+    return ColumnFile([block for block in blocks if block.lines], width, is_numbered, names)
+
+
+def has_a_word_on_each_line(path: Path, encoding: str | None) -> bool:
+    """By its suffix, or else by short cells in even columns, with sentences among them."""
+    if content_suffix(path) in SUFFIXES:
+        return True
+    texts = list(islice(read_lines(path, encoding), SAMPLE_LINES))
+    rows = [cells for text in texts if (cells := _cells(text)) and not text.startswith("#")]
+    if rows and _ID.fullmatch(rows[0][0]) and len(rows[0]) >= len(DEFAULT_FIELDS):
+        return True
+    widths = Counter(len(cells) for cells in rows if len(cells) > 1 and " " not in "".join(cells))
+    has_gaps = any(text.strip() and not before.strip() for before, text in pairwise(texts))
+    return has_gaps and max(widths.values(), default=0) > 0.8 * len(rows)
+
+
+def write_columns(path: Path, sentences: Iterable[Iterable[Sequence[str]]]) -> None:
+    with atomically(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        for rows in sentences:
+            file.writelines("\t".join(cells) + "\n" for cells in rows)
+            file.write("\n")
+
+
+def _cells(text: str) -> list[str]:
+    """Tabs part them, or else spaces. Empty ones at the end do not count, so a line of tabs is blank."""
+    if not text.strip():
+        return []
+    text = text.rstrip(" \t")
+    cells = [cell.strip(" ") for cell in (text.split("\t") if "\t" in text else re.findall("[^ ]+", text))]
+    # A quote is an ordinary character, unless a spreadsheet has quoted every cell, or one that holds a quote.
+    all_quoted = len(cells) > 1 and all(map(_QUOTED.fullmatch, cells))
+    cells = [
+        cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) and (all_quoted or '""' in cell[1:-1]) else cell
+        for cell in cells
+    ]
+    return cells if any(cells) else []
+
+
+def _blocks(texts: list[str], lines: list[Line], width: int) -> Iterator[Block]:
+    """`#` is also a word, so a comment stands above its sentence and does not fit the columns."""
+    block = Block()
+    for text, line in zip(texts, lines, strict=True):
+        is_comment = _KEY_AND_VALUE.fullmatch(text) or (text.startswith("# ") and len(line.cells) != width)
+        if not line.cells or line.cells[0] == "-DOCSTART-":
+            yield block
+            block = Block()
+        elif block.lines or not is_comment:
+            block.lines.append(line)
+    yield block
+
+
+def _numbered_blocks(texts: list[str], lines: list[Line]) -> Iterator[Block]:
+    """The numbers say where a sentence starts, so that a blank line too many or too few does no harm."""
+    block, comments = Block(), []
+    for text, line in zip(texts, lines, strict=True):
+        if text.lstrip().startswith("#"):
+            comments.append(text)
+        elif line.cells and not ((found := _ID.fullmatch(line.cells[0])) and found[1]):
+            if line.cells[0] in ("0", "1") and [earlier.cells[0] for earlier in block.lines[-1:]] != ["0"]:
+                yield block
+                block, comments = Block(comments), []
+            due = str(int(block.lines[-1].cells[0]) + 1) if block.lines else "1"
+            if line.cells[0] not in (due, "0"):
+                raise InputError(f"{line.where}: {line.cells[0][:20]!r} stands where the word number {due} is due")
+            block.lines.append(line)
+    yield block

@@ -1,0 +1,91 @@
+"""Semantic roles as Universal Propositions has them for English: CoNLL-U, a column of frames, and a column of roles for
+each predicate. A row's label is those columns, end to end."""
+
+import logging
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from base_dacbert.errors import InputError
+
+from .columns import Block, read_columns
+from .task import Files, Split, Task, warn_of_unknown, word_text
+
+logger = logging.getLogger(__name__)
+
+FORM, FRAME = 1, 10  # columns, counted from 0
+NO_ROLE, PREDICATE, ROLE_F1 = "_", "V", "role_f1"
+_ROLE = re.compile(r"_|\w[\w.:+-]*")
+
+
+class Propositions(NamedTuple):
+    """A sentence with its predicates given."""
+
+    words: tuple[str, ...]
+    predicates: tuple[int, ...]  # their places among the words
+    comments: list[str]
+    rows: list[list[str]]  # each word's cells, up to its frame
+
+
+def load_roles(name: str, files: Files, encoding: str | None) -> Task:
+    (train, roles), (dev, dev_roles) = (_read_labelled(path, encoding) for path in files[:2])
+    names = (NO_ROLE, *sorted({role for _, role in roles}))
+    warn_of_unknown(dev_roles, names)
+    test = {name: Split(str(files[2]), list(map(_given, _read(files[2], encoding))), None)} if files[2] else {}
+    counts = [f"{sum(len(sentence.predicates) for sentence in split.texts):,}" for split in (train, dev)]
+    logger.info(
+        f"Read {len(train):,} training and {len(dev):,} dev sentences, with {' and '.join(counts)} predicates, "
+        f"and {len(names) - 1} roles"
+    )
+    return Task(name, ROLE_F1, names, train, {name: dev}, test)
+
+
+def with_roles(sentence: Propositions, roles: list[str]) -> list[list[str]]:
+    """The sentence's lines, as a training file would have them."""
+    lines = [[comment] for comment in sentence.comments]
+    for word, cells in enumerate(sentence.rows):
+        own = zip(sentence.predicates, roles[word :: len(sentence.words)], strict=True)
+        lines.append([*cells, *(PREDICATE if (at, role) == (word, NO_ROLE) else role for at, role in own)])
+    return lines
+
+
+def _read(path: Path, encoding: str | None) -> list[Block]:
+    file = read_columns(path, encoding)
+    for where, cells in (line for block in file.blocks for line in block.lines):
+        if not file.is_numbered or len(cells) < FRAME:
+            raise InputError(f"{where}: roles need the ten columns of CoNLL-U, and then the frame in column 11")
+    if not any(_given(block).predicates for block in file.blocks):
+        raise InputError(f"{path} has no predicate: column 11 names no frame")
+    return file.blocks
+
+
+def _given(block: Block) -> Propositions:
+    rows = [[*cells, NO_ROLE][: FRAME + 1] for _, cells in block.lines]
+    predicates = tuple(place for place, cells in enumerate(rows) if cells[FRAME] not in (NO_ROLE, "", "-"))
+    return Propositions(tuple(word_text(cells[FORM]) for cells in rows), predicates, block.comments, rows)
+
+
+def _read_labelled(path: Path, encoding: str | None) -> tuple[Split, list[tuple[str, str]]]:
+    """Also gives each argument's place and role. `V` marks the predicate, which is given, so it is no role."""
+    sentences, labels, arguments = [], [], []
+    for block in _read(path, encoding):
+        sentences.append(sentence := _given(block))
+        rows = []
+        for where, cells in block.lines:
+            rows.append([NO_ROLE if role == PREDICATE else role for role in cells[FRAME + 1 :]])
+            _check_roles(where, rows[-1], len(sentence.predicates))
+            arguments += [(where, role) for role in rows[-1] if role != NO_ROLE]
+        labels.append(tuple(role for column in zip(*rows, strict=True) for role in column))
+    if not arguments:
+        raise InputError(f"{path} has no argument: every role is {NO_ROLE} or {PREDICATE}")
+    return Split(str(path), sentences, labels), arguments
+
+
+def _check_roles(where: str, roles: list[str], predicates: int) -> None:
+    if len(roles) != predicates:
+        raise InputError(
+            f"{where}: {len(roles)} role column(s), but column 11 names {predicates} predicate(s) in this sentence"
+        )
+    for column, role in enumerate(roles, start=FRAME + 2):
+        if not _ROLE.fullmatch(role):
+            raise InputError(f"{where}, column {column}: {role!r} is not a role, such as ARG0, nor {NO_ROLE} for none")

@@ -1,0 +1,150 @@
+"""A tagging task from a user's files. A row's text is its words, and its label their tags."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from base_dacbert.errors import InputError
+from base_dacbert.files.tables import read_table
+
+from .columns import TAG_NAMES, WORD_NAMES, ColumnFile, read_columns
+from .kinds import first_record
+from .task import MAX_CLASSES, Files, Split, Task, label_text, warn_of_unknown, word_text
+
+logger = logging.getLogger(__name__)
+
+OUTSIDE, ENTITY_F1 = "O", "entity_f1"
+_ENTITY_TAG = re.compile(r"[BIESLU]-[^\s-](\S*[^\s,])?|[BI]")
+_AS_IOB = str.maketrans("SUEL", "BBII")
+_NEVER_BLANK = ("upos", "xpos", "deprel")  # in CoNLL-U, where `_` says that a column is not filled in
+
+
+class Tagged(NamedTuple):
+    where: str
+    word: str
+    tag: str  # empty in a test file
+
+
+def load_tags(
+    name: str, files: Files, word_column: str | None, tag_column: str | None, metric: str | None, encoding: str | None
+) -> Task:
+    train, dev = (_read(path, word_column, tag_column, True, encoding) for path in files[:2])
+    words = [word for sentence in train for word in sentence]
+    if word_column is None and _are_mostly_iob(word.word for word in words):
+        raise InputError(f"{files[0]} has tags where words are due. Give --text_column_names and --label_column_name")
+    has_entities = _are_mostly_iob(word.tag for word in words) if metric is None else metric == "f1"
+    if has_entities:
+        train, dev = _as_iob(train, files[0]), _as_iob(dev, files[1])
+    tags = {word.tag for sentence in train for word in sentence}
+    if not 1 < len(tags) <= MAX_CLASSES:
+        raise InputError(f"{files[0]} has {len(tags):,} different tag(s). Check --label_column_name")
+    if all(tag.isdecimal() for tag in tags):
+        logger.warning(f"The tags of {files[0]} are numbers. For entity F1, write their names, such as B-PER and O.")
+    if has_entities:
+        tags |= {OUTSIDE, *map(continuation, tags)}
+    warn_of_unknown(((word.where, word.tag) for sentence in dev for word in sentence), tags)
+
+    names = tuple(sorted(tags, key=lambda tag: (tag != OUTSIDE, tag)))
+    test = {name: _split(files[2], _read(files[2], word_column, None, False, encoding), False)} if files[2] else {}
+    shown = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    scored = "entity F1" if has_entities else "accuracy"
+    logger.info(f"Read {len(train):,} training and {len(dev):,} dev sentences, to score by {scored}. Tags: {shown}")
+    metric = ENTITY_F1 if has_entities else "accuracy"
+    return Task(name, metric, names, _split(files[0], train), {name: _split(files[1], dev)}, test)
+
+
+def continuation(tag: str) -> str:
+    """The IOB tag of what goes on from a piece with this one."""
+    return re.sub("^B", "I", tag)
+
+
+def _split(path: Path, sentences: list[list[Tagged]], is_labelled: bool = True) -> Split:
+    texts = [tuple(word.word for word in sentence) for sentence in sentences]
+    return Split(str(path), texts, [tuple(w.tag for w in sentence) for sentence in sentences] if is_labelled else None)
+
+
+def _read(path: Path, words: str | None, tags: str | None, has_tags: bool, encoding: str | None) -> list[list[Tagged]]:
+    if record := first_record(path, encoding):
+        columns = [words or _usual(WORD_NAMES, record), *([tags or _usual(TAG_NAMES, record)] if has_tags else [])]
+        sentences = [_from_lists(where, *lists) for where, lists in read_table(path, columns, encoding)]
+    else:
+        sentences = _from_columns(path, read_columns(path, encoding), words, tags, has_tags)
+    for where, word, tag in (word for sentence in sentences for word in sentence):
+        if not word:
+            raise InputError(f"{where}: the word is empty")
+        if has_tags and not tag:
+            raise InputError(f"{where}: {word!r} has no tag")
+    return [[Tagged(where, word_text(word), label_text(tag)) for where, word, tag in s] for s in sentences]
+
+
+def _usual(names: tuple[str, ...], record: dict[str, Any]) -> str:
+    lists = {key.casefold() for key, value in record.items() if isinstance(value, list)}
+    return next((name for name in names if name in lists), names[0])
+
+
+def _from_lists(where: str, words: Any, *tags: Any) -> list[Tagged]:
+    for values in (words, *tags):
+        if not (isinstance(values, list) and values) or any(isinstance(value, list | dict) for value in values):
+            raise InputError(f"{where}: the words, and their tags, must be a list of strings, not {str(values)[:40]}")
+        if len(values) != len(words):
+            raise InputError(f"{where}: {len(words)} word(s), but {len(values)} tag(s)")
+    return [
+        Tagged(f"{where}, word {n + 1}", "" if word is None else str(word), label_text(tags[0][n]) if tags else "")
+        for n, word in enumerate(words)
+    ]
+
+
+def _from_columns(
+    path: Path, file: ColumnFile, words: str | None, tags: str | None, has_tags: bool
+) -> list[list[Tagged]]:
+    word_at = _find_column(path, file, words, WORD_NAMES, 1 if file.is_numbered else 0)
+    tag_at = _find_column(path, file, tags, TAG_NAMES, file.width - 1) if has_tags else word_at
+    tag_name = file.names[tag_at] if tag_at < len(file.names) else ""
+    if has_tags and tag_at == word_at:
+        raise InputError(f"{path} has no column of tags. Put a tab or a space between each word and its tag")
+    if has_tags and file.width > 2:
+        logger.info(f"{path}: the words are in column {word_at + 1}, and the tags in {tag_name or tag_at + 1}.")
+
+    width = max(len(file.names), tag_at + 1) if file.is_conllu else file.width
+    for where, cells in (line for block in file.blocks for line in block.lines):
+        is_short = len(cells) < width if has_tags else len(cells) <= word_at
+        if is_short or (has_tags and len(cells) > width and not file.is_conllu):  # role columns may follow those
+            raise InputError(f"{where}: {len(cells)} column(s) where {width} are expected")
+        if has_tags and tag_name in _NEVER_BLANK and cells[tag_at] == "_":
+            raise InputError(f"{where}: {cells[word_at]!r} has no {tag_name}. See --label_column_name")
+    return [[Tagged(where, cells[word_at], cells[tag_at]) for where, cells in block.lines] for block in file.blocks]
+
+
+def _find_column(path: Path, file: ColumnFile, given: str | None, usual: tuple[str, ...], default: int) -> int:
+    if given is None:
+        return next((file.names.index(name) for name in usual if name in file.names), default)
+    if given.lower() in file.names:
+        return file.names.index(given.lower())
+    if given not in map(str, range(1, file.width + 1)):
+        names = f"one of {', '.join(file.names)}, or " if file.names else ""
+        raise InputError(f"{path} has no column {given!r}. Give {names}a number from 1 to {file.width}")
+    return int(given) - 1
+
+
+def _are_mostly_iob(tags: Iterable[str]) -> bool:
+    """Slips such as `b_PER` count for it, so that they are reported."""
+    mended = (re.sub("^([BI])_", r"\1-", tag.upper()) for tag in tags)
+    fits = Counter(bool(_ENTITY_TAG.fullmatch(tag)) for tag in mended if tag not in (OUTSIDE, "0"))
+    return bool(fits[True]) and fits[True] >= fits[False]
+
+
+def _as_iob(sentences: list[list[Tagged]], path: Path) -> list[list[Tagged]]:
+    """IOBES and BILOU mark the same entities, but transformers' pipeline knows only B and I."""
+    words = [word for sentence in sentences for word in sentence]
+    for where, _, tag in words:
+        if tag != OUTSIDE and not _ENTITY_TAG.fullmatch(tag):
+            raise InputError(
+                f"{where}: the tag {tag!r} is not O, B-TYPE or I-TYPE. "
+                "Mend it, or give --metric_name accuracy if the tags mark no entities"
+            )
+    if any(word.tag[0] in "SUEL" for word in words):
+        logger.info(f"{path}: S- and U- are read as B-, and E- and L- as I-.")
+    return [[w._replace(tag=w.tag[0].translate(_AS_IOB) + w.tag[1:]) for w in sentence] for sentence in sentences]

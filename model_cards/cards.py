@@ -155,7 +155,8 @@ def _hub_names(data: PreparedRecord) -> list[str]:
 
 def _pretraining_results(run: RunRecord) -> list[EvalResult]:
     source = {"spacy": "leaky: chunks from the unmasked text", "learned": "leak-free"}.get(run.chunk_source or "")
-    scores, results = run.last_stage.validation, []
+    scores = {name: value for name, value in run.last_stage.validation.items() if not name.startswith("probe_")}
+    results = []
     scope = "within chunks" if any(key.startswith("accuracy_") for key in scores) else None
     for key, value in scores.items():
         metric, _, submodel = key.removeprefix("leak_free_").partition("_")

@@ -12,7 +12,13 @@ from typing import Any
 
 from huggingface_hub.constants import HF_HOME
 
-REPORT_RECORDS = ("norms.json", "rank.json", "blimp.json", "compare.json")  # each lists the files beside it
+REPORT_RECORDS = (
+    "norms.json",
+    "rank.json",
+    "blimp.json",
+    "compare.json",
+    "probe.json",
+)  # each lists its files
 
 
 def cache_root(cache_dir: str | Path | None) -> Path:

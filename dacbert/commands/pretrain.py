@@ -7,10 +7,10 @@ from dataclasses import fields
 from base_dacbert.errors import StoppedAtTheEnd
 from base_dacbert.flags.yaml_files import as_arguments
 from dacbert.flags import FlagParser, flag_names, value_of
+from dacbert.watched_run import pretrain_and_watch
 from preprocessing.arguments import SOURCE_FLAGS, DataArguments
 from training_dacbert.pretraining.arguments import ModelArguments, PretrainingArguments, Settings
 from training_dacbert.pretraining.models import SHAPE_FLAGS
-from training_dacbert.pretraining.run.pretrain import pretrain
 from training_dacbert.pretraining.stages import STAGES
 from training_dacbert.recipes.inherited import inherited_flags
 
@@ -46,4 +46,4 @@ def parse(argv: Sequence[str]) -> Settings:
 
 def run(argv: Sequence[str]) -> None:
     with suppress(StoppedAtTheEnd):  # a job that has finished must not be queued again
-        pretrain(parse(argv))
+        pretrain_and_watch(parse(argv))

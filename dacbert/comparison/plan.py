@@ -35,6 +35,8 @@ class Plan:
     chunker: Flags = field(default_factory=dict)
     blimp: Flags | None = None
     glue: Flags | None = None
+    probe: Flags | None = None
+    finetune: dict[str, Flags] = field(default_factory=dict)  # by the task's name
 
     @classmethod
     def read(cls, path: Path) -> "Plan":
@@ -44,26 +46,26 @@ class Plan:
             raise InputError(f"{path} has a section {unknown[0]!r}. It takes {', '.join(known)}")
         if not isinstance(nodes.get("arms"), yaml.MappingNode) or "pretrain" not in nodes:
             raise InputError(f"{path} needs `pretrain:` with the shared flags, and `arms:` with each arm's own")
-        sections = {name: read_flags(path, nodes[name]) for name in nodes.keys() - {"seeds", "arms"}}
+        sections = {name: read_flags(path, nodes[name]) for name in nodes.keys() - {"seeds", "arms", "finetune"}}
+        tasks = _tasks(path, nodes["finetune"]) if "finetune" in nodes else {}
         arms = {name: read_flags(path, node) for name, node in read_mapping(path, nodes["arms"]).items()}
+        _check_names(path, "arm", list(arms))
         for name, flags in arms.items():
-            if not re.fullmatch(r"\w[\w.+-]{0,60}", name) or list(map(str.lower, arms)).count(name.lower()) > 1:
-                raise InputError(f"{path}: the arm {name!r} needs a name of its own, in letters, digits and - _ . +")
             if unfair := flags.keys() & _SHARED:
                 raise InputError(
                     f"{path}: the arm {name} sets {min(unfair)}, which all arms share. Put it in `pretrain:`"
                 )
-        for name, flags in (*sections.items(), *arms.items()):
+        for name, flags in (*sections.items(), *arms.items(), *tasks.items()):
             if flags.get("stage", ["2"]) not in (["2"], ["all"]):
                 raise InputError(f"{path}: {name} sets a stage that leaves no encoder to score. Choose all or 2")
             if taken := flags.keys() & _OURS:
                 raise InputError(f"{path}: {name} sets {min(taken)}, which the comparison sets for each run")
-        if extra := sections.get("glue", {}).keys() & {"variants", "ablate"}:
-            raise InputError(f"{path}: glue sets {min(extra)}, which the report has no place for. Use `dacbert glue`")
+            if extra := flags.keys() & {"variants", "ablate"}:
+                raise InputError(f"{path}: {name} sets {min(extra)}, which the report has no place for")
         if "chunker" in sections and "chunker_name_or_path" in sections["pretrain"]:
             raise InputError(f"{path}: `chunker:` distils one, but chunker_name_or_path gives one. Drop either")
         seeds = _seeds(path, nodes["seeds"]) if "seeds" in nodes else [1, 2, 3]
-        return cls(seeds, arms, **sections)
+        return cls(seeds, arms, finetune=tasks, **sections)
 
     def flags_of(self, arm: str) -> Flags:
         return self.pretrain | self.arms[arm]
@@ -71,6 +73,22 @@ class Plan:
     def reads_chunks(self, arm: str) -> bool:
         flags = self.flags_of(arm)
         return flags.get("architecture") != ["crammed"] and flags.get("chunk_control") != ["windows"]
+
+
+def _tasks(path: Path, node: yaml.Node) -> dict[str, Flags]:
+    """Named tasks, or the flags of a single one."""
+    nodes = read_mapping(path, node)
+    if not any(isinstance(value, yaml.MappingNode) for value in nodes.values()):
+        return {"finetune": read_flags(path, node)}
+    _check_names(path, "task", list(nodes))
+    return {name: read_flags(path, flags) for name, flags in nodes.items()}
+
+
+def _check_names(path: Path, kind: str, names: list[str]) -> None:
+    """Each is a folder's name too."""
+    for name in names:
+        if not re.fullmatch(r"\w[\w.+-]{0,60}", name) or list(map(str.lower, names)).count(name.lower()) > 1:
+            raise InputError(f"{path}: the {kind} {name!r} needs a name of its own, in letters, digits and - _ . +")
 
 
 def _seeds(path: Path, node: yaml.Node) -> list[int]:

@@ -8,27 +8,34 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from analysis.blimp.run import OVERALL, run_blimp
 from analysis.processes import refuse_launcher
-from base_dacbert.checkpoints.finetuning_records import SWEEP_RECORD
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
 from base_dacbert.errors import InputError
 from base_dacbert.files.output_folder import OutputFolder
 from base_dacbert.files.storage import digest
 from base_dacbert.flags.yaml_files import Flags, as_arguments
-from dacbert.commands import blimp, glue, pretrain
+from dacbert.commands import pretrain
 from dacbert.comparison.plan import Plan
 from dacbert.comparison.report import write_report
-from dacbert.comparison.results import BLIMP, LOSS, Point, Result, check_comparable
+from dacbert.comparison.results import LOSS, Point, Result, check_comparable
+from dacbert.comparison.scoring import check_scoring, score_model
+from dacbert.watched_run import pretrain_and_watch
 from preprocessing.rows.vocabulary import load_tokenizer, tokenization_rules
-from training_dacbert.finetuning.results import Results
 from training_dacbert.pretraining.models import build_config, check_attention
-from training_dacbert.pretraining.run.pretrain import pretrain as run_pretraining
 from training_dacbert.pretraining.run.resume_check import difference_in_flags
 
 logger = logging.getLogger(__name__)
 
-_PATHS = ("train_file", "prepared_dir", "data_dir", "chunker_name_or_path", "tokenizer_name", "recipe")
+_PATHS = (
+    "train_file",
+    "treebank",
+    "probe_treebank",
+    "prepared_dir",
+    "data_dir",
+    "chunker_name_or_path",
+    "tokenizer_name",
+    "recipe",
+)
 _OF_THE_MACHINE = ("cache_dir", "preprocessing_num_workers", "dataloader_num_workers", "use_cpu")
 _NOT_FOR_THE_CHUNKER = ("budget", "max_steps", "chunker", "stage")
 
@@ -75,11 +82,7 @@ class Comparison:
                     raise InputError(f"{own[0]} adds to a budget in steps. Put it in `pretrain:`, or budget in time")
             except InputError as error:
                 raise InputError(f"the arm {arm}: {error}") from error
-        if self.plan.blimp is not None:
-            blimp.parse([*as_arguments(self.plan.blimp), "--model_name_or_path=any"]).load_pairs()
-        if self.plan.glue is not None:
-            tasks, _ = glue.parse([*as_arguments(self.plan.glue), "--model_name_or_path=any", "--output_dir=any"])
-            tasks.load_tasks(with_test=False)
+        check_scoring(self.plan)
 
     def _results(self) -> dict[tuple[str, int], Result | None]:
         return {job: self._result(*job) for job in product(self.plan.arms, self.plan.seeds)}
@@ -122,16 +125,8 @@ class Comparison:
     def _run(self, arm: str, seed: int) -> Result:
         folder = self._run_folder(arm, seed)
         record = _finished(folder / "model", self.pretraining_flags(arm, seed))
-        model = f"--model_name_or_path={folder / 'model'}"
         last, loss = record.last_stage, "leak_free_loss" if record.chunk_source == "spacy" else "loss"
-        scores, subsets = {LOSS: last.validation.get(loss)}, list[str]()
-        if self.plan.blimp is not None:
-            subsets = [BLIMP] if "max_pairs" in self.plan.blimp else []
-            scores[BLIMP] = run_blimp(blimp.parse([*as_arguments(self.plan.blimp), model])).loc[OVERALL].item()
-        if self.plan.glue is not None:
-            glue.run([*as_arguments(self.plan.glue), model, f"--seed={seed}", f"--output_dir={folder / 'glue'}"])
-            of_tasks, sampled = _glue_scores(folder / "glue", seed)
-            scores, subsets = scores | of_tasks, subsets + sampled
+        scores = score_model(self.plan, folder / "model", seed)
         before = record.seconds - last.seconds
         vocabulary = tokenization_rules(load_tokenizer(str(folder / "model")))
         return Result(
@@ -146,8 +141,8 @@ class Comparison:
             tokens=sum(stage.tokens for stage in record.stages.values()),
             seconds=before + last.seconds,
             validation=last.validation,
-            scores=scores,
-            subsets=subsets,
+            scores={LOSS: last.validation.get(loss)} | scores.values,
+            subsets=scores.subsets,
             curve=[
                 Point(tokens=int(e["tokens"]), seconds=before + e["seconds"], leak_free_loss=e[f"eval_{loss}"])
                 for e in last.history
@@ -164,6 +159,9 @@ class Comparison:
 
         sections = {"pretrain": self.plan.flags_of(arm), "blimp": self.plan.blimp, "glue": self.plan.glue}
         sections["chunker"] = self.plan.chunker if self.plan.reads_chunks(arm) else None
+        if self.plan.probe is not None:  # a result from before these sections has no entry for them
+            sections["probe"] = self.plan.probe
+        sections |= {f"finetune, {name}": flags for name, flags in self.plan.finetune.items()}
         return {name: None if flags is None else portable(flags) for name, flags in sections.items()}
 
     def _run_folder(self, arm: str, seed: int) -> Path:
@@ -177,22 +175,8 @@ def _finished(folder: Path, argv: list[str]) -> RunRecord:
     """The record of the run with these flags, which is begun or resumed if need be."""
     record, settings = RunRecord.read_if_there(folder / RUN_RECORD), pretrain.parse(argv)
     if not (record and record.finished):
-        run_pretraining(settings)
+        pretrain_and_watch(settings)
         return RunRecord.read(folder / RUN_RECORD)
     if difference := difference_in_flags(record.flags, settings):
         raise InputError(f"{folder} holds a run with {difference}. Delete it, or choose another --output_dir")
     return record
-
-
-def _glue_scores(folder: Path, seed: int) -> tuple[dict[str, float | None], list[str]]:
-    """The score on each dev set, and the names of those whose task was cut to a sample."""
-    results = Results.read(folder / SWEEP_RECORD)
-    scores: dict[str, float | None] = {}
-    subsets: list[str] = []
-    rates = list(dict.fromkeys(run.learning_rate for run in results.runs))
-    for task, facts in results.tasks.items():
-        (run,) = results.at_best_rate(results.runs[0].model, task, rates, [seed])
-        scores |= run.scores
-        if any(split.is_subset for split in facts.splits.values()):
-            subsets += run.scores
-    return scores, subsets

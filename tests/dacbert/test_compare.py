@@ -84,6 +84,25 @@ def test_a_comparison_in_pieces(corpus, cache_dir, minimal_pairs, tmp_path, caps
     assert "would be lost" in error_of(capsys, *command)
 
 
+def test_the_probe_and_own_tasks_are_scored(data, treebank, tmp_path, capsys):
+    (tmp_path / "tags.conll").write_text("It\tO\nis\tO\nPython\tB-X\n\n" * 8)
+    task = f"train_file: {tmp_path}/tags.conll, validation_file: {tmp_path}/tags.conll, num_train_epochs: 30"
+    shared = f"prepared_dir: {data.folder}, hidden_size: 16, num_hidden_layers: 1, max_steps: 1, total_batch_size: 4"
+    plan = (
+        f"seeds: 1\npretrain: {{{shared}}}\narms: {{a: {{architecture: crammed}}}}\nprobe: {{treebank: {treebank}}}\n"
+    )
+    command, out = ["compare", tmp_path / "plan.yaml", f"--output_dir={tmp_path / 'out'}"], tmp_path / "out"
+    (tmp_path / "plan.yaml").write_text(plan + f"finetune: {{{task.replace('tags.', 'missing.')}}}")
+    assert "missing.conll" in error_of(capsys, *command) and not (out / "runs").exists()
+
+    (tmp_path / "plan.yaml").write_text(plan + f"finetune:\n  entities: {{{task}}}")
+    main(list(map(str, command)))
+    scores = Result.read(out / "results/a-1.json").scores
+    (run,) = json.loads((out / "runs/a-1/finetune/entities/results.json").read_text())["runs"]
+    assert [scores["entities f1"]] == list(run["scores"].values()) and 0 < scores["UAS on python"] < 1
+    assert "UAS on python" in (page := (out / "report.html").read_text()) and "finetune, entities" in page
+
+
 def test_a_signal_during_a_runs_last_save_stops_the_comparison(data, tmp_path, monkeypatch):
     save = Trainer.save_model
     monkeypatch.setattr(Trainer, "save_model", lambda *args: signal.raise_signal(signal.SIGTERM) or save(*args))

@@ -89,6 +89,9 @@ class PretrainingArguments(RunArguments):
     batch_ramp_share: float = HfArg(default=0.5, help="Share of a stage over which the batch grows to its full size.")
     mlm_probability: float = HfArg(default=0.15, help="Share of tokens to predict. Validation always uses 0.15.")
     max_eval_samples: int = HfArg(default=2048, help="Validation rows, spread evenly over the held-out ones.")
+    probe_treebank: str | None = HfArg(
+        default=None, help="A treebank on which each validation of the encoder also logs the UAS, outside the budget."
+    )
 
     per_device_train_batch_size: int = HfArg(
         default=128, help="The most rows that a device takes at once. Halved until it fits the GPU and --budget."

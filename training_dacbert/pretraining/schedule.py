@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -89,6 +91,12 @@ class Clock(TrainerCallback, ExportableState):
         """Micro-batches on each process until a limit, so that a last step of many is cut short."""
         round_seconds = rows_per_round * self.seconds / self.rows if self.rows else self.schedule.round_seconds
         return min(self.seconds_left / round_seconds, ((self.limits.rows or math.inf) - self.rows) / rows_per_round)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        self._origin += time.monotonic() - started
 
     def state(self) -> dict[str, Any]:
         return {"args": {}, "attributes": {"seconds": self.seconds, "steps": self.steps, "rows": self.rows}}

@@ -138,6 +138,10 @@ class PretrainingTrainer(Trainer):
             for batch in batches:
                 tally.add(self.model(**to_device(self.inputs_of(batch), self.args.device), num_items_in_batch=1), 1)
             metrics |= {f"eval_{prefix}{name}": value for name, value in tally.drain().items()}
+        if self.stage.watch:  # on every process, so that all their clocks pause alike
+            with self.clock.paused(), torch.enable_grad():
+                watched = self.stage.watch(self.accelerator.unwrap_model(self.model), self.processing_class)
+            metrics |= {f"eval_{name}": value for name, value in watched.items()}
         self.log(metrics)
         self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics

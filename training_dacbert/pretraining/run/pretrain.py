@@ -32,7 +32,7 @@ from training_dacbert.pretraining.plan.pace import measure_pace
 from training_dacbert.pretraining.plan.plan import make_plan
 from training_dacbert.pretraining.schedule import group_of_hosts
 from training_dacbert.pretraining.stages import STAGES, stages_of
-from training_dacbert.pretraining.stages.stage import Job, Stage
+from training_dacbert.pretraining.stages.stage import Job, Stage, Watch
 
 from .folder import RunFolder
 from .one_stage import run_stage
@@ -40,7 +40,7 @@ from .one_stage import run_stage
 logger = logging.getLogger(__name__)
 
 
-def pretrain(settings: Settings, callbacks: Sequence[TrainerCallback] = ()) -> None:
+def pretrain(settings: Settings, callbacks: Sequence[TrainerCallback] = (), watch: Watch | None = None) -> None:
     """Run the stages that are not yet done in `--output_dir`."""
     model_args, args, checkpoint = settings.model, settings.training, settings.model.model_name_or_path
     config = build_config(model_args)
@@ -75,7 +75,7 @@ def pretrain(settings: Settings, callbacks: Sequence[TrainerCallback] = ()) -> N
             logger.info(LEAK_NOTE)
         if repo:
             repo.create()
-        job = Job(settings, source, config, data, run.stage_folders, hosts=hosts)
+        job = Job(settings, source, config, data, run.stage_folders, hosts=hosts, watch=watch)
         record = _open_record(run, job, time.monotonic() - started)
         job = replace(job, stretch_rows=record.stretch_rows)
         with StopRequest() as request:

@@ -15,7 +15,7 @@ _MAY_CHANGE = (
     r"full_determinism|local_rank|ddp_.*|dataloader_.*|preprocessing_num_workers",
     # What is logged, saved and uploaded.
     r"log(ging)?_.*|eval_.*|save_.*|disable_tqdm|report_to|run_name|project|trackio_.*|push_to_hub|hub_.*|license|base_model",
-    r"output_dir|overwrite_output_dir|resume_from_checkpoint|dry_run",
+    r"output_dir|overwrite_output_dir|resume_from_checkpoint|dry_run|probe_treebank",
 )
 
 

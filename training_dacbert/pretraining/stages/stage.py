@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from datasets import Dataset
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from modeling_dacbert import DacbertConfig
 from modeling_dacbert.losses_dacbert import Scores
@@ -24,6 +24,8 @@ from training_dacbert.pretraining.schedule import Limits
 FEWEST_STEPS = 20
 MOMENT = 1e-3  # seconds, for a stage that the others left nothing: it takes one step, so that the run has a result
 
+Watch = Callable[[PreTrainedModel, PreTrainedTokenizerBase], dict[str, float]]  # further scores for a validation
+
 
 @dataclass(frozen=True)
 class Job:
@@ -36,6 +38,7 @@ class Job:
     folders: dict[int, Path]  # by stage, for its checkpoints and its result
     stretch_rows: int = STRETCH_ROWS
     hosts: Any = None  # the process group on which several processes agree on the time
+    watch: Watch | None = None
 
 
 class Stage(ABC):
@@ -52,6 +55,7 @@ class Stage(ABC):
         self.ramp_share, self.muon = 0.0, False
         self.counts = job.data.record.rows  # of the rows that it reads
         self.groups: list[str] = []  # the parts of the model that are scored on their own too
+        self.watch: Watch | None = None
         self.makes_chunks = False  # whether batches get their chunks only in `completed`
         self.share = 1.0  # the most that it takes of the budget, unless it is the last
         self.max_steps: int | None = None

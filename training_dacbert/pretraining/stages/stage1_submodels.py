@@ -44,6 +44,7 @@ class SubmodelStage(EncoderStage):
         super().__init__(job)
         self.flags, self.groups = job.settings.own(SubmodelFlags), job.config.agreement_types
         self.share, self.max_steps = self.flags.stage1_share, self.flags.stage1_max_steps
+        self.watch = None  # there is no encoder to look at yet
 
     @classmethod
     def is_wanted(cls, settings: Settings, source: ChunkSource) -> bool:

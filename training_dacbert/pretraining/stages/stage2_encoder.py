@@ -19,12 +19,12 @@ from .stage import Job, Stage
 
 class EncoderStage(Stage):
     number, batch_flag, metric = 2, "total_batch_size", "accuracy"
-    uses = "total_batch_size|batch_ramp_share|learning_rate|muon"
+    uses = "total_batch_size|probe_treebank|batch_ramp_share|learning_rate|muon"
     model_class: ClassVar[type[PreTrainedModel]] = DacbertForMaskedLM
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.ramp_share, self.muon = self.args.batch_ramp_share, self.args.muon
+        self.ramp_share, self.muon, self.watch = self.args.batch_ramp_share, self.args.muon, job.watch
         self.makes_chunks = job.source.kind == "learned"
         name = str(job.folders[0]) if job.source.distils else job.source.chunker
         with torch.random.fork_rng(devices=[]):

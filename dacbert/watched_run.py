@@ -1,0 +1,30 @@
+"""Pretraining with `--probe_treebank`, which joins training and analysis, though neither imports the other."""
+
+from functools import cache
+from typing import Any
+
+from base_dacbert.errors import InputError
+from training_dacbert.pretraining.arguments import Settings
+from training_dacbert.pretraining.run.pretrain import pretrain
+from training_dacbert.pretraining.stages.stage import Watch
+
+
+def pretrain_and_watch(settings: Settings) -> None:
+    treebank = settings.training.probe_treebank
+    pretrain(settings, watch=_uas_on(treebank, settings) if treebank else None)
+
+
+def _uas_on(treebank: str, settings: Settings) -> Watch:
+    """The treebank is read at once, so that a bad one stops the run before its data is prepared."""
+    from analysis.norms.options import Options
+    from analysis.probes.live import LiveProbe, read_live_split
+
+    if settings.model.attn_implementation == "flash_attention_2":
+        raise InputError("--probe_treebank reads the model in fp32, which flash_attention_2 cannot. Use sdpa")
+    split = read_live_split(treebank, Options(cache_dir=settings.data.cache_dir))
+
+    @cache
+    def probe(tokenizer: Any) -> LiveProbe:
+        return LiveProbe(split, tokenizer)
+
+    return lambda model, tokenizer: {"probe_uas": probe(tokenizer).uas(model)}

@@ -1,6 +1,8 @@
 """`results.json`, the record of a fine-tuning sweep, and `finetuning.json`, the record of one of its models."""
 
-from pydantic import BaseModel
+from typing import Self
+
+from pydantic import BaseModel, model_validator
 
 from base_dacbert.files.records import Record
 
@@ -67,6 +69,15 @@ class SweepRecord(Record):
     tasks: dict[str, TaskFacts]
     runs: list[Run]
 
+    @model_validator(mode="after")
+    def _runs_fit_the_models_and_tasks(self) -> Self:
+        for number, run in enumerate(self.runs):
+            if run.model not in self.models or run.task not in self.tasks:
+                raise ValueError(f"runs.{number} names a model or a task that is not listed")
+            if run.scores.keys() != self.tasks[run.task].majority.keys():
+                raise ValueError(f"runs.{number}.scores does not have the dev sets of its task")
+        return self
+
 
 class FinetuningRecord(Record):
     weights: str  # the digest of those beside it
@@ -81,3 +92,9 @@ class FinetuningRecord(Record):
     flags: Settings
     runs_compared: int
     run: Run
+
+    @model_validator(mode="after")
+    def _has_its_splits(self) -> Self:
+        if missing := {"train", *self.run.scores} - self.splits.keys():
+            raise ValueError(f"splits lacks {min(missing)}")
+        return self

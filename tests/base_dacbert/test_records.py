@@ -1,10 +1,14 @@
 import json
 import re
 import shutil
+import tarfile
 
 import pytest
 
+from base_dacbert.checkpoints.finetuning_records import FinetuningRecord, SweepRecord
 from base_dacbert.checkpoints.run_record import RunRecord
+from base_dacbert.errors import InputError
+from tests.released.samples import V1
 from tests.support import SHORT_RUN, error_of
 
 
@@ -43,6 +47,23 @@ def test_a_checkpoints_record_must_hold_a_stage(finished_run, tmp_path, capsys):
     folder = shutil.copytree(finished_run, tmp_path / "out")
     damage(folder / "run.json", "stages", {})
     assert "run.json is damaged: stages is empty" in error_of(capsys, "push", folder, "--hub_model_id=a/b", "--dry_run")
+
+
+@pytest.mark.parametrize(
+    "name, field, fault",
+    [
+        ("results.json", "models", "runs.0 names a model or a task"),
+        ("results.json", "settings", "at the field settings.lr_scheduler_type"),
+        ("finetuning.json", "splits", "splits lacks"),
+    ],
+)
+def test_a_damaged_record_of_fine_tuning_is_named_with_its_field(tmp_path, name, field, fault):
+    with tarfile.open(V1 / "samples.tar.xz") as archive:
+        member = next(member for member in archive if member.name.startswith("sweep") and member.name.endswith(name))
+        (tmp_path / name).write_bytes(archive.extractfile(member).read())
+    damage(tmp_path / name, field, {})
+    with pytest.raises(InputError, match=f"{name} is damaged.*{fault}"):
+        (SweepRecord if name == "results.json" else FinetuningRecord).read(tmp_path / name)
 
 
 def test_a_record_is_written_as_it_was_read(finished_run, tmp_path):

@@ -70,4 +70,4 @@ def _add_sweep(scores: Scores, folder: Path, seed: int, name: str | None = None)
         (run,) = results.at_best_rate(results.runs[0].model, task, rates, [seed])
         is_subset = any(split.is_subset for split in facts.splits.values())
         for dev_set, value in run.scores.items():
-            scores.add(f"{name} {facts.metric}" if name else dev_set, value, is_subset)
+            scores.add(f"{name} ({facts.metric})" if name else dev_set, value, is_subset)

@@ -66,6 +66,12 @@ def _held_out_heads(words: Words, gold: Words | None, device: torch.device) -> H
         return None
     logger.info("Fitting the head finder on the input's own trees, by folds.")
     folds, heads = fold_numbers(words.sentences), Heads(words.heads.copy(), np.zeros(len(words.heads)))
+    fold_of: dict[str, int] = {}  # copies of a sentence go with the first
+    folds = np.array(
+        [fold_of.setdefault(sentence.text, fold) for sentence, fold in zip(words.sentences, folds, strict=True)]
+    )
+    if len(np.unique(folds)) < 2:
+        return None
     for fold in np.unique(folds):
         finder = HeadFinder(gold_sample(words.select(np.flatnonzero(folds != fold))), device)
         found, rows = finder.find(words.select(np.flatnonzero(folds == fold))), (folds == fold).repeat(words.lengths)

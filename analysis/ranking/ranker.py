@@ -82,44 +82,9 @@ class Ranker:
 
         With `review`, the ranker also keeps the gold trees, on which `rank` can then fit a head finder.
         """
-        settings, source = Options(**options), os.fspath(model_name_or_path)
-        convention, measurer = find_convention(settings.convention), Measurer.open(source, settings)
-        request = Request(vectors=True, probe=True, words=review, vector_layer=layer)
-        gold, vectors, words, excluded, sums = [], [], [], [], np.zeros(())
-        for part in settings.reader().read(treebank, needs_trees=True):
-            if part.warning:
-                logger.warning(part.warning)
-            trees = measure_trees(part, convention).assign(fold=fold_numbers(part.sentences))
-            measurement = measurer.measure(part.name, part.sentences, request)
-            excluded += excluded_rows(part, trees) + measurement.excluded_rows(part, measurer.label)
-            trees = trees.assign(mean_norm=measurement.arrays["mean"][:, -1]).dropna()
-            gold.append(trees)
-            vectors.append(measurement.arrays["vectors"][trees.index])
-            sums = sums + measurement.arrays["probe_sums"]
-            if review:
-                words.append(gold_sample(readable_trees(part, measurement)[1]))
-        if measurement.reads_parse:
-            logger.warning(circularity_warning(source))
-
-        trees = pd.concat(gold, ignore_index=True)
-        folds, length, metrics = (trees[columns].to_numpy() for columns in ("fold", "n_words", list(METRICS)))
-        if len(trees) < MIN_GOLD or len(set(folds)) < FOLDS:
-            raise InputError(
-                f"{part.sentences[-1].where}: {len(trees)} gold sentences are too few to fit on. It takes {MIN_GOLD}"
-            )
-        fitter = Fitter(sums, folds, pd.factorize(trees["treebank"])[0], length, np.concatenate(vectors), metrics)
-        return cls(
-            str(Path(source).resolve()) if Path(source).is_dir() else source,
-            measurer.fingerprint,
-            request.layer_among(measurement.arrays["mean"].shape[1] - 1),
-            convention.name,
-            settings.as_written,
-            fitter.fit(),
-            regress(np.log(length), metrics),
-            _cross_validation(trees, fitter.held_out()),
-            excluded_table(excluded),
-            gold_sample(Words.join(words)) if review else None,
-        )
+        settings = Options(**options)
+        measurer = Measurer.open(os.fspath(model_name_or_path), settings)
+        return fit_ranker(settings.reader().read(treebank, needs_trees=True), measurer, layer, review)
 
     def rank(
         self,
@@ -208,6 +173,47 @@ class Ranker:
         fields["cross_validation"] = pd.DataFrame(record.cross_validation).fillna(np.nan).infer_objects()
         fields["by_length"] = np.array(record.by_length)
         return cls(**fields)
+
+
+def fit_ranker(treebanks: list[Treebank], measurer: Measurer, layer: int | None, review: bool) -> Ranker:
+    settings, source = measurer.options, measurer.source
+    convention = find_convention(settings.convention)
+    request = Request(vectors=True, probe=True, words=review, vector_layer=layer)
+    gold, vectors, words, excluded, sums = [], [], [], [], np.zeros(())
+    for part in treebanks:
+        if part.warning:
+            logger.warning(part.warning)
+        trees = measure_trees(part, convention).assign(fold=fold_numbers(part.sentences))
+        measurement = measurer.measure(part.name, part.sentences, request)
+        excluded += excluded_rows(part, trees) + measurement.excluded_rows(part, measurer.label)
+        trees = trees.assign(mean_norm=measurement.arrays["mean"][:, -1]).dropna()
+        gold.append(trees)
+        vectors.append(measurement.arrays["vectors"][trees.index])
+        sums = sums + measurement.arrays["probe_sums"]
+        if review:
+            words.append(gold_sample(readable_trees(part, measurement)[1]))
+    if measurement.reads_parse:
+        logger.warning(circularity_warning(source))
+
+    trees = pd.concat(gold, ignore_index=True)
+    folds, length, metrics = (trees[columns].to_numpy() for columns in ("fold", "n_words", list(METRICS)))
+    if len(trees) < MIN_GOLD or len(set(folds)) < FOLDS:
+        raise InputError(
+            f"{part.sentences[-1].where}: {len(trees)} gold sentences are too few to fit on. It takes {MIN_GOLD}"
+        )
+    fitter = Fitter(sums, folds, pd.factorize(trees["treebank"])[0], length, np.concatenate(vectors), metrics)
+    return Ranker(
+        str(Path(source).resolve()) if Path(source).is_dir() else source,
+        measurer.fingerprint,
+        request.layer_among(measurement.arrays["mean"].shape[1] - 1),
+        convention.name,
+        settings.as_written,
+        fitter.fit(),
+        regress(np.log(length), metrics),
+        _cross_validation(trees, fitter.held_out()),
+        excluded_table(excluded),
+        gold_sample(Words.join(words)) if review else None,
+    )
 
 
 def _ranker_file(path: PathLike) -> Path:

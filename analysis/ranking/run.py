@@ -1,12 +1,13 @@
 """What `dacbert rank` does: fit or load a ranker, rank with it, and write the batches into a folder."""
 
 import logging
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 from transformers.hf_argparser import HfArg
 
+from analysis.norms.measurer import Measurer
 from analysis.norms.options import ANY_LANGUAGE, Options
 from analysis.norms.sentence_tables import warn_of_excluded
 from analysis.norms.tables import with_mean_row
@@ -16,7 +17,7 @@ from base_dacbert.files.output_folder import OutputFolder
 from base_dacbert.files.spreadsheets import write_spreadsheet
 from base_dacbert.launcher import place
 
-from .ranker import DEFAULT_MODEL, Ranker
+from .ranker import DEFAULT_MODEL, Ranker, fit_ranker
 from .ranking import NO_TREES, Ranking, check_split
 
 logger = logging.getLogger(__name__)
@@ -59,9 +60,15 @@ def run_rank(args: RankArguments, options: Options, metric: str = "mhd", output_
             raise InputError(NO_TREES)
     if args.ranker:
         ranker = Ranker.load(args.ranker)
-    else:
-        gold = args.fit_on or args.input_file
-        ranker = Ranker.fit(gold, model or DEFAULT_MODEL, layer=args.layer, review=args.review, **asdict(options))
+    elif args.fit_on:
+        ranker = Ranker.fit(
+            args.fit_on, model or DEFAULT_MODEL, layer=args.layer, review=args.review, **asdict(options)
+        )
+    else:  # on the trees that the input came with, which are then reviewed by folds
+        parts = [replace(part, sentences=[s for s in part.sentences if s.is_parsed]) for part in treebanks]
+        measurer = Measurer.open(model or DEFAULT_MODEL, options)
+        ranker = replace(fit_ranker([part for part in parts if part.sentences], measurer, args.layer, True), gold=None)
+    if not args.ranker:
         logger.info(_describe_fit(ranker))
     ranking, excluded = None, ranker.excluded
     if args.input_file:

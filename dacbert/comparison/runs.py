@@ -153,8 +153,10 @@ class Comparison:
     def _settings(self, arm: str) -> dict[str, list[str] | None]:
         """What must agree for results to stand together. Paths go by their last name, since machines differ."""
 
-        def portable(flags: Flags) -> list[str]:
-            named = {flag: [Path(v).name if flag in _PATHS and "/" in v else v for v in flags[flag]] for flag in flags}
+        def portable(section: str, flags: Flags) -> list[str]:
+            # Stored results have the whole paths of glue's dev and test files.
+            paths = _PATHS if section == "glue" else (*_PATHS, "validation_file", "test_file")
+            named = {flag: [Path(v).name if flag in paths and "/" in v else v for v in flags[flag]] for flag in flags}
             return as_arguments({flag: named[flag] for flag in sorted(named) if flag not in _OF_THE_MACHINE})
 
         sections = {"pretrain": self.plan.flags_of(arm), "blimp": self.plan.blimp, "glue": self.plan.glue}
@@ -162,7 +164,7 @@ class Comparison:
         if self.plan.probe is not None:  # a result from before these sections has no entry for them
             sections["probe"] = self.plan.probe
         sections |= {f"finetune, {name}": flags for name, flags in self.plan.finetune.items()}
-        return {name: None if flags is None else portable(flags) for name, flags in sections.items()}
+        return {name: None if flags is None else portable(name, flags) for name, flags in sections.items()}
 
     def _run_folder(self, arm: str, seed: int) -> Path:
         return self.folder / "runs" / f"{arm}-{seed}"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from base_dacbert.errors import InputError
 from base_dacbert.files.tables import read_table
 
-from .columns import TAG_NAMES, WORD_NAMES, ColumnFile, read_columns
+from .columns import SAMPLE_LINES, TAG_NAMES, WORD_NAMES, ColumnFile, read_columns
 from .kinds import first_record
 from .task import MAX_CLASSES, Files, Split, Task, label_text, warn_of_unknown, word_text
 
@@ -48,7 +48,9 @@ def load_tags(
     warn_of_unknown(((word.where, word.tag) for sentence in dev for word in sentence), tags)
 
     names = tuple(sorted(tags, key=lambda tag: (tag != OUTSIDE, tag)))
-    test = {name: _split(files[2], _read(files[2], word_column, None, False, encoding), False)} if files[2] else {}
+    if alike := [tag for tag in names if [other.lower() for other in names].count(tag.lower()) > 1]:
+        logger.warning(f"{files[0]} has tags that differ only in case, and each counts: {', '.join(alike[:10])}")
+    test = {name: _read_test(files[2], files[0], word_column, encoding)} if files[2] else {}
     shown = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
     scored = "entity F1" if has_entities else "accuracy"
     logger.info(f"Read {len(train):,} training and {len(dev):,} dev sentences, to score by {scored}. Tags: {shown}")
@@ -80,6 +82,16 @@ def _read(path: Path, words: str | None, tags: str | None, has_tags: bool, encod
     return [[Tagged(where, word_text(word), label_text(tag)) for where, word, tag in s] for s in sentences]
 
 
+def _read_test(path: Path, train: Path, words: str | None, encoding: str | None) -> Split:
+    """Running text would pass for columns, and lose all but each line's first word."""
+    if not (words or first_record(path, encoding)):
+        file = read_columns(path, encoding)
+        like_training = None if first_record(train, encoding) else read_columns(train, encoding, SAMPLE_LINES).width
+        if not (file.names or file.is_numbered or file.width in (1, like_training, (like_training or 3) - 1)):
+            raise InputError(f"{path} has {file.width} words or columns on a line. Put each word on a line of its own")
+    return _split(path, _read(path, words, None, False, encoding), is_labelled=False)
+
+
 def _usual(names: tuple[str, ...], record: dict[str, Any]) -> str:
     lists = {key.casefold() for key, value in record.items() if isinstance(value, list)}
     return next((name for name in names if name in lists), names[0])
@@ -105,17 +117,32 @@ def _from_columns(
     tag_name = file.names[tag_at] if tag_at < len(file.names) else ""
     if has_tags and tag_at == word_at:
         raise InputError(f"{path} has no column of tags. Put a tab or a space between each word and its tag")
+    if has_tags and tags is None and not file.names:
+        _check_last_column(path, file, word_at)
     if has_tags and file.width > 2:
         logger.info(f"{path}: the words are in column {word_at + 1}, and the tags in {tag_name or tag_at + 1}.")
 
     width = max(len(file.names), tag_at + 1) if file.is_conllu else file.width
     for where, cells in (line for block in file.blocks for line in block.lines):
-        is_short = len(cells) < width if has_tags else len(cells) <= word_at
-        if is_short or (has_tags and len(cells) > width and not file.is_conllu):  # role columns may follow those
+        if len(cells) < width or (len(cells) > width and not file.is_conllu):  # role columns may follow those
             raise InputError(f"{where}: {len(cells)} column(s) where {width} are expected")
         if has_tags and tag_name in _NEVER_BLANK and cells[tag_at] == "_":
             raise InputError(f"{where}: {cells[word_at]!r} has no {tag_name}. See --label_column_name")
     return [[Tagged(where, cells[word_at], cells[tag_at]) for where, cells in block.lines] for block in file.blocks]
+
+
+def _check_last_column(path: Path, file: ColumnFile, word_at: int) -> None:
+    """Some files have a second layer of entities, or an annotator's name, after the tags."""
+    rows = [cells for block in file.blocks for _, cells in block.lines if len(cells) == file.width]
+    of_entities = [at for at in range(word_at + 1, file.width) if _are_mostly_iob(row[at] for row in rows)]
+    if of_entities and of_entities[-1] != file.width - 1:
+        raise InputError(
+            f"{path} has IOB tags in column {of_entities[0] + 1}, but not in its last. Choose with --label_column_name"
+        )
+    if len(of_entities) > 1:
+        logger.warning(
+            f"{path} has IOB tags in column {of_entities[0] + 1} too. --label_column_name would choose those."
+        )
 
 
 def _find_column(path: Path, file: ColumnFile, given: str | None, usual: tuple[str, ...], default: int) -> int:

@@ -57,6 +57,15 @@ def test_a_treebank_is_reviewed_by_itself_in_one_pass(bert, tmp_path, monkeypatc
     assert page.count('"arc annotated') == page.count('"arc preferred') == len(by_word)
 
 
+def test_sentences_without_trees_are_ranked_but_teach_the_finder_nothing(bert, tmp_path, capsys):
+    (tmp_path / "in.conllu").write_text(chains(60) + conllu(["_"] * 3))
+    (tmp_path / "todo.txt").write_text("The list is in the class. " * 60)
+    inputs = ["--input_file", str(tmp_path / "in.conllu"), str(tmp_path / "todo.txt")]
+    assert len(review(tmp_path / "out", *inputs, f"--model_name_or_path={bert}")) == 60
+    assert "by folds" in capsys.readouterr().out
+    assert len(pd.read_csv(tmp_path / "out/ranking.tsv", sep="\t")) == 121
+
+
 def test_no_sentence_is_judged_by_a_finder_that_saw_it(bert, tmp_path, monkeypatch):
     judged = []
 

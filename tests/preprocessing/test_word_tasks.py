@@ -147,3 +147,21 @@ def test_bad_roles_are_refused_with_their_place(old, new, message, tmp_path):
 def test_wnut_is_read_whole():
     task = tags_in(real_data("wnut") / "wnut17train.conll")
     assert (len(task.train), sum(map(len, task.train.texts)), len(task.label_names)) == (3394, 62730, 13)
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [("Ann ran home .\nBob sat down .\n", "on a line of its own"), ("In\nNew York\n.\n", "line 2: 2 column")],
+)
+def test_a_test_file_loses_no_word(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        tags_in(saved(tmp_path, "train.conll", PLAIN), test=saved(tmp_path, "test.txt", content))
+
+
+def test_a_last_column_that_may_not_be_the_tags_is_not_taken_in_silence(tmp_path, caplog):
+    path = saved(tmp_path, "a.iob2", lines("{0}\t{1}\t{2}\t-\tannotator{0}"))
+    with pytest.raises(InputError, match="IOB tags in column 3, but not in its last"):
+        tags_in(path)
+    assert tags_in(path, column="3").train.labels == TAGS
+    tags_in(saved(tmp_path, "nested.tsv", lines("{0}\t{1}\t{2}\t{2}")))
+    assert "IOB tags in column 3 too" in caplog.text

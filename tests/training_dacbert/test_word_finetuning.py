@@ -86,7 +86,7 @@ def test_a_tagger_tags_every_word_and_runs_in_a_pipeline(model, request, finetun
     assert (tmp_path / "predictions" / run["model"] / "custom.conll").read_text(encoding="utf-8") == TAGGED
 
     folder = tmp_path / "models" / run["model"] / "custom"
-    tagger = pipeline("token-classification", str(folder), device="cpu", aggregation_strategy="simple")
+    tagger = pipeline("token-classification", str(folder), device="cpu", aggregation_strategy="first")
     text = " ".join(words := SENTENCES[0])
     for found in (tagger(text), tagger([words], is_split_into_words=True)[0]):
         entities = [(text[entity["start"] : entity["end"]], entity["entity_group"]) for entity in found]

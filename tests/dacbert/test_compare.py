@@ -99,7 +99,7 @@ def test_the_probe_and_own_tasks_are_scored(data, treebank, tmp_path, capsys):
     main(list(map(str, command)))
     scores = Result.read(out / "results/a-1.json").scores
     (run,) = json.loads((out / "runs/a-1/finetune/entities/results.json").read_text())["runs"]
-    assert [scores["entities (O)"]] == list(run["scores"].values()) and 0 < scores["UAS on python"] < 1
+    assert [scores["entities (entity_f1)"]] == list(run["scores"].values()) and 0 < scores["UAS on python"] < 1
     assert "UAS on python" in (page := (out / "report.html").read_text()) and "finetune, entities" in page
 
 

@@ -13,10 +13,10 @@ from .auto_dacbert import (
     DacbertForTokenClassification,
     DacbertModel,
     DacbertTokenizer,
+    EncoderForSemanticRoles,
 )
 from .layers_dacbert import DacbertLayer
 from .remote_code_dacbert import AUTO_MODELS
-from .roles_dacbert import EncoderForSemanticRoles
 
 __all__ = [
     "DacbertConfig",

@@ -9,4 +9,5 @@ from .heads_dacbert import DacbertForSequenceClassification as DacbertForSequenc
 from .heads_dacbert import DacbertForTokenClassification as DacbertForTokenClassification
 from .masked_lm_dacbert import DacbertForChunkMaskedLM as DacbertForChunkMaskedLM
 from .masked_lm_dacbert import DacbertForMaskedLM as DacbertForMaskedLM
+from .roles_dacbert import EncoderForSemanticRoles as EncoderForSemanticRoles
 from .tokenization_dacbert import DacbertTokenizer as DacbertTokenizer

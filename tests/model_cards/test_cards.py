@@ -84,7 +84,7 @@ def test_each_dev_set_keeps_its_own_score_under_the_hubs_name_for_it(task, score
     splits = dict.fromkeys(scores, SplitFacts(rows=8, rows_read=8, is_subset=False))
     run = Run.model_construct(scores=scores)
     record = FinetuningRecord.model_construct(task=task, is_glue=True, metric="accuracy", splits=splits, run=run)
-    metadata = ModelCardData(model_name="tuned", eval_results=_finetuning_results(record))
+    metadata = ModelCardData(model_name="tuned", eval_results=_finetuning_results(record, "text-classification"))
     results = ModelCard(f"---\n{metadata.to_yaml()}\n---\n").data.eval_results
     assert [(result.dataset_name, result.metric_value) for result in results] == list(scores.items())
     assert [result.dataset_split for result in results] == hub_splits

@@ -48,7 +48,7 @@ def main() -> None:
         for name in (DEFAULT_PARSER, args.other_parser)
     )
     held_out = dict(RunRecord.read(Path(args.checkpoint, RUN_RECORD)).flags)["validation_split_percentage"] / 100
-    corpus = read_corpus(find_sources(args.corpus, [], "text"), cache_root(None), held_out)
+    corpus = read_corpus(find_sources(args.corpus, []), cache_root(None), held_out)
     documents = [text for shard in corpus.shards for text in shard.documents() if corpus.split_of(text) == "validation"]
 
     print(f"| against {DEFAULT_PARSER} | all | {' | '.join(AGREEMENT_TYPES)} |\n|{' --- |' * 6}")

@@ -53,7 +53,7 @@ def whole_run(prepared_dir: Path, rounds: int) -> Iterator[Result]:
 def preparation(corpus: list[str], rounds: int) -> Iterator[Result]:
     """From the files to saved rows, in a new cache each time."""
     with tempfile.TemporaryDirectory() as cache:
-        text = read_corpus(find_sources(corpus, [], "text"), Path(cache), 0.01)
+        text = read_corpus(find_sources(corpus, []), Path(cache), 0.01)
         paragraphs = [
             p for shard in text.shards for document in shard.documents() for p in document.split(PARAGRAPH_BREAK)
         ]

@@ -10,6 +10,7 @@ from transformers import HfArgumentParser
 from transformers.hf_argparser import string_to_bool
 
 from base_dacbert.errors import InputError, first_line
+from base_dacbert.flags.checks import require_within_limits
 from base_dacbert.flags.yaml_files import as_arguments
 from training_dacbert.recipes import read_recipe, recipe_names
 
@@ -42,6 +43,12 @@ class FlagParser(HfArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise InputError(message)
+
+    def parse_known_args(self, *args: Any, **kwargs: Any) -> tuple[argparse.Namespace, list[str]]:
+        """The limits hold before any dataclass acts on its values."""
+        namespace, unused = super().parse_known_args(*args, **kwargs)
+        require_within_limits(vars(namespace))
+        return namespace, unused
 
     def parse(self, argv: Sequence[str]) -> tuple[Any, ...]:
         """The dataclasses, then a namespace if flags were added by hand."""

@@ -8,10 +8,10 @@ from transformers.hf_argparser import HfArg
 
 from base_dacbert.errors import InputError
 from base_dacbert.files.storage import cache_root
-from base_dacbert.files.text import ENCODING_HELP
 from base_dacbert.flags.checks import require_at_least
 from base_dacbert.launcher import place
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER
+from preprocessing.corpus.reading_flags import ReadingFlags
 
 SOURCE_FLAGS = ("train_file", "dataset_name", "dataset_config_name")
 
@@ -23,7 +23,6 @@ class ParsingArguments:
     )
     preprocessing_num_workers: int | None = HfArg(default=None, help="Processes that parse; by default one per core.")
     cache_dir: str | None = HfArg(default=None, help="Where parses and rows are kept; by default $HF_HOME/dacbert.")
-    encoding: str | None = HfArg(default=None, help=ENCODING_HELP)
 
     @property
     def workers(self) -> int:
@@ -37,9 +36,9 @@ class ParsingArguments:
 
 
 @dataclass
-class DataArguments(ParsingArguments):
+class DataArguments(ReadingFlags, ParsingArguments):
     train_file: list[str] = HfArg(
-        default_factory=list, help="Files or folders of text, JSON Lines, CSV, TSV, Parquet, CoNLL-U or DocBin."
+        default_factory=list, help="Files or folders of text, JSON, CSV, TSV, Parquet, CoNLL-U or DocBin."
     )
     dataset_name: list[str] = HfArg(
         default_factory=list, help="Data sets on the Hub, each as owner/name or owner/name:configuration."
@@ -47,7 +46,6 @@ class DataArguments(ParsingArguments):
     dataset_config_name: str | None = HfArg(default=None, help="The configuration, if there is one --dataset_name.")
     streaming: bool = HfArg(default=False, help="Read each --dataset_name as it comes, and keep no copy of its files.")
     max_words: int | None = HfArg(default=None, help="Stop reading each data set, file or folder after so many words.")
-    text_column_name: str = HfArg(default="text", help="The column or field that holds the text.")
     tokenizer_name: str | None = HfArg(default=None, help="Use this tokenizer and train no vocabulary.")
     vocab_size: int = HfArg(default=32768, help="Size of the WordPiece vocabulary to train.")
     max_seq_length: int = HfArg(default=128, help="Tokens in a packed row.")
@@ -55,6 +53,7 @@ class DataArguments(ParsingArguments):
     chunker_sample_words: int = HfArg(default=20_000_000, help="Words to parse for --chunker learned to learn from.")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_at_least(
             self, vocab_size=64, max_seq_length=8, max_words=1, chunker_sample_words=1, preprocessing_num_workers=1
         )

@@ -19,6 +19,7 @@ from preprocessing.treebanks import conllu
 
 from .parsed_text import DOCBIN, read_parsed
 from .plain_text import split_documents
+from .reading_flags import ReadingFlags
 
 logger = logging.getLogger(__name__)
 
@@ -36,9 +37,16 @@ _FORMATS = "plain text (.txt), JSON Lines, CSV, TSV, Parquet, CoNLL-U or DocBin"
 @dataclass(frozen=True)
 class Source:
     place: Path | HubDataset
-    text_column: str
+    flags: ReadingFlags
     named_as: str = ""  # by the user, which for a file may be its folder
-    encoding: str | None = None
+
+    @property
+    def text_column(self) -> str:
+        return self.flags.text_column_name
+
+    @property
+    def encoding(self) -> str | None:
+        return self.flags.encoding
 
     def __str__(self) -> str:
         return self.place.name if isinstance(self.place, HubDataset) else str(self.place)
@@ -58,10 +66,10 @@ class Source:
     def signature(self) -> list[object]:
         """What changes when the text does, found without reading it."""
         if isinstance(self.place, HubDataset):
-            return [self.place.name, self.place.version, self.text_column]
+            return [self.place.name, self.place.version, self.flags.reading_values()]
         stat = self.place.stat()
         version = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-        return [str(self.place.absolute()), *version, self.text_column, self.named_as, self.encoding]
+        return [str(self.place.absolute()), *version, self.named_as, self.flags.reading_values()]
 
     def documents(self, piece: Piece = WHOLE) -> Iterator[str]:
         if isinstance(self.place, HubDataset):
@@ -76,21 +84,21 @@ class Source:
 def find_sources(
     paths: Sequence[str],
     dataset_names: Sequence[str],
-    text_column: str,
+    flags: ReadingFlags | None = None,
     ignored: Path | None = None,
     streaming: bool = False,
-    encoding: str | None = None,
     hub_cache: str | None = None,
 ) -> list[Source]:
     """Check that every source is there, before any is read. One that is named twice is read once."""
+    flags = flags or ReadingFlags()
     files: dict[Path, Source] = {}
     for path in paths:
         for file in _files_at(Path(path).expanduser(), ignored and ignored.resolve()):
-            files.setdefault(file.resolve(), Source(file, text_column, path, encoding))
+            files.setdefault(file.resolve(), Source(file, flags, path))
     on_hub = [HubDataset.find(name, streaming, hub_cache) for name in dict.fromkeys(dataset_names)]
     for dataset in on_hub:
-        dataset.check_columns([text_column])
-    return [*files.values(), *(Source(dataset, text_column, dataset.name) for dataset in on_hub)]
+        dataset.check_columns([flags.text_column_name])
+    return [*files.values(), *(Source(dataset, flags, dataset.name) for dataset in on_hub)]
 
 
 def _files_at(path: Path, ignored: Path | None) -> list[Path]:

@@ -101,15 +101,7 @@ def estimate(args: DataArguments, to_parse: str, output_dir: Path | None = None,
         warn_of_unused_flags(args)
     _, processes = join_processes()
     with tempfile.TemporaryDirectory() as scratch, _muted(not warns):  # `datasets` makes a lock to look a name up
-        sources = find_sources(
-            args.train_file,
-            args.hub_names,
-            args.text_column_name,
-            args.cache_path,
-            args.streaming,
-            args.encoding,
-            hub_cache=scratch,
-        )
+        sources = find_sources(args.train_file, args.hub_names, args, args.cache_path, args.streaming, scratch)
         given = load_tokenizer(args.tokenizer_name) if args.tokenizer_name else None
         corpus = stored_corpus(sources, args.cache_path, args.validation_split_percentage / 100, args.max_words)
         text = survey_of_read(corpus, sources) if corpus else survey(sources, args.max_words)

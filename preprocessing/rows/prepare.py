@@ -46,9 +46,7 @@ def prepare(args: DataArguments, to_parse: str = "all", output_dir: Path | None 
     check_request(args, output_dir)
     warn_of_unused_flags(args)
     join_processes()  # before anything that may hold one of them up
-    sources = find_sources(
-        args.train_file, args.hub_names, args.text_column_name, args.cache_path, args.streaming, args.encoding
-    )
+    sources = find_sources(args.train_file, args.hub_names, args, args.cache_path, args.streaming)
     parses = ParseCache.open(args.parser or DEFAULT_PARSER, args.cache_path, sources) if to_parse != "nothing" else None
     given = load_tokenizer(args.tokenizer_name) if args.tokenizer_name else None
     corpus = read_corpus(sources, args.cache_path, args.validation_split_percentage / 100, args.max_words, args.workers)

@@ -68,7 +68,7 @@ def test_a_files_words_are_told_from_its_start(paragraphs, tmp_path, monkeypatch
     monkeypatch.setattr(sampling, "SMALL_TSV_BYTES", 0)
     texts = [f"{copy} {text}" for copy in range(4) for text in paragraphs]
     WRITERS[name](tmp_path / name, texts)
-    sources, words = find_sources([str(tmp_path / name)], [], "text"), sampling.count_words(texts)
+    sources, words = find_sources([str(tmp_path / name)], []), sampling.count_words(texts)
     found = sampling.survey(sources, None)
     assert is_close(found.words, words) and sampling.count_words(found.documents) < words / 4
     assert sampling.survey(sources, 1000).words == 1000
@@ -78,7 +78,7 @@ def test_a_few_of_many_files_stand_for_all(paragraphs, treebank, tmp_path, monke
     monkeypatch.setattr(sampling, "SAMPLE_SENTENCES", 60)
     for number, text in enumerate(paragraphs[:60]):
         (tmp_path / f"{number}.txt").write_text(text, encoding="utf-8")
-    sources = find_sources([str(tmp_path), str(treebank)], [], "text")
+    sources = find_sources([str(tmp_path), str(treebank)], [])
     found = sampling.survey(sources, None)
     assert len(found.sampled) <= 9
     assert is_close(found.parsed_words, sampling.count_words(sources[-1].documents()))
@@ -99,7 +99,7 @@ def test_a_data_set_is_sampled_and_its_copy_counted(paragraphs, tmp_path, monkey
     assert found.disk[tmp_path / "datasets"] > 0
     assert list(estimate(replace(args, streaming=True), "nothing").disk) == [tmp_path / "cache"]
     assert [path.name for path in tmp_path.iterdir()] == ["hub"]
-    find_sources([], args.dataset_name, "text")[0].place.pieces("train")
+    find_sources([], args.dataset_name)[0].place.pieces("train")
     assert list(estimate(args, "nothing").disk) == [tmp_path / "cache"]
 
 

@@ -16,6 +16,7 @@ from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, cut_chunks
 from modeling_dacbert.parsing_dacbert import Parser, load_parser
 from preprocessing.arguments import DataArguments
 from preprocessing.corpus import shards as corpus_module
+from preprocessing.corpus.reading_flags import ReadingFlags
 from preprocessing.corpus.shards import read_corpus
 from preprocessing.corpus.sources import Source, find_sources
 from preprocessing.rows.packing import Packer, pack_rows
@@ -36,7 +37,7 @@ def all_rows(split):
 
 @pytest.mark.parametrize("split", ["train", "validation"])
 def test_rows_hold_what_the_tokenizer_gives_for_their_documents(data, corpus, cache_dir, tokenizer, split):
-    text = read_corpus(find_sources([str(corpus)], [], "text"), cache_dir, 0.05)
+    text = read_corpus(find_sources([str(corpus)], []), cache_dir, 0.05)
     documents = [document for document in text.shards[0].documents() if text.split_of(document) == split]
     encoded = tokenizer(documents, verbose=False)
     ids, lengths = (np.concatenate([row[1:] for row in encoded[name]]) for name in ("input_ids", "chunk_lengths"))
@@ -119,7 +120,7 @@ def test_a_given_tokenizer_is_kept_and_special_tokens_in_a_corpus_are_text(data,
 def test_copies_of_a_document_stay_on_one_side(tmp_path):
     path = tmp_path / "a.txt"
     path.write_text("\n\n".join(f"Document number {n % 100}." for n in range(300)))
-    text = read_corpus(find_sources([str(path)], [], "text"), tmp_path, 0.1)
+    text = read_corpus(find_sources([str(path)], []), tmp_path, 0.1)
     held_out = [document for document in text.shards[0].documents() if text.split_of(document) == "validation"]
     assert (len(held_out), len(set(held_out))) == (30, 10)
 
@@ -161,7 +162,7 @@ def test_unchanged_sources_are_not_read_again(tmp_path, monkeypatch):
     path = tmp_path / "a.txt"
 
     def words():
-        return read_corpus(find_sources([str(path)], [], "text"), tmp_path, 0.1).words
+        return read_corpus(find_sources([str(path)], []), tmp_path, 0.1).words
 
     path.write_text("One two.")
     assert words() == 2
@@ -177,7 +178,7 @@ def test_unchanged_sources_are_not_read_again(tmp_path, monkeypatch):
 def test_another_encoding_reads_a_source_again(tmp_path):
     (tmp_path / "a.txt").write_bytes("Судья".encode("cp1251"))
     for encoding in ("cp1252", "cp1251"):
-        text = read_corpus(find_sources([str(tmp_path / "a.txt")], [], "text", encoding=encoding), tmp_path, 0.1)
+        text = read_corpus(find_sources([str(tmp_path / "a.txt")], [], ReadingFlags(encoding)), tmp_path, 0.1)
     assert text.shards[0].documents() == ["Судья"]
 
 
@@ -189,7 +190,7 @@ def test_each_source_is_capped_and_a_data_set_streamed(tmp_path):
 
     def documents(text):
         pq.write_table(pa.table({"Text": [text] * 500}), tmp_path / "hub/data/train-00000-of-00001.parquet")
-        sources = find_sources([str(tmp_path / "local")], [str(tmp_path / "hub")], "text", streaming=True)
+        sources = find_sources([str(tmp_path / "local")], [str(tmp_path / "hub")], streaming=True)
         corpus = read_corpus(sources, tmp_path, 0.1, max_words=100)
         assert not list(Path(sources[-1].place.builder.cache_dir).glob("*.arrow"))
         return Counter(document for shard in corpus.shards for document in shard.documents())

@@ -60,7 +60,7 @@ def in_one_pass(sources, max_words):
 def test_parts_give_the_shards_of_one_pass(tmp_path, treebank, streaming, max_words, workers):
     files = [write_files(tmp_path / "a", [3, 0, 5, 20, 200, 2]), str(treebank), write_files(tmp_path / "b", [4])]
     data_set = write_data_set(tmp_path / "hub", [texts("x", 130), [" "], texts("y", 171)])
-    sources = find_sources(files, [data_set], "text", streaming=streaming)
+    sources = find_sources(files, [data_set], streaming=streaming)
     corpus = shards.read_corpus(sources, tmp_path, 0.5, max_words, workers)
     expected = in_one_pass(sources, max_words)
     assert corpus.shards == [shards.Shard.store(documents, tmp_path) for documents in expected]
@@ -73,11 +73,11 @@ def test_reading_resumes_at_the_file_that_stopped_it(tmp_path, monkeypatch):
     folder = write_files(tmp_path / "a", [50, 60, 70, 80])
     (tmp_path / "a/2.txt").write_text("Words and more words.\n" * 50 + "\0")
     with pytest.raises(InputError, match=r"2\.txt, line 51"):
-        shards.read_corpus(find_sources([folder], [], "text"), tmp_path, 0.1)
+        shards.read_corpus(find_sources([folder], []), tmp_path, 0.1)
     (tmp_path / "a/2.txt").write_text("Mended.")
     documents, read = Source.documents, []
     monkeypatch.setattr(Source, "documents", lambda self, piece: read.append(self.place.name) or documents(self, piece))
-    assert shards.read_corpus(find_sources([folder], [], "text"), tmp_path, 0.1).documents == 191
+    assert shards.read_corpus(find_sources([folder], []), tmp_path, 0.1).documents == 191
     assert read == ["2.txt", "3.txt"]
 
 

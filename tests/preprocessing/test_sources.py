@@ -11,6 +11,7 @@ import pytest
 
 from base_dacbert.errors import InputError
 from base_dacbert.files.text import BLOCK_BYTES
+from preprocessing.corpus.reading_flags import ReadingFlags
 from preprocessing.corpus.sources import MAX_DOCUMENT_CHARS, find_sources
 
 TEXT = "A café\nShe said \u201cyes\u201d.\n\nSecond\nIt ends.\n"
@@ -20,8 +21,8 @@ RECORDS += [{"id": 4, "text": "Second\r\nIt ends.\n"}]
 JSON_LINES = "\n\n".join(map(json.dumps, RECORDS))
 
 
-def read(*paths, names=(), column="text", encoding=None):
-    sources = find_sources(list(map(str, paths)), names, column, encoding=encoding)
+def read(*paths, names=(), column="text", **flags):
+    sources = find_sources(list(map(str, paths)), names, ReadingFlags(text_column_name=column, **flags))
     return [text for source in sources for text in source.documents()]
 
 

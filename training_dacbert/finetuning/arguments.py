@@ -10,6 +10,7 @@ from transformers.hf_argparser import HfArg
 
 from base_dacbert.checkpoints.finetuning_records import Settings
 from base_dacbert.errors import InputError
+from base_dacbert.files.table_flags import TableFlags
 from base_dacbert.flags.checks import require_at_least, require_positive
 from preprocessing.arguments import ParsingArguments
 from preprocessing.tasks.task import Files
@@ -21,7 +22,7 @@ BASE_RATE, BASE_WIDTH, MAX_RATE = 5e-5, 768, 2e-3  # BERT's usual rate and its w
 
 
 @dataclass
-class TaskArguments(ParsingArguments):
+class TaskArguments(TableFlags, ParsingArguments):
     """The flags of a task in a user's own files, and of the rows that are used."""
 
     train_file: str | None = HfArg(default=None, help="Your own task: CSV, TSV, JSON Lines or Parquet.")
@@ -38,6 +39,7 @@ class TaskArguments(ParsingArguments):
     max_eval_samples: int | None = HfArg(default=None, help="The same for each dev set.")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_at_least(self, max_seq_length=8, max_train_samples=1, max_eval_samples=1, preprocessing_num_workers=1)
         self.text_column_names = [name for names in self.text_column_names for name in names.split(",")]
         if self.train_file and not self.validation_file:

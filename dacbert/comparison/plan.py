@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from base_dacbert.errors import InputError
-from base_dacbert.flags.yaml_files import Flags, read_flags, read_mapping
+from base_dacbert.flags.yaml_files import Flags, as_arguments, read_flags, read_mapping
 from preprocessing.arguments import DataArguments
 
 _OURS = {
@@ -23,6 +23,17 @@ _SHARED = {field.name for field in fields(DataArguments)} | {
     *("recipe", "prepared_dir", "chunker_name_or_path", "budget", "max_steps", "total_batch_size"),
     *("per_device_train_batch_size", "batch_ramp_share", "max_eval_samples"),
 }
+_PATHS = (
+    "train_file",
+    "treebank",
+    "probe_treebank",
+    "prepared_dir",
+    "data_dir",
+    "chunker_name_or_path",
+    "tokenizer_name",
+    "recipe",
+)
+_OF_THE_MACHINE = ("cache_dir", "preprocessing_num_workers", "dataloader_num_workers", "use_cpu")
 
 
 @dataclass(frozen=True)
@@ -73,6 +84,14 @@ class Plan:
     def reads_chunks(self, arm: str) -> bool:
         flags = self.flags_of(arm)
         return flags.get("architecture") != ["crammed"] and flags.get("chunk_control") != ["windows"]
+
+
+def portable(section: str, flags: Flags) -> list[str]:
+    """The flags as any machine would have them. Paths go by their last name."""
+    # Stored results have the whole paths of glue's dev and test files.
+    paths = _PATHS if section == "glue" else (*_PATHS, "validation_file", "test_file")
+    named = {flag: [Path(v).name if flag in paths and "/" in v else v for v in flags[flag]] for flag in flags}
+    return as_arguments({flag: named[flag] for flag in sorted(named) if flag not in _OF_THE_MACHINE})
 
 
 def _tasks(path: Path, node: yaml.Node) -> dict[str, Flags]:

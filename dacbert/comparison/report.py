@@ -10,7 +10,7 @@ from matplotlib.ticker import EngFormatter
 from analysis.pages import as_data_url, render
 from base_dacbert.files.output_folder import OutputFolder
 from base_dacbert.files.spreadsheets import write_spreadsheet
-from dacbert.comparison.results import Result, differences, on_same_hardware, tables
+from dacbert.comparison.results import Result, differences, on_same_hardware, tables, unchecked_note
 
 logger = logging.getLogger(__name__)
 
@@ -19,11 +19,13 @@ TEMPLATE = Path(__file__).with_name("templates") / "comparison.html"
 
 def write_report(results: Sequence[Result], baseline: str, missing: list[str], folder: OutputFolder) -> None:
     scores, gaps = tables(results, baseline)
+    if note := unchecked_note(results):
+        logger.warning(note)
     with folder.writing(baseline=baseline, missing=missing) as scratch:
         write_spreadsheet(differences(results, baseline), scratch / "differences.csv")
         plot_curves(results).savefig(scratch / "curves.png", dpi=120)
         values = {"scores": scores, "gaps": gaps, "baseline": baseline, "missing": missing, "results": results}
-        page = render(TEMPLATE, image=as_data_url(scratch / "curves.png"), **values)
+        page = render(TEMPLATE, image=as_data_url(scratch / "curves.png"), note=note, **values)
         (scratch / "report.html").write_text(page, encoding="utf-8")
     logger.info(f"\n{scores.to_string()}")
     if len(gaps):

@@ -1,6 +1,7 @@
 """The record of each arm and seed, each arm's scores over seeds, and how far they are from the baseline's."""
 
 from collections.abc import Sequence
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from base_dacbert.files.records import Record
 LOSS, BLIMP = "leak_free_loss", "blimp"
 TITLES = {LOSS: "leak-free loss", BLIMP: "BLiMP"}
 
+Contents = dict[str, str]  # fingerprints, by `recipe`, `text`, or the name of a section that scores
+
 
 class Point(BaseModel):
     tokens: int
@@ -24,9 +27,13 @@ class Point(BaseModel):
 class Result(Record):
     """`results/ARM-SEED.json`."""
 
+    FORMAT = 2
+
+    format_version: int = FORMAT  # a result that is read keeps its own
     arm: str
     seed: int
     settings: dict[str, list[str] | None]  # the flags of each section of the plan
+    contents: Contents | None = None  # version 1 has none
     data_fingerprint: str
     chunker_weights: str | None
     is_timed: bool
@@ -44,15 +51,37 @@ def on_same_hardware(results: Sequence[Result]) -> bool:
     return all(result.hardware == results[0].hardware for result in results)
 
 
+def difference_in_contents(one: Contents, other: Contents) -> str | None:
+    """In words, of what both have a fingerprint for."""
+    words = {"recipe": "another recipe", "text": "other text to pretrain on"}
+    changed = (name for name in one if other.get(name, one[name]) != one[name])
+    return next((words.get(name, f"other data for `{name}`") for name in changed), None)
+
+
 def check_comparable(results: Sequence[Result], folder: Path) -> None:
     if not results:
         raise InputError(f"{folder} holds no result yet")
     if len({result.data_fingerprint for result in results}) > 1:
         raise InputError(f"the results in {folder} come from different text or vocabularies, and cannot be compared")
+    recorded = [(f"{result.arm}-{result.seed}", result.contents) for result in results if result.contents is not None]
+    for (name, contents), (other_name, other) in combinations(recorded, 2):
+        if difference := difference_in_contents(contents, other):
+            raise InputError(f"in {folder}, {other_name} was made with {difference} than {name}. Delete one of them")
     if len({result.chunker_weights for result in results} - {None}) > 1:
         raise InputError(f"the results in {folder} come from different chunkers. Give each machine a copy of one")
     if not on_same_hardware([result for result in results if result.is_timed]):
         raise InputError(f"the results in {folder} had a budget in time on different hardware, which is not fair")
+
+
+def unchecked_note(results: Sequence[Result]) -> str | None:
+    """Where results that record their inputs stand beside some that do not."""
+    older = [f"{result.arm}-{result.seed}" for result in results if result.contents is None]
+    if not 0 < len(older) < len(results):
+        return None
+    return (
+        f"An earlier release made {', '.join(older)}, and recorded its input files only by name. "
+        "Those results stand with the others only if no such file has been edited since."
+    )
 
 
 def differences(results: Sequence[Result], baseline: str) -> pd.DataFrame:

@@ -11,32 +11,24 @@ from filelock import FileLock, Timeout
 from analysis.processes import refuse_launcher
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
 from base_dacbert.errors import InputError
+from base_dacbert.files.disk import check_writable
 from base_dacbert.files.output_folder import OutputFolder
 from base_dacbert.files.storage import digest
-from base_dacbert.flags.yaml_files import Flags, as_arguments
+from base_dacbert.flags.yaml_files import as_arguments
 from dacbert.commands import pretrain
-from dacbert.comparison.plan import Plan
+from dacbert.comparison.contents import contents_of_sweeps, read_contents
+from dacbert.comparison.plan import Plan, portable
 from dacbert.comparison.report import write_report
-from dacbert.comparison.results import LOSS, Point, Result, check_comparable
-from dacbert.comparison.scoring import check_scoring, score_model
+from dacbert.comparison.results import LOSS, Contents, Point, Result, check_comparable, difference_in_contents
+from dacbert.comparison.scoring import score_model
 from dacbert.watched_run import pretrain_and_watch
 from preprocessing.rows.vocabulary import load_tokenizer, tokenization_rules
+from training_dacbert.pretraining.chunk_source import ChunkSource
 from training_dacbert.pretraining.models import build_config, check_attention
 from training_dacbert.pretraining.run.resume_check import difference_in_flags
 
 logger = logging.getLogger(__name__)
 
-_PATHS = (
-    "train_file",
-    "treebank",
-    "probe_treebank",
-    "prepared_dir",
-    "data_dir",
-    "chunker_name_or_path",
-    "tokenizer_name",
-    "recipe",
-)
-_OF_THE_MACHINE = ("cache_dir", "preprocessing_num_workers", "dataloader_num_workers", "use_cpu")
 _NOT_FOR_THE_CHUNKER = ("budget", "max_steps", "chunker", "stage")
 
 
@@ -54,14 +46,19 @@ class Comparison:
         for flag, chosen, known in (("arms", arms, self.plan.arms), ("seeds", seeds, self.plan.seeds)):
             if unknown := [value for value in chosen if value not in known]:
                 raise InputError(f"--{flag} {unknown[0]} is not in {self.file}, which has {', '.join(map(str, known))}")
+        check_writable(self.folder)
         with FileLock(self.folder / ".locks" / ".report"):
             self.report_folder.check()
         done = self._results()
         jobs = [(a, s) for s in seeds or self.plan.seeds for a in arms or self.plan.arms if not done[a, s]]
         if jobs and not report_only:
             self._check(list(dict.fromkeys(arm for arm, _ in jobs)))
+            contents = self._contents()
+            self._refuse_stale(contents)
             for job in jobs:
-                self._complete(*job)
+                self._complete(*job, contents)
+        elif not report_only:
+            self._refuse_stale(self._contents_if_there())
 
         with FileLock(self.folder / ".locks" / ".report"):
             done = self._results()
@@ -71,18 +68,52 @@ class Comparison:
             write_report(results, next(iter(self.plan.arms)), missing, self.report_folder)
 
     def _check(self, arms: list[str]) -> None:
-        """All flags and evaluation data, before any training."""
+        """Each arm's flags, before any training."""
         for arm in arms:
             try:
                 settings = pretrain.parse(self.pretraining_flags(arm, self.plan.seeds[0]))
                 model_args, training = settings.model, settings.training
-                build_config(model_args)
+                config = build_config(model_args)
+                if not config.reads_chunks and "chunker" in self.plan.pretrain:
+                    raise InputError("it reads no chunks. Move `chunker` from `pretrain:` to the arms that do")
+                if not config.reads_chunks or "chunker_name_or_path" in self.plan.pretrain:  # else none is there yet
+                    ChunkSource.choose(model_args, config, training.stage)
                 check_attention(model_args, training)
                 if training.max_steps and (own := [flag for flag in self.plan.arms[arm] if flag.startswith("stage1_")]):
                     raise InputError(f"{own[0]} adds to a budget in steps. Put it in `pretrain:`, or budget in time")
             except InputError as error:
                 raise InputError(f"the arm {arm}: {error}") from error
-        check_scoring(self.plan)
+
+    def _contents(self) -> Contents:
+        return read_contents(self.plan, pretrain.parse(self.pretraining_flags(next(iter(self.plan.arms)), 0)))
+
+    def _contents_if_there(self) -> Contents:
+        """A report needs none of the files."""
+        try:
+            return self._contents()
+        except InputError as error:
+            logger.warning(f"The results are not checked against the files that they were made from: {error}")
+            return {}
+
+    def _refuse_stale(self, contents: Contents) -> None:
+        for job, result in self._results().items():
+            if result and contents and (difference := self._difference(result, contents)):
+                raise InputError(
+                    f"{self._result_path(*job)} was made with {difference}. "
+                    "Undo the edit, or choose another --output_dir"
+                )
+
+    def _difference(self, result: Result, contents: Contents) -> str | None:
+        if result.contents is not None:
+            return difference_in_contents(result.contents, contents)
+        folder = self._run_folder(result.arm, result.seed)  # version 1 has no contents, but its runs' records have some
+        record = RunRecord.read_if_there(folder / "model" / RUN_RECORD)
+        if record and "recipe" in contents:
+            settings = pretrain.parse(self.pretraining_flags(result.arm, result.seed))
+            as_if_here = record.flags.model_copy(update={"chunker_name_or_path": settings.model.chunker_name_or_path})
+            if difference := difference_in_flags(as_if_here, settings):
+                return f"another recipe ({difference})"
+        return difference_in_contents(contents_of_sweeps(self.plan, folder), contents)
 
     def _results(self) -> dict[tuple[str, int], Result | None]:
         return {job: self._result(*job) for job in product(self.plan.arms, self.plan.seeds)}
@@ -94,13 +125,19 @@ class Comparison:
             raise InputError(f"{path} was made with other flags. Rename the arm, or choose another --output_dir")
         return result
 
-    def _complete(self, arm: str, seed: int) -> None:
+    def _complete(self, arm: str, seed: int, contents: Contents) -> None:
         """Unless it is done, or another process is at it."""
         with suppress(Timeout), FileLock(self.folder / ".locks" / f"{arm}-{seed}", timeout=0):
             if not self._result(arm, seed):
                 self._distil()
                 logger.info(f"\nArm {arm}, seed {seed}")
-                self._run(arm, seed).write(self._result_path(arm, seed))
+                result = self._run(arm, seed, contents)
+                if difference := difference_in_contents(contents, self._contents()):
+                    raise InputError(
+                        f"a file was edited while {self._run_folder(arm, seed)} was made, and now gives {difference}. "
+                        "Undo the edit and delete that folder, or choose another --output_dir"
+                    )
+                result.write(self._result_path(arm, seed))
 
     def _distil(self) -> None:
         if self.has_chunker and "chunker_name_or_path" not in self.plan.pretrain:
@@ -122,7 +159,7 @@ class Comparison:
                 flags["tokenizer_name"] = [self.chunker]
         return as_arguments(flags)
 
-    def _run(self, arm: str, seed: int) -> Result:
+    def _run(self, arm: str, seed: int, contents: Contents) -> Result:
         folder = self._run_folder(arm, seed)
         record = _finished(folder / "model", self.pretraining_flags(arm, seed))
         last, loss = record.last_stage, "leak_free_loss" if record.chunk_source == "spacy" else "loss"
@@ -133,6 +170,7 @@ class Comparison:
             arm=arm,
             seed=seed,
             settings=self._settings(arm),
+            contents=contents,
             data_fingerprint=digest(vocabulary, record.data.rows.model_dump()),
             chunker_weights=record.chunker_weights,
             is_timed=bool(record.flags.budget),
@@ -151,14 +189,7 @@ class Comparison:
         )
 
     def _settings(self, arm: str) -> dict[str, list[str] | None]:
-        """What must agree for results to stand together. Paths go by their last name, since machines differ."""
-
-        def portable(section: str, flags: Flags) -> list[str]:
-            # Stored results have the whole paths of glue's dev and test files.
-            paths = _PATHS if section == "glue" else (*_PATHS, "validation_file", "test_file")
-            named = {flag: [Path(v).name if flag in paths and "/" in v else v for v in flags[flag]] for flag in flags}
-            return as_arguments({flag: named[flag] for flag in sorted(named) if flag not in _OF_THE_MACHINE})
-
+        """What must agree for results to stand together, beside their `contents`."""
         sections = {"pretrain": self.plan.flags_of(arm), "blimp": self.plan.blimp, "glue": self.plan.glue}
         sections["chunker"] = self.plan.chunker if self.plan.reads_chunks(arm) else None
         if self.plan.probe is not None:  # a result from before these sections has no entry for them

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 
 from analysis.blimp.run import OVERALL, run_blimp
-from analysis.probes.splits import split_treebank
 from analysis.probes.study import study_probes
 from base_dacbert.checkpoints.finetuning_records import SWEEP_RECORD
 from base_dacbert.flags.yaml_files import Flags, as_arguments
@@ -25,18 +25,23 @@ class Scores:
             self.subsets.append(name)
 
 
-def check_scoring(plan: Plan) -> None:
-    """Read all flags and data, so that none fails after the training."""
-    if plan.blimp is not None:
-        blimp.parse([*as_arguments(plan.blimp), "--model_name_or_path=any"]).load_pairs()
-    if plan.glue is not None:
-        glue.parse(_flags(plan.glue, "any", "any"))[0].load_tasks(with_test=False)
-    for flags in plan.finetune.values():
-        finetune.parse(_flags(flags, "any", "any"))[0].load_tasks(with_test=False)
-    if plan.probe is not None:
-        args, options = probe.parse(_flags(plan.probe, "any", "any"))
-        for treebank in options.reader().read(args.treebank, needs_trees=True):
-            split_treebank(treebank, args.max_train_samples, args.max_eval_samples)
+@dataclass(frozen=True)
+class Sweep:
+    """A section of the plan that fine-tunes."""
+
+    section: str
+    command: ModuleType
+    flags: Flags
+    folder: Path  # below that of the arm and seed
+    task: str | None = None
+
+
+def sweeps(plan: Plan) -> list[Sweep]:
+    of_glue = [] if plan.glue is None else [Sweep("glue", glue, plan.glue, Path("glue"))]
+    return of_glue + [
+        Sweep(f"finetune, {name}", finetune, flags, Path("finetune", name), name)
+        for name, flags in plan.finetune.items()
+    ]
 
 
 def score_model(plan: Plan, model: Path, seed: int) -> Scores:
@@ -46,23 +51,20 @@ def score_model(plan: Plan, model: Path, seed: int) -> Scores:
         table = run_blimp(blimp.parse([*as_arguments(plan.blimp), f"--model_name_or_path={model}"]))
         scores.add(BLIMP, table.loc[OVERALL].item(), "max_pairs" in plan.blimp)
     if plan.probe is not None:
-        study = study_probes(*probe.parse([*_flags(plan.probe, model, "unused"), "--last_only", "--no_control"]))
+        study = study_probes(*probe.parse([*command_flags(plan.probe, model, "unused"), "--last_only", "--no_control"]))
         for row in study.best[study.best["model"].isin(study.models)].itertuples():
             scores.add(f"{row.probe.upper()} on {row.treebank}", row.score, is_subset=False)
-    if plan.glue is not None:
-        glue.run([*_flags(plan.glue, model, folder := model.parent / "glue"), f"--seed={seed}"])
-        _add_sweep(scores, folder, seed)
-    for name, flags in plan.finetune.items():
-        finetune.run([*_flags(flags, model, folder := model.parent / "finetune" / name), f"--seed={seed}"])
-        _add_sweep(scores, folder, seed, name)
+    for sweep in sweeps(plan):
+        sweep.command.run([*command_flags(sweep.flags, model, model.parent / sweep.folder), f"--seed={seed}"])
+        _add_sweep(scores, model.parent / sweep.folder, seed, sweep.task)
     return scores
 
 
-def _flags(flags: Flags, model: Path | str, output_dir: Path | str) -> list[str]:
+def command_flags(flags: Flags, model: Path | str, output_dir: Path | str) -> list[str]:
     return [*as_arguments(flags), f"--model_name_or_path={model}", f"--output_dir={output_dir}"]
 
 
-def _add_sweep(scores: Scores, folder: Path, seed: int, name: str | None = None) -> None:
+def _add_sweep(scores: Scores, folder: Path, seed: int, name: str | None) -> None:
     """Each dev set's score, under its own name or under the task's with its metric."""
     results = Results.read(folder / SWEEP_RECORD)
     rates = list(dict.fromkeys(run.learning_rate for run in results.runs))

@@ -9,10 +9,11 @@ from filelock import FileLock
 from scipy import stats
 from transformers import Trainer
 
+from base_dacbert.errors import InputError
 from dacbert.cli import main
 from dacbert.commands import pretrain
 from dacbert.comparison.report import plot_curves
-from dacbert.comparison.results import Result, differences
+from dacbert.comparison.results import Result, check_comparable, differences
 from dacbert.comparison.runs import Comparison
 from tests.support import error_of, read_record
 
@@ -74,12 +75,15 @@ def test_a_comparison_in_pieces(corpus, cache_dir, minimal_pairs, tmp_path, caps
         (plan.replace("{chunk_control: random}", "{max_steps: 9}"), "all arms share"),
         (plan.replace("blimp:", "  new: {stage1_share: 0.3}\nblimp:"), "stage1_share adds to a budget in steps"),
         (plan.replace("blimp:", "  new: {architecture: crammed, chunk_control: random}\nblimp:"), "the arm new: Cramm"),
+        (plan.replace("blimp:", "  new: {architecture: crammed, chunker: learned}\nblimp:"), "the arm new: this model"),
         (plan.replace("glue: {", "glue: {ablate: evaluation, "), "no place for"),
         (plan.replace("blimp:", "  new: {lerning_rate: 1}\nblimp:"), "the arm new: unknown flag --lerning_rate"),
     ]:
         file.write_text(changed)
         assert message in error_of(capsys, *command)
     file.write_text(plan)
+    (tmp_path / "task.csv").write_text("text,label\nIt is in the list.,no\nNo.,yes\n")
+    assert "was made with other data for `glue`" in error_of(capsys, *command)
     (out / "report.html").write_text("My notes")
     assert "would be lost" in error_of(capsys, *command)
 
@@ -101,6 +105,57 @@ def test_the_probe_and_own_tasks_are_scored(data, treebank, tmp_path, capsys):
     (run,) = json.loads((out / "runs/a-1/finetune/entities/results.json").read_text())["runs"]
     assert [scores["entities (entity_f1)"]] == list(run["scores"].values()) and 0 < scores["UAS on python"] < 1
     assert "UAS on python" in (page := (out / "report.html").read_text()) and "finetune, entities" in page
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_runs_from_before_and_after_an_edit_are_not_averaged(version, tmp_path, corpus, cache_dir, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recipe = (
+        "hidden_size: 16\nnum_hidden_layers: 1\nmax_steps: 1\ntotal_batch_size: 4\nvocab_size: 300\nlearning_rate: 1e-3"
+    )
+    files = {
+        "mine.yaml": recipe,
+        "task.csv": "text,label\nIt is.,yes\nNo.,no\n",
+        "text.txt": corpus.read_text()[:20_000],
+    }
+    files["plan.yaml"] = (
+        f"pretrain: {{recipe: mine.yaml, train_file: text.txt, cache_dir: {cache_dir}, preprocessing_num_workers: 1}}\n"
+        "arms: {a: {architecture: crammed}}\nfinetune: {train_file: task.csv, validation_file: task.csv, max_steps: 1}"
+    )
+    for name, text in files.items():
+        Path(name).write_text(text)
+    command = ["compare", "plan.yaml", "--output_dir=out"]
+    main([*command, "--seeds=1"])
+    edits = [("mine.yaml", "1e-3", "2e-3", "another recipe"), ("task.csv", "It is", "It was", "other data for `finet")]
+    if version == 1:
+        stored = json.loads(Path("out/results/a-1.json").read_text()) | {"format_version": 1}
+        del stored["contents"]
+        Path("out/results/a-1.json").write_text(json.dumps(stored))
+    else:
+        edits.append(("text.txt", " the ", " teh ", "other text"))
+    for name, old, new, message in edits:
+        Path(name).write_text(files[name].replace(old, new, 1))
+        assert f"a-1.json was made with {message}" in error_of(capsys, *command)
+        Path(name).write_text(files[name])
+    assert not Path("out/runs/a-2").exists()
+
+    Path("mine.yaml").write_text(f"# A comment changes nothing.\n{recipe}")
+    main([*command, "--seeds=2"])
+    assert ("An earlier release made a-1" in Path("out/report.html").read_text()) == (version == 1)
+
+
+def test_results_of_other_contents_are_refused_without_their_files(tmp_path):
+    with pytest.raises(InputError, match="best-2 was made with another recipe than best-1"):
+        check_comparable([result(contents={"recipe": "a"}), result(seed=2, contents={"recipe": "b"})], tmp_path)
+
+
+def test_a_chunker_shared_with_a_crammed_arm_is_refused_before_any_run(data, tmp_path, capsys):
+    shared = f"prepared_dir: {data.folder}, max_steps: 1, chunker: learned"
+    (tmp_path / "plan.yaml").write_text(f"pretrain: {{{shared}}}\narms: {{a: , b: {{architecture: crammed}}}}")
+    assert "the arm b: it reads no chunks" in error_of(
+        capsys, "compare", tmp_path / "plan.yaml", "--output_dir", tmp_path
+    )
+    assert not (tmp_path / "chunker").exists()
 
 
 def test_a_signal_during_a_runs_last_save_stops_the_comparison(data, tmp_path, monkeypatch):

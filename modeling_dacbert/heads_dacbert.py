@@ -15,7 +15,7 @@ from transformers.utils import can_return_tuple
 
 from .configuration_dacbert import DacbertConfig
 from .encoder_dacbert import DacbertModel, DacbertPreTrainedModel
-from .losses_dacbert import IGNORE_INDEX, mean_cross_entropy, per_label
+from .losses_dacbert import IGNORE_INDEX, mean_cross_entropy, mean_squared_error, per_label
 
 
 class DacbertFirstTokenClassifier(nn.Module):
@@ -75,11 +75,11 @@ class DacbertForSequenceClassification(DacbertPreTrainedModel):
                 f"{self.config.problem_type} needs {self.config.num_labels} label(s) per text, but `labels` has shape "
                 f"{tuple(labels.shape)}."
             )
-        is_regression = self.config.problem_type == "regression"
-        summed = nn.functional.mse_loss if is_regression else nn.functional.binary_cross_entropy_with_logits
-        return per_label(
-            summed(logits.float(), labels.float().view_as(logits), reduction="sum"), labels, num_items_in_batch
-        )
+        logits, labels = logits.float(), labels.float().view_as(logits)
+        if self.config.problem_type == "regression":
+            return mean_squared_error(logits, labels, num_items_in_batch)
+        summed = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
+        return per_label(summed, labels, num_items_in_batch)
 
 
 class DacbertForMultipleChoice(DacbertPreTrainedModel):

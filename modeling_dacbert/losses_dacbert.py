@@ -46,3 +46,9 @@ def per_label(loss_sum: Tensor, labels: Tensor, num_items_in_batch: Tensor | int
 
 def mean_cross_entropy(logits: Tensor, labels: Tensor | None, num_items_in_batch: Tensor | int | None) -> Tensor | None:
     return None if labels is None else per_label(summed_cross_entropy(logits, labels), labels, num_items_in_batch)
+
+
+def mean_squared_error(predictions: Tensor, targets: Tensor, num_items_in_batch: Tensor | int | None) -> Tensor:
+    """A target of -100 is a number like any other, but `Trainer` leaves it out of its count."""
+    count = targets.numel() if num_items_in_batch is None else num_items_in_batch + (targets == IGNORE_INDEX).sum()
+    return per_label(nn.functional.mse_loss(predictions, targets, reduction="sum"), targets, count)

@@ -1,5 +1,6 @@
 """A text's chunks with their attention and scores, for the terminal, a notebook or a page."""
 
+import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,8 +8,11 @@ from statistics import fmean
 from typing import Any
 
 from analysis.pages import TEMPLATES, render
+from base_dacbert.files.saved_files import set_aside
+from base_dacbert.files.storage import atomically
 
 DARKEST = 2.0  # a token with this many times an even share of the attention gets the full shade
+_SEAL = b"\n<!-- dacbert page "
 
 
 @dataclass(frozen=True)
@@ -45,9 +49,14 @@ class Explanation:
         return self._render("chunks.html")
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the view as one page that needs no other file."""
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(self._render("page.html"), encoding="utf-8")
+        """Write the view as one page that needs no other file. What a person wrote there is set aside."""
+        path, page = Path(path), self._render("page.html").encode(errors="replace")
+        if path.is_file():
+            body, seal, _ = (earlier := path.read_bytes()).rpartition(_SEAL)
+            if not seal or earlier != _sealed(body):
+                set_aside(path, "was changed, or was not written by this command")
+        with atomically(path) as scratch:
+            scratch.write_bytes(_sealed(page))
 
     def _most_attended(self, chunk: Chunk) -> str:
         share = max(chunk.attention)
@@ -71,3 +80,8 @@ class Explanation:
     def _render(self, template: str) -> str:
         rows = {name: [self._cell(i, chunks) for i in range(len(self.tokens))] for name, chunks in self.chunks.items()}
         return render(TEMPLATES / template, rows=rows, chunks=self.chunks)
+
+
+def _sealed(page: bytes) -> bytes:
+    """With a last line that shows whether the page has been changed."""
+    return page + _SEAL + hashlib.sha256(page).hexdigest().encode() + b" -->\n"

@@ -5,11 +5,25 @@ import re
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, ValidationError
+
 from base_dacbert.errors import InputError
 from base_dacbert.files.storage import checksum, digest
 from modeling_dacbert.remote_code_dacbert import public_name
 
 STAGE_FOLDERS = {0: "chunker", 1: "stage1"}  # below a run's folder, for the stages before its last
+
+
+class _LogLine(BaseModel):
+    step: int
+
+
+class _TrainerState(BaseModel):
+    """The fields that we read."""
+
+    global_step: int
+    best_model_checkpoint: str | None = None
+    log_history: list[_LogLine] = []
 
 
 def whole_checkpoints(folder: Path) -> dict[int, Path]:
@@ -23,21 +37,23 @@ def whole_checkpoints(folder: Path) -> dict[int, Path]:
 
 def read_trainer_state(folder: Path) -> dict[str, Any] | None:
     try:
-        return json.loads((folder / "trainer_state.json").read_text(encoding="utf-8"))
-    except (OSError, ValueError):
+        state = read_json(folder / "trainer_state.json")
+        checked = _TrainerState.model_validate(state, strict=True)
+    except (OSError, InputError, ValidationError):
         return None
+    return checked.model_dump() | state
 
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_text(encoding="utf-8")))
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
 
 
 def weights_digest(folder: Path) -> str:
     """Ties a record or a card to the weights that it was made for."""
-    return digest([checksum(path) for path in sorted(folder.glob("*.safetensors"))])
+    return digest([checksum(path) for path in sorted(folder.glob("model*.safetensors"))])
 
 
 def parser_package(tokenizer_config: dict[str, Any]) -> str | None:

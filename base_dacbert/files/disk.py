@@ -1,16 +1,22 @@
-"""Whether folders can take what a command is about to write. Nothing here writes."""
+"""Whether folders can take what a command is about to write, and why a write failed. Nothing here leaves a file."""
 
+import errno
 import os
+import re
 import shutil
+import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from base_dacbert.errors import InputError
+from base_dacbert.errors import InputError, first_line
 from base_dacbert.units import as_size
 
 HOW_TO_MOVE = "move the output with --output_dir, the cache with --cache_dir, or downloads with HF_HOME"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# safetensors, tokenizers and Arrow pass on only the system's words, and torch.save has its own.
+_NO_ROOM_IN_WORDS = re.compile("|".join([*map(os.strerror, _NO_ROOM), "PytorchStreamWriter failed", "unexpected pos"]))
 
 
 class _Disk(NamedTuple):
@@ -28,6 +34,22 @@ def check_writable(folder: Path) -> None:
         is_read_only = hasattr(os, "statvfs") and os.statvfs(nearest).f_flag & os.ST_RDONLY
         cause = "is on a read-only file system" if is_read_only else "gives you no permission to write"
         raise InputError(f"cannot write to {folder}: {nearest} {cause}. Choose another folder")
+    try:  # permissions do not show a full disk, a quota, or a network file system that distrusts root
+        with tempfile.TemporaryFile(dir=nearest, buffering=0) as probe:
+            probe.write(b"-")
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {folder}: {nearest} takes no new file ({error.strerror}). Choose another folder"
+        ) from error
+
+
+def lack_of_room(error: BaseException | None) -> str | None:
+    """The line for an error that comes from a full disk, whichever library has wrapped it."""
+    while error:
+        if getattr(error, "errno", None) in _NO_ROOM or _NO_ROOM_IN_WORDS.search(str(error)):
+            return f"there is no room to write ({first_line(error)}). Make room, or {HOW_TO_MOVE}"
+        error = error.__cause__ or error.__context__
+    return None
 
 
 def size_of(*paths: Path) -> int:

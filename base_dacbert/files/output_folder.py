@@ -8,14 +8,13 @@ from pathlib import Path
 
 from base_dacbert.errors import InputError
 
-from .records import Record
+from .disk import check_writable
+from .saved_files import FileList, checksums_below
 from .storage import checksum, write_json
 
 
-class OutputRecord(Record):
+class OutputRecord(FileList):
     """`COMMAND.json`. Its other fields say how the output was made, and are only for people to read."""
-
-    files: dict[str, str]  # each with its checksum
 
 
 class OutputFolder:
@@ -25,18 +24,16 @@ class OutputFolder:
 
     def check(self, inputs: Sequence[str] = ()) -> list[Path]:
         """The files of the earlier output, which the next may replace. Call it before long work, too."""
-        if not next(path for path in (self.path, *self.path.absolute().parents) if path.exists()).is_dir():
-            raise InputError(f"--output_dir {self.path} is a file, or lies inside one")
+        check_writable(self.path)
         record = OutputRecord.read_if_there(self.record_path)
-        recorded = {self.path / name: value for name, value in record.files.items()} if record else {}
-        present = [path for path in recorded if path.is_file() and path.resolve().is_relative_to(self.path.resolve())]
+        present = record.present(self.path) if record else {}
         doomed = {path.resolve() for path in present}
         if lost := [name for name in inputs if Path(name).expanduser().resolve() in doomed]:
             raise InputError(
                 f"the input {lost[0]} is part of the output that this would replace. Choose another --output_dir"
             )
-        self._refuse([path for path in present if checksum(path) != recorded[path]])
-        return present
+        self._refuse([path for path in present if checksum(path) != present[path]])
+        return list(present)
 
     @contextmanager
     def writing(self, **notes: object) -> Iterator[Path]:
@@ -45,15 +42,15 @@ class OutputFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.path, prefix=".partial-") as scratch:
             yield Path(scratch)
-            files = {p.relative_to(scratch).as_posix(): p for p in sorted(Path(scratch).rglob("*")) if p.is_file()}
+            files = checksums_below(Path(scratch))
             self._refuse([path for name in files if (path := self.path / name).exists() and path not in earlier])
-            checksums = {name: checksum(path) for name, path in files.items()}
+            record = Path(scratch, self.record_path.name)  # on a full disk, this fails before anything is deleted
+            write_json(record, {"format_version": OutputRecord.FORMAT, **notes, "files": files})
             for path in earlier:
                 path.unlink()
-            write_json(self.record_path, {"format_version": OutputRecord.FORMAT, **notes, "files": checksums})
-            for name, path in files.items():
+            for name in (record.name, *files):
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-                path.replace(self.path / name)
+                Path(scratch, name).replace(self.path / name)
 
     def _refuse(self, paths: list[Path]) -> None:
         if paths and not self.overwrite:

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 from pydantic import BaseModel, ValidationError
 
-from base_dacbert.errors import InputError
+from base_dacbert.errors import InputError, first_line
 
 from .storage import write_json
 
@@ -19,8 +19,10 @@ class Record(BaseModel):
         try:
             stored = json.loads(path.read_text(encoding="utf-8-sig"))
             is_newer = stored["format_version"] > cls.FORMAT
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged, or was not written by dacbert ({error!r})") from error
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise InputError(
+                f"{path} is damaged, or was not written by dacbert ({type(error).__name__}: {first_line(error)})"
+            ) from error
         if is_newer:
             raise InputError(
                 f"{path} has format {stored['format_version']}, but this dacbert reads up to {cls.FORMAT}. Upgrade it"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from analysis.chunk_view.explain import explain
 from base_dacbert.errors import InputError
+from base_dacbert.files.disk import check_writable
 from dacbert.flags import FlagParser
 
 
@@ -19,6 +20,8 @@ def run(argv: Sequence[str]) -> None:
         raise InputError(f"expected one text or two, but got {len(args.text)}. Put each in quotes")
     if args.output_file and args.output_file.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--output_file {args.output_file} must end in .html")
+    if args.output_file:
+        check_writable(args.output_file.parent)
 
     explanation = explain(args.model_name_or_path, *args.text)
     print(explanation)

@@ -17,17 +17,19 @@ from base_dacbert.checkpoints.contents import (
     whole_checkpoints,
 )
 from base_dacbert.checkpoints.finetuning_records import FINETUNING_RECORD
-from base_dacbert.checkpoints.run_record import PREPARED_RECORD
+from base_dacbert.checkpoints.run_record import PREPARED_RECORD, RUN_RECORD
+from base_dacbert.checkpoints.standard_files import MODEL_FILES, TOKENIZER_AND_CODE, TRAINER_FILES
 from base_dacbert.errors import InputError, first_line
+from base_dacbert.files.saved_files import read_list
+from base_dacbert.files.storage import checksum
+from model_cards.curves import CURVES_NAME
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.rows.prepared import SAMPLE_FOLDER, PreparedData
 
 logger = logging.getLogger(__name__)
 
-_TOKENIZER_AND_CODE = r"tokenizer(_config)?\.json|\w+_dacbert\.py"
-CHECKPOINT_FILES = re.compile(rf"{_TOKENIZER_AND_CODE}|config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
 _DATASET_FILES = re.compile(
-    rf"{_TOKENIZER_AND_CODE}|{PREPARED_RECORD}|({SAMPLE_FOLDER}/)?"
+    rf"{TOKENIZER_AND_CODE}|{PREPARED_RECORD}|({SAMPLE_FOLDER}/)?"
     r"(dataset_dict\.json|(train|validation)/(data-\d+-of-\d+\.arrow|dataset_info\.json|state\.json))"
 )
 _OTHER_KINDS = {
@@ -55,13 +57,14 @@ class Shareable:
         return cls(folder, "model", weights_digest(folder))
 
     def is_ours(self, name: str) -> bool:
-        return bool((CHECKPOINT_FILES if self.repo_type == "model" else _DATASET_FILES).fullmatch(name))
+        """Whether a file in the repository is one that an earlier upload would have put there."""
+        return bool((MODEL_FILES if self.repo_type == "model" else _DATASET_FILES).fullmatch(name))
 
     def files(self) -> dict[str, Path | bytes]:
         paths = sorted(path for pattern in ("*", "*/*", "*/*/*") for path in self.folder.glob(pattern))
-        files: dict[str, Path | bytes] = {
-            name: path for path in paths if self.is_ours(name := path.relative_to(self.folder).as_posix())
-        }
+        chosen = {path for path in paths if self.is_ours(path.relative_to(self.folder).as_posix())}
+        chosen |= _listed(self.folder).keys() | _imported_code(self.folder)
+        files: dict[str, Path | bytes] = {path.relative_to(self.folder).as_posix(): path for path in sorted(chosen)}
         settings = read_json(self.folder / "tokenizer_config.json")
         if (parser := settings.get("parser")) != public_name(parser):
             settings["parser"] = parser_package(settings)
@@ -78,12 +81,30 @@ class Shareable:
         return {name: Shareable.find(folder) for name, folder in folders.items()}
 
 
+def _listed(folder: Path) -> dict[Path, str]:
+    """What a run saved there for the model's users, with checksums."""
+    present = saved.present(folder) if (saved := read_list(folder)) else {}
+    at_home = (RUN_RECORD, CURVES_NAME)
+    return {
+        path: value
+        for path, value in present.items()
+        if not (TRAINER_FILES.fullmatch(path.name) or path.name in at_home)
+    }
+
+
+def _imported_code(folder: Path) -> set[Path]:
+    """What the checkpoint needs to load, which may be from another release, or the user's own addition."""
+    entry = folder / "auto_dacbert.py"
+    return {folder / Path(name).name for name in get_relative_import_files(entry)} if entry.exists() else set()
+
+
 def _check_checkpoint(folder: Path) -> None:
+    listed = _listed(folder)
     config = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
     for name, kind in _OTHER_KINDS.items():
-        if (folder / name).exists() and (name == "modules.json" or not config):
+        if (folder / name).exists() and folder / name not in listed and (name == "modules.json" or not config):
             raise InputError(f"{folder} holds {kind}")
-    if config.get("model_type") != "dacbert" and not (config and (folder / FINETUNING_RECORD).exists()):
+    if config.get("model_type") != "dacbert" and not (config and (listed or (folder / FINETUNING_RECORD).exists())):
         kept = [*whole_checkpoints(folder).values()]
         hint = f". To share an unfinished run, name a step such as {kept[-1]}" if kept else ""
         raise InputError(f"{folder} holds neither a DACBERT checkpoint nor a prepared data set{hint}")
@@ -101,3 +122,7 @@ def _check_checkpoint(folder: Path) -> None:
         raise InputError(f"{folder} has damaged weights: {first_line(error)}") from error
     except FileNotFoundError as error:
         raise InputError(f"{folder} lacks its code ({Path(error.filename).name}). Load it and save it again") from error
+    if changed := [path.name for path, value in listed.items() if checksum(path) != value]:
+        logger.warning(
+            f"In {folder}, {', '.join(changed)} changed after the run saved it. Unless that was you, it is damaged."
+        )

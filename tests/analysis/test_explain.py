@@ -88,3 +88,12 @@ import preprocessing, analysis as again
 assert preprocessing.OWNER == again.OWNER == "user"
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+def test_an_edited_page_is_set_aside_and_an_untouched_one_replaced(checkpoint, tmp_path):
+    explanation, page = dacbert.explain(checkpoint, PAIR), tmp_path / "page.html"
+    explanation.save(page)
+    explanation.save(page)
+    page.write_bytes(edited := page.read_bytes().replace(b"<section", b"My notes<section"))
+    explanation.save(page)
+    assert [path.read_bytes() for path in tmp_path.glob("kept-*")] == [edited]

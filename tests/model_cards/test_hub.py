@@ -9,6 +9,7 @@ from huggingface_hub import DatasetCard, ModelCard, snapshot_download
 from torch.testing import assert_close
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
+from base_dacbert.files.saved_files import saving_into
 from dacbert.cli import main
 from preprocessing.rows.prepared import PreparedData
 from tests.hub_stand_in import READ_TOKEN, WRITE_TOKEN
@@ -157,6 +158,8 @@ def test_a_new_push_replaces_our_files_and_keeps_an_edited_card(hub, finished_ru
     folder = shutil.copytree(finished_run, tmp_path / "run")
     push(folder)
     hub.files("tester/run").update({"model-00001-of-00002.safetensors": b"stale", "notes.txt": b"theirs"})
+    hub.files("tester/run")["theirs_dacbert.py"] = b"theirs"
+    (folder / "notes_dacbert.py").write_text("private")
     (folder / "README.md").write_text((folder / "README.md").read_text().replace("## Limits", "My words.\n\n## Limits"))
     push(folder, "--license=mit")
     files = hub.files("tester/run")
@@ -164,6 +167,21 @@ def test_a_new_push_replaces_our_files_and_keeps_an_edited_card(hub, finished_ru
     assert ("My words." in card.text, card.data.license, len(card.data.eval_results)) == (True, "mit", 2)
     assert 'checkpoint = "tester/run"\n' in card.text
     assert ("notes.txt" in files, "model-00001-of-00002.safetensors" in files) == (True, False)
+    assert ("theirs_dacbert.py" in files, "notes_dacbert.py" in files) == (True, False)
+
+
+def test_what_a_run_listed_is_uploaded_whatever_its_name(hub, finished_run, tmp_path):
+    folder = shutil.copytree(finished_run, tmp_path / "run")
+    with saving_into(folder) as scratch:
+        (scratch / "1_Pooling").mkdir()
+        for name in ("modules.json", "1_Pooling/config.json"):
+            (scratch / name).write_text("{}")
+    (folder / "1_Pooling/mine.json").write_text("{}")
+    push(folder)
+    assert {name for name in hub.files("tester/run") if "ool" in name or "modules" in name} == {
+        "modules.json",
+        "1_Pooling/config.json",
+    }
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,13 @@ from torch.utils.flop_counter import FlopCounterMode
 from transformers import AttentionInterface, AutoModel, AutoModelForMaskedLM
 
 from dacbert.doctor import reference
-from modeling_dacbert import DacbertConfig, DacbertForChunkMaskedLM, DacbertForMaskedLM, DacbertModel
+from modeling_dacbert import (
+    DacbertConfig,
+    DacbertForChunkMaskedLM,
+    DacbertForMaskedLM,
+    DacbertForSequenceClassification,
+    DacbertModel,
+)
 from modeling_dacbert.chunk_layout_dacbert import lay_out_chunks
 from modeling_dacbert.chunk_rules_dacbert import cut_chunks
 from tests.support import gradients, random_batch, small_model
@@ -118,6 +124,14 @@ def test_save_and_load_give_the_same_logits(positions, settings, tmp_path):
     assert_close(loaded(**batch).logits, model(**batch).logits)
     assert loaded.decoder.weight is loaded.model.tok_embeddings.weight
     assert_close(AutoModel.from_pretrained(tmp_path)(**batch)[0], model.model(**batch)[0])
+
+
+@pytest.mark.parametrize("count", [None, 1], ids=["alone", "with Trainer's count"])
+def test_a_regression_target_of_minus_100_is_a_target(count):
+    targets = torch.tensor([-100.0, 2.0, -100.0])
+    model = small_model(DacbertForSequenceClassification, num_labels=1)
+    outputs = model(**random_batch() | {"labels": targets}, num_items_in_batch=count)
+    assert_close(outputs.loss, (outputs.logits[:, 0] - targets).square().mean())
 
 
 @pytest.mark.parametrize("kind", [DacbertForMaskedLM, DacbertForChunkMaskedLM])

@@ -1,5 +1,6 @@
 import json
 import re
+import resource
 import shutil
 from itertools import product
 
@@ -212,8 +213,51 @@ def test_overwriting_waits_for_the_new_weights_and_spares_other_files(glue, fini
     (damaged / "model.safetensors").write_bytes(b"cut short")
     assert "cannot use" in refusal(capsys, glue, [damaged], "--task_name=rte", "--overwrite_output_dir")
     assert (tmp_path / "scores" / "models" / "out" / "rte").exists()
+    (tmp_path / "scores/models/out/rte/notes_dacbert.py").write_text("mine")
     glue([finished_run], "--task_name=cola", "--overwrite_output_dir")
     assert (tmp_path / "scores" / "models" / "mine").exists()
+    assert [path.name for path in tmp_path.glob("scores/models/out/rte/*")] == ["notes_dacbert.py"]
+
+
+def test_edited_reports_and_predictions_are_set_aside(glue, finished_run, tmp_path, capsys):
+    folder, flags = tmp_path / "scores", ["--task_name=rte", "--do_predict"]
+    glue([finished_run], *flags)
+    for name in ("results.md", "predictions/out/RTE.tsv"):
+        (folder / name).write_text("My words")
+    glue([finished_run], *flags)
+    assert "results.md was changed" in capsys.readouterr().out and "RTE" in (folder / "results.md").read_text()
+    glue([finished_run], *flags)
+    assert [path.read_text() for path in folder.rglob("kept-*")] == ["My words"] * 2
+
+
+def test_scores_of_minus_100_accumulate_like_any_other(crammed_run, tmp_path):
+    write(
+        task := tmp_path / "task.tsv",
+        ("text", "label"),
+        *zip([text for text, _ in SENTENCES], [-100, -100, -100, 0.5], strict=False),
+    )
+    flags = [f"--model_name_or_path={crammed_run}", f"--train_file={task}", f"--validation_file={task}", *QUICK]
+    for size in (1, 4):
+        batch = [f"--per_device_train_batch_size={size}", f"--gradient_accumulation_steps={4 // size}"]
+        linear = [
+            "--dropout=0",
+            "--max_grad_norm=0",
+            "--adam_epsilon=1000",
+            "--learning_rate=0.1",
+        ]  # so that scale shows
+        main(["glue", *flags, *batch, *linear, f"--output_dir={tmp_path / str(size)}"])
+    assert_close(*(weights(tmp_path / size / "models/crammed/custom") for size in "14"), atol=1e-5, rtol=0)
+
+
+def test_a_full_disk_is_one_line(glue, finished_run, capsys):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        message = refusal(capsys, glue, [finished_run], "--task_name=rte")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "there is no room to write" in message
+    assert len(glue([finished_run], "--task_name=rte")["runs"]) == 1
 
 
 def test_ablation(glue, finished_run, tmp_path, calls):

@@ -156,6 +156,33 @@ def test_a_requeued_job_keeps_its_work_and_passes_over_a_damaged_checkpoint(
     assert_close(weights(tmp_path), weights(finished_run), **EXACTLY)
 
 
+def zero_a_run_of_bytes(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2 : len(content) // 2 + 64] = bytes(64)
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("has_list", [True, False], ids=["listed", "as the first release saved it"])
+def test_zeroed_bytes_are_found_and_the_last_whole_checkpoint_resumes(
+    finished_run, rows, tmp_path, interrupt, capsys, has_list
+):
+    interrupt(2, 7)
+    refusal(capsys, tmp_path, rows, *SHORT_RUN)
+    for path in [] if has_list else list(tmp_path.rglob("saved_files.json")):
+        path.unlink()
+    for name in ("checkpoint-6/model.safetensors", "checkpoint-4/optimizer.pt", "stage1/model.safetensors"):
+        zero_a_run_of_bytes(tmp_path / name)
+    pretrain(tmp_path, rows, *SHORT_RUN)
+    shown = capsys.readouterr().out
+    assert (
+        f"checkpoint-4 is damaged: optimizer.pt is not as it was saved. The run resumes from {tmp_path}/checkpoint-2"
+        in shown
+    )
+    assert "checkpoint-6 is damaged: model.safetensors" in shown and "Stage 1 is finished again" in shown
+    for name in ("", "stage1"):
+        assert_close(weights(tmp_path / name), weights(finished_run / name), **EXACTLY)
+
+
 def test_the_stages_run_alone_give_the_same_model(finished_run, rows, tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
     assert list(pretrain(first, rows, *SHORT_RUN, "--stage=1")["stages"]) == ["1"]
@@ -240,7 +267,10 @@ def test_a_new_objective_is_one_class_and_one_entry(finished_run, rows, tmp_path
 
 def test_a_finished_run_is_overwritten_only_when_asked(finished_run, rows, tmp_path, capsys):
     folder = shutil.copytree(finished_run, tmp_path / "out")
-    (folder / "notes.txt").write_text("mine")
+    mine = ["notes.txt", "notes_dacbert.py", "stage1/notes.txt", "checkpoint-best/config.json", "checkpoint-2/a.txt"]
+    for name in mine:
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text("mine")
     assert "finished run" in refusal(capsys, folder, rows, *SHORT_RUN)
     again = [*SMALL, "--max_steps=1", "--overwrite_output_dir"]
     assert "no such file" in refusal(capsys, folder, "--train_file=missing.txt", *again)
@@ -252,8 +282,9 @@ def test_a_finished_run_is_overwritten_only_when_asked(finished_run, rows, tmp_p
     assert_close(weights(folder), weights(finished_run), **EXACTLY)
 
     assert pretrain(folder, rows, *again)["stages"]["2"]["steps"] == 1
-    assert not list(folder.glob("checkpoint-*"))
-    assert (folder / "notes.txt").read_text() == "mine"
+    assert [path.name for path in folder.glob("checkpoint-*")] == ["checkpoint-best"]
+    assert [path.name for path in folder.glob("kept-*/*")] == ["a.txt"]
+    assert all((folder / name).read_text() == "mine" for name in mine[:-1])
 
 
 def test_damaged_starting_weights_are_refused_before_the_text_is_read(finished_run, tmp_path, capsys):
@@ -266,6 +297,11 @@ def test_damaged_starting_weights_are_refused_before_the_text_is_read(finished_r
 def test_another_model_in_the_folder_is_not_overwritten(rows, tmp_path, capsys):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "bert"}))
     assert "already holds config.json" in refusal(capsys, tmp_path, rows, *SHORT_RUN)
+    (tmp_path / "checkpoint-best").mkdir()
+    flags = ["--stage=2", "--max_steps=3", "--save_steps=1", "--save_total_limit=1", "--overwrite_output_dir"]
+    pretrain(tmp_path, rows, *SMALL, *flags)
+    assert "bert" in (tmp_path / "kept-1-config.json").read_text()
+    assert sorted(path.name for path in tmp_path.glob("checkpoint-*")) == ["checkpoint-2", "checkpoint-best"]
 
 
 def test_a_diverged_run_stops_and_saves_no_bad_weights(rows, tmp_path, capsys):

@@ -8,7 +8,9 @@ from transformers import Trainer
 
 from base_dacbert.checkpoints.contents import weights_digest
 from base_dacbert.checkpoints.finetuning_records import FINETUNING_RECORD, FinetuningRecord, Run
+from base_dacbert.files.saved_files import saving_into
 from model_cards.cards import own_record, write_model_card
+from training_dacbert.saved_models import list_if_unlisted
 
 from .results import mean_score
 
@@ -29,8 +31,11 @@ class BestModel:
         return saved is None or score > (mean_score([saved]) or 0)
 
     def save(self, trainer: Trainer, run: Run) -> None:
-        trainer.model.save_pretrained(self.folder)
-        trainer.processing_class.save_pretrained(self.folder)
+        if self.saved_run():
+            list_if_unlisted(self.folder)
+        with saving_into(self.folder) as scratch:
+            trainer.model.save_pretrained(scratch)
+            trainer.processing_class.save_pretrained(scratch)
         self.describe(run)
 
     def describe(self, run: Run) -> None:

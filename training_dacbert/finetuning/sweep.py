@@ -6,15 +6,24 @@ from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
-from base_dacbert.checkpoints.finetuning_records import SWEEP_RECORD, FinetuningRecord, Run, RunKey, SweepRecord
+from base_dacbert.checkpoints.finetuning_records import (
+    FINETUNING_RECORD,
+    SWEEP_RECORD,
+    FinetuningRecord,
+    Run,
+    RunKey,
+    SweepRecord,
+)
 from base_dacbert.errors import InputError
+from base_dacbert.files.disk import check_writable
 from base_dacbert.files.locking import only_run_in
-from base_dacbert.files.storage import remove
+from base_dacbert.files.saved_files import read_list, remove_empty, remove_saved, saving_into, withdraw
 from model_cards.upload.publish import push
 from model_cards.upload.shareable import Shareable
 from modeling_dacbert.remote_code_dacbert import public_name
 from training_dacbert.finetuning.reports.ablation import Ablation, plot_ablations
 from training_dacbert.finetuning.reports.score_table import mean_and_deviation, score_table
+from training_dacbert.saved_models import remove_model
 
 from .arguments import FinetuningArguments, TaskArguments
 from .best_model import BestModel
@@ -22,7 +31,7 @@ from .encoders import Encoder, find_encoders
 from .kinds.kind import TaskKind
 from .results import Results, describe_task, key_of
 from .single_run import Subject, fine_tune, make_trainer, predict
-from .task_sources import GlueArguments, OwnTaskArguments
+from .task_sources import KINDS, GlueArguments, OwnTaskArguments
 
 logger = logging.getLogger(__name__)
 
@@ -31,22 +40,21 @@ REPORTS = (SCORES, ABLATION, CHART)
 
 
 def run_sweep(task_args: GlueArguments | OwnTaskArguments, args: FinetuningArguments) -> None:
+    folder = Path(args.output_dir)
+    check_writable(folder)
     whole_tasks = task_args.load_tasks(args.do_predict)
     tasks = [task.sample(task_args.max_train_samples, task_args.max_eval_samples) for task in whole_tasks]
     for task in tasks:
         task.check()
-    encoders, folder = find_encoders(args, task_args, tasks[0].HAS_WORDS), Path(args.output_dir)
+    encoders = find_encoders(args, task_args, tasks[0].HAS_WORDS)
     for encoder in encoders:  # damaged weights fail now, and not hours later or after a deletion
         tasks[0].new_model(encoder)
     if args.push_to_hub and len(encoders) * len(tasks) > 1:
         raise InputError("--push_to_hub takes one model and one task. After a larger sweep, use `dacbert push`")
     repo = args.repo(folder) if args.push_to_hub and args.should_save else None
 
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"--output_dir {folder} is a file")
-
     with only_run_in(folder, args.should_save):
-        stored, doomed = _open_folder(folder, encoders, args.overwrite_output_dir)
+        stored, replaced = _open_folder(folder, encoders, args.overwrite_output_dir)
         encoders = [_under_stored_name(encoder, stored, encoders) for encoder in encoders]
         results = Results(
             settings=args.settings(task_args),
@@ -60,8 +68,8 @@ def run_sweep(task_args: GlueArguments | OwnTaskArguments, args: FinetuningArgum
             repo.log_in(args.license)
             repo.create()
         if args.should_save:
-            for path in doomed:
-                remove(path)
+            if replaced:
+                _remove_sweep(folder, replaced)
             results.write(folder / SWEEP_RECORD)
         sweep = Sweep(task_args, args, results)
         for task, encoder in product(tasks, encoders):
@@ -72,20 +80,36 @@ def run_sweep(task_args: GlueArguments | OwnTaskArguments, args: FinetuningArgum
         push(Shareable.find(sweep.best_model(encoders[0], tasks[0]).folder), repo, args)
 
 
-def _open_folder(folder: Path, encoders: list[Encoder], overwrite: bool) -> tuple[SweepRecord | None, list[Path]]:
-    """The results to go on from, and what to delete first. Changes nothing."""
+def _open_folder(
+    folder: Path, encoders: list[Encoder], overwrite: bool
+) -> tuple[SweepRecord | None, SweepRecord | None]:
+    """The results to go on from, or else those to delete first. Changes nothing."""
     stored = SweepRecord.read_if_there(folder / SWEEP_RECORD)
     if stored is None and (
         in_the_way := [name for name in (MODELS, PREDICTIONS, *REPORTS) if (folder / name).exists()]
     ):
         raise InputError(f"{folder} already holds {in_the_way[0]}, which no sweep wrote. Choose another --output_dir")
     if not (stored and overwrite):
-        return stored, []
+        return stored, None
     doomed = [folder / kind / label for kind in (MODELS, PREDICTIONS) for label in stored.models]
     for encoder, path in product(encoders, doomed):
         if Path(encoder.source).resolve().is_relative_to(path.resolve()):
             raise InputError(f"--overwrite_output_dir would delete {encoder.source}. Choose another --output_dir")
-    return None, [*doomed, *(folder / name for name in REPORTS)]
+    return None, stored
+
+
+def _remove_sweep(folder: Path, stored: SweepRecord) -> None:
+    """Reports and predictions that the first release wrote are in no list, and so are set aside."""
+    remove_saved(folder)
+    for name in REPORTS:
+        withdraw(folder / name, folder)
+    for label, (task, facts) in product(stored.models, stored.tasks.items()):
+        model = folder / MODELS / label / task
+        if (model / FINETUNING_RECORD).exists() or read_list(model):
+            remove_model(model, FINETUNING_RECORD)
+            remove_empty(model.parent)
+        for split, kind in product(facts.majority, KINDS.values()):
+            withdraw(folder / PREDICTIONS / label / f"{split}{kind.PREDICTIONS_SUFFIX}", folder)
 
 
 def _under_stored_name(encoder: Encoder, stored: SweepRecord | None, encoders: list[Encoder]) -> Encoder:
@@ -149,8 +173,9 @@ class Sweep:
     def report(self, encoders: list[Encoder], tasks: list[TaskKind]) -> None:
         chosen = {encoder.label: {task.name: self._chosen(encoder, task) for task in tasks} for encoder in encoders}
         table = score_table({task.name: self.results.tasks[task.name] for task in tasks}, chosen, self.args.rates)
-        (self.folder / SCORES).write_text(table.markdown(), encoding="utf-8")
         logger.info(f"\n{table}")
+        with saving_into(self.folder) as scratch:
+            (scratch / SCORES).write_text(table.markdown(), encoding="utf-8")
         ablations = [
             Ablation.collect(self.results, chosen[encoder.label], encoder.submodels, when)
             for encoder, when in product(encoders, dict.fromkeys(self.args.ablate))
@@ -158,8 +183,9 @@ class Sweep:
         ]
         if ablations:
             tables = [ablation.table() for ablation in ablations]
-            (self.folder / ABLATION).write_text("\n".join(table.markdown() for table in tables), encoding="utf-8")
-            plot_ablations(ablations, self.folder / CHART)
+            with saving_into(self.folder) as scratch:
+                (scratch / ABLATION).write_text("\n".join(table.markdown() for table in tables), encoding="utf-8")
+                plot_ablations(ablations, scratch / CHART)
             logger.info("".join(f"\n{table}\n" for table in tables).rstrip())
         logger.info(f"\nThe results and the best models are in {self.folder}")
 
@@ -176,16 +202,13 @@ class Sweep:
         if self.args.should_save:
             if (kept := self.best_model(encoder, task)).is_beaten_by(run):
                 for name in task.dev:  # a test split has its dev split's name
-                    remove(self._predictions_path(encoder, task, name))
+                    withdraw(self.folder / _predictions_path(encoder, task, name), self.folder)
                 kept.save(trainer, run)
             self.results.write(self.folder / SWEEP_RECORD)
         trainer.accelerator.wait_for_everyone()
         without = f", without {run.removed}" if run.removed else ""
         scores = ", ".join(f"{split} {mean_and_deviation([score])}" for split, score in run.scores.items())
         logger.info(f"{run.model}, seed {run.seed}, rate {run.learning_rate:g}{without}: {scores}")
-
-    def _predictions_path(self, encoder: Encoder, task: TaskKind, split: str) -> Path:
-        return self.folder / PREDICTIONS / encoder.label / f"{split}{task.PREDICTIONS_SUFFIX}"
 
     def _predict(self, encoder: Encoder, task: TaskKind, folder: Path) -> None:
         for name, split in task.test.items():
@@ -196,4 +219,9 @@ class Sweep:
             if predictions is None:
                 raise InputError(f"{folder} gives outputs that are not finite on {split.source}")
             if self.args.should_save:
-                task.write_predictions(self._predictions_path(encoder, task, name), split, predictions)
+                with saving_into(self.folder) as scratch:
+                    task.write_predictions(scratch / _predictions_path(encoder, task, name), split, predictions)
+
+
+def _predictions_path(encoder: Encoder, task: TaskKind, split: str) -> Path:
+    return Path(PREDICTIONS, encoder.label, f"{split}{task.PREDICTIONS_SUFFIX}")

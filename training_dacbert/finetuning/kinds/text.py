@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 from transformers import AutoModelForSequenceClassification, PreTrainedModel
 
+from modeling_dacbert.losses_dacbert import IGNORE_INDEX
 from preprocessing.tasks.own_task import load_own_task
 from preprocessing.tasks.task import Split
 from training_dacbert.finetuning import metrics
@@ -19,6 +20,9 @@ from training_dacbert.finetuning.encoders import Encoder
 from training_dacbert.finetuning.reports.submission import write_submission
 
 from .kind import TaskKind
+
+# `Trainer` counts the labels of all micro-batches but those of -100, so such a score becomes the float beside it.
+_NEXT_TO_IGNORED = float(np.nextafter(np.float32(IGNORE_INDEX), np.float32(0)))
 
 
 class TextTask(TaskKind):
@@ -41,7 +45,10 @@ class TextTask(TaskKind):
 
     def encode(self, split: Split, encoder: Encoder, args: TaskArguments) -> datasets.Dataset:
         rows = tokenize(split.texts, encoder, args)
-        return rows if split.labels is None else rows.add_column("labels", split.labels, new_fingerprint="labelled")
+        if split.labels is None:
+            return rows
+        labels = [_NEXT_TO_IGNORED if np.float32(label) == IGNORE_INDEX else label for label in split.labels]
+        return rows.add_column("labels", labels, new_fingerprint="labelled")
 
     def new_model(self, encoder: Encoder) -> PreTrainedModel:
         problem_type = "single_label_classification" if self.label_names else "regression"

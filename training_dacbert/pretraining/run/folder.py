@@ -1,36 +1,32 @@
 """A run's `--output_dir`: its record, its resumable checkpoints, and the rule that nothing is overwritten unasked."""
 
 import logging
-import re
-import zipfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
-
-from base_dacbert.checkpoints.contents import STAGE_FOLDERS, weights_digest, whole_checkpoints
+from base_dacbert.checkpoints.contents import STAGE_FOLDERS, weights_digest
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord, StageRecord
 from base_dacbert.errors import InputError
-from base_dacbert.files.storage import remove
+from base_dacbert.files.saved_files import checksums_below, read_list, saving_into, set_aside, write_list
 from model_cards.cards import write_model_card
 from model_cards.curves import CURVES_NAME, plot_curves
-from model_cards.upload.shareable import CHECKPOINT_FILES
+from model_cards.seal import CARD_NAME
 from training_dacbert.pretraining.arguments import Settings
+from training_dacbert.saved_models import remove_model, standard_files
 
+from .checkpoints import checkpoints_in, damaged_file, remove_checkpoint, was_saved_to_the_end
 from .resume_check import difference_in_flags
 
 logger = logging.getLogger(__name__)
-
-_OUR_FILES = re.compile(
-    rf"{CHECKPOINT_FILES.pattern}|{RUN_RECORD}|{CURVES_NAME}|checkpoint-\d+|training_args\.bin|"
-    + "|".join(STAGE_FOLDERS.values())
-)
 
 
 def describe_checkpoint(folder: Path, record: RunRecord, with_curves: bool) -> None:
     """Put the run's record so far beside a checkpoint's weights, and the card that is made from it."""
     if with_curves:
-        plot_curves(record, folder / CURVES_NAME)
+        with saving_into(folder) as scratch:
+            plot_curves(record, scratch / CURVES_NAME)
     weights = weights_digest(folder)
     write_model_card(folder, weights, record)
     record.model_copy(update={"weights": weights}).write(folder / RUN_RECORD)  # last: it may say the run has finished
@@ -42,6 +38,8 @@ class RunFolder:
         *earlier, last = stages  # the last one ends in the folder itself
         self.stage_folders = {number: self.path / STAGE_FOLDERS[number] for number in earlier} | {last: self.path}
         self.go_back_to = self.args.resume_from_checkpoint
+        self._damaged_file = cache(damaged_file)  # it reads gigabytes, and is asked several times before a stage
+        self._to_redo: set[int] = set()
 
     def unfinished_record(self) -> RunRecord | None:
         """The record of the run that these flags go on with, or None if they start one. Changes nothing."""
@@ -53,11 +51,13 @@ class RunFolder:
         if record and (difference := difference_in_flags(record.flags, self.settings)):
             self.give_up(difference)
             record = None
+        if record:
+            self._forget_damaged_stages(record)
         if record and record.went_back_to == self.args.resume_from_checkpoint:
             self.go_back_to = None  # a requeued job repeats the flag, and must not go back again
         if chosen := self.go_back_to:
-            pending = [folder for n, folder in self.stage_folders.items() if record and n not in record.stages]
-            if not pending or Path(chosen).resolve() not in map(Path.resolve, _resumable(pending[0])):
+            pending = [number for number in self.stage_folders if record and number not in record.stages]
+            if not pending or not self._is_asked_for(self.checkpoint_to_resume(pending[0])):
                 raise InputError(
                     f"--resume_from_checkpoint {chosen} is not a whole checkpoint of an unfinished stage in "
                     f"{self.path}. Drop the flag to go on from the last one, or use --model_name_or_path"
@@ -73,31 +73,77 @@ class RunFolder:
             )
 
     def clear(self) -> None:
-        """Delete what a run wrote, and nothing else."""
-        for path in self._our_files():
-            remove(path)
+        """Delete what a run saved. Whatever else has a name that this run needs is set aside."""
+        earlier = self._stored_stages()
+        for folder in self._stage_folders_of(earlier or []):
+            _remove_stage(folder)
+        for folder in self._stage_folders_of(list(self.stage_folders)):
+            if standard_files(folder) or checkpoints_in(folder) or folder.is_file():
+                set_aside(folder)
+        if earlier is not None or read_list(self.path):
+            _remove_stage(self.path)
+        for path in self._in_the_way():
+            set_aside(path)
+        write_list(self.path, {})
 
     def tidy(self, stage: int, record: RunRecord) -> None:
-        """Leave the checkpoint to go on from as the stage's last. Half-written ones would count among those to keep."""
-        whole = _resumable(self.stage_folders[stage])
-        for path in self.stage_folders[stage].glob("checkpoint-*"):
-            if _OUR_FILES.fullmatch(path.name) and path not in whole:
-                logger.warning(f"{path} was not saved to the end. It is deleted, and the run goes on from before it.")
-                remove(path)
-        if self.go_back_to:
-            for path in whole[[path.resolve() for path in whole].index(Path(self.go_back_to).resolve()) + 1 :]:
+        """Leave the checkpoint to go on from as the stage's last."""
+        folder = self.stage_folders[stage]
+        if stage in self._to_redo and (name := self._damaged_file(folder)):
+            logger.warning(f"{folder} is damaged: {name} is not as it was saved. Stage {stage} is finished again.")
+        chosen = self.checkpoint_to_resume(stage)
+        checkpoints = checkpoints_in(folder)
+        instead = f"resumes from {chosen}" if chosen else f"begins stage {stage} anew"
+        for path in checkpoints[checkpoints.index(chosen) + 1 :] if chosen else checkpoints:
+            if not was_saved_to_the_end(path):
+                logger.warning(f"{path} was not saved to the end. It is deleted, and the run {instead}.")
+                remove_checkpoint(path)
+            elif self.go_back_to:
                 kept = path.replace(path.with_name(f"abandoned-{path.name}-{weights_digest(path)[:6]}"))
                 logger.info(f"The later checkpoint is now {kept}")
+            else:
+                set_aside(path, f"is damaged: {self._damaged_file(path)} is not as it was saved. The run {instead}")
+        if self.go_back_to:
             record.went_back_to, self.go_back_to = self.go_back_to, None
             record.write(self.path / RUN_RECORD)
 
     def checkpoint_to_resume(self, stage: int) -> Path | None:
-        return next(reversed(_resumable(self.stage_folders[stage])), None)
+        """The one that was asked for, or else the newest that is whole."""
+        checkpoints = checkpoints_in(self.stage_folders[stage])
+        newest_first = [path for path in checkpoints if self._is_asked_for(path)] or reversed(checkpoints)
+        return next((path for path in newest_first if not self._damaged_file(path)), None)
+
+    def complete_checkpoint(self, stage: int, step: int, record: RunRecord) -> None:
+        """Describe and list what `Trainer` has just saved, and only then delete older checkpoints."""
+        checkpoint = self.stage_folders[stage] / f"checkpoint-{step}"
+        describe_checkpoint(checkpoint, record, with_curves=False)
+        files = checksums_below(checkpoint)
+        del files[CARD_NAME]  # its seal says whether it is still ours
+        write_list(checkpoint, files)
+        if limit := self.args.save_total_limit:
+            for older in checkpoints_in(checkpoint.parent)[:-limit]:
+                remove_checkpoint(older)
+
+    @contextmanager
+    def saving_result(self, stage: int, record: RunRecord) -> Iterator[Path]:
+        """Yield the place for all the files of a stage's result, to every process."""
+        folder = self.stage_folders[stage]
+        if not self.args.should_save:
+            yield folder
+            return
+        with saving_into(folder) as scratch:
+            yield scratch
+        describe_checkpoint(folder, record, with_curves=True)
+        if not record.finished:
+            record.write(self.path / RUN_RECORD)
 
     def stage_so_far(self, stage: int) -> StageRecord | None:
         checkpoint = self.checkpoint_to_resume(stage)
         record = RunRecord.read_if_there(checkpoint / RUN_RECORD) if checkpoint else None
         return record.stages.get(stage) if record else None
+
+    def _is_asked_for(self, checkpoint: Path | None) -> bool:
+        return bool(checkpoint and self.go_back_to and checkpoint.resolve() == Path(self.go_back_to).resolve())
 
     def _stored_record(self) -> RunRecord | None:
         if self.args.overwrite_output_dir:
@@ -109,28 +155,46 @@ class RunFolder:
             return None
         advice = "Choose another --output_dir, or add --overwrite_output_dir"
         if (record := RunRecord.read_if_there(self.path / RUN_RECORD)) is None:
-            if in_the_way := self._our_files():
+            if in_the_way := self._to_replace():
                 raise InputError(f"{self.path} already holds {in_the_way[0].name}. {advice}")
             return None
         if record.finished:
             raise InputError(f"{self.path} holds a finished run. {advice}")
         folders = ["", *(name for number, name in STAGE_FOLDERS.items() if number in record.planned_stages)]
-        has_work = record.stages or any(whole_checkpoints(self.path / name) for name in folders)
+        has_work = record.stages or any(
+            was_saved_to_the_end(path) for name in folders for path in checkpoints_in(self.path / name)
+        )
         return record if has_work else None
 
-    def _our_files(self) -> list[Path]:
-        """A folder called `chunker` may be another run, unless this run or the earlier one here has that stage."""
-        stages = set(self.stage_folders)
+    def _forget_damaged_stages(self, record: RunRecord) -> None:
+        """From the first whose result is damaged, finished stages resume from their last checkpoints."""
+        self._to_redo = set()
+        for number, folder in self.stage_folders.items():
+            if number in record.stages and (self._to_redo or self._damaged_file(folder)):
+                self._to_redo.add(number)
+                del record.stages[number]
+
+    def _stored_stages(self) -> list[int] | None:
         with suppress(InputError):
             if record := RunRecord.read_if_there(self.path / RUN_RECORD):
-                stages |= set(record.planned_stages)
-        others = {name for number, name in STAGE_FOLDERS.items() if number not in stages}
-        return sorted(
-            path for path in self.path.glob("*") if _OUR_FILES.fullmatch(path.name) and path.name not in others
-        )
+                return record.planned_stages
+        return None
+
+    def _stage_folders_of(self, stages: list[int]) -> list[Path]:
+        """Those that are there. A folder called `chunker` may be another run, unless this one has that stage."""
+        folders = (self.path / name for number, name in STAGE_FOLDERS.items() if number in stages[:-1])
+        return [folder for folder in folders if folder.exists()]
+
+    def _in_the_way(self) -> list[Path]:
+        return [*standard_files(self.path), *self.path.glob(RUN_RECORD), *checkpoints_in(self.path)]
+
+    def _to_replace(self) -> list[Path]:
+        listed = saved.present(self.path) if (saved := read_list(self.path)) else {}
+        folders = self._stage_folders_of(list(self.stage_folders)) + self._stage_folders_of(self._stored_stages() or [])
+        return sorted({*self._in_the_way(), *listed, *folders})
 
     def _refuse_deleting_inputs(self) -> None:
-        doomed, flags = [path.resolve() for path in self._our_files()], self.settings.as_json()
+        doomed, flags = [path.resolve() for path in self._to_replace()], self.settings.as_json()
         inputs = [
             (name, flags[name])
             for name in ("model_name_or_path", "chunker_name_or_path", "tokenizer_name", "prepared_dir", "parser")
@@ -142,15 +206,8 @@ class RunFolder:
                 raise InputError(f"--overwrite_output_dir would delete --{name} {source}. Choose another --output_dir")
 
 
-def _resumable(folder: Path) -> list[Path]:
-    """Oldest first. Without its optimiser, `Trainer` would go on from a checkpoint in silence, with a new one."""
-    return [path for path in whole_checkpoints(folder).values() if _has_its_files(path)]
-
-
-def _has_its_files(checkpoint: Path) -> bool:
-    try:
-        safe_open(checkpoint / "model.safetensors", "np")
-    except (SafetensorError, OSError):
-        return False
-    archives = [checkpoint / "optimizer.pt", checkpoint / "scheduler.pt", *checkpoint.glob("rng_state*.pth")]
-    return all(map(zipfile.is_zipfile, archives))
+def _remove_stage(folder: Path) -> None:
+    for checkpoint in checkpoints_in(folder):
+        remove_checkpoint(checkpoint)
+    if folder.is_dir():
+        remove_model(folder, RUN_RECORD)

@@ -7,7 +7,7 @@ from typing import Any
 from accelerate.utils import gather_object
 from transformers import TrainerCallback, set_seed
 
-from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
+from base_dacbert.checkpoints.run_record import RunRecord
 from base_dacbert.errors import Stopped
 from training_dacbert.pretraining.loop.stopping import (
     RESUMES,
@@ -20,7 +20,7 @@ from training_dacbert.pretraining.plan.budget import fit_schedule
 from training_dacbert.pretraining.plan.pace import Pace
 from training_dacbert.pretraining.stages.stage import Stage
 
-from .folder import RunFolder, describe_checkpoint
+from .folder import RunFolder
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +50,7 @@ def run_stage(
         + (f", from {checkpoint}." if checkpoint else ".")
     )
     trainer = PretrainingTrainer(stage, model, schedule, request)
+    trainer.args.save_total_limit = None  # `Trainer` would also delete what a user put there, or named alike
     clock = trainer.clock
 
     def record_so_far() -> RunRecord:
@@ -60,7 +61,7 @@ def run_stage(
         def on_save(self, *_: Any, **__: Any) -> None:
             if args.should_save:
                 with explaining_failed_write(run.path):
-                    describe_checkpoint(stage.folder / f"checkpoint-{clock.steps}", record_so_far(), with_curves=False)
+                    run.complete_checkpoint(stage.number, clock.steps, record_so_far())
 
     for callback in (DescribeCheckpoints, *callbacks):
         trainer.add_callback(callback)
@@ -69,12 +70,8 @@ def run_stage(
         record = record_so_far()
         if clock.share >= 1:
             stage.finish(model, record.last_stage.validation)
-            with explaining_failed_write(run.path):
-                trainer.save_model()
-                if args.should_save:
-                    describe_checkpoint(stage.folder, record, with_curves=True)
-                    if not record.finished:
-                        record.write(run.path / RUN_RECORD)
+            with explaining_failed_write(run.path), run.saving_result(stage.number, record) as place:
+                trainer.save_model(str(place))
     request.signal = max(gather_object([request.signal]))  # also keeps the others until the result is saved
     if request.signal and not record.finished:
         raise Stopped(f"stopped and saved at step {clock.steps:,} of stage {stage.number}. {RESUMES}", request.signal)

@@ -1,0 +1,64 @@
+"""A stage's `checkpoint-N` folders, and whether what a run saved is still whole."""
+
+import re
+import zipfile
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from base_dacbert.checkpoints.contents import read_trainer_state, weights_digest
+from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
+from base_dacbert.errors import InputError
+from base_dacbert.files.saved_files import SAVED_FILES, changed_file, set_aside
+from training_dacbert.saved_models import remove_model
+
+_NAME = re.compile(r"checkpoint-([0-9]+)")
+_NOT_READ_ON_RESUMING = (".py", ".png", "training_args.bin")
+
+
+def checkpoints_in(folder: Path) -> list[Path]:
+    """Oldest first, whole or not. A user's `checkpoint-best` is not among them."""
+    steps = {path: int(name[1]) for path in folder.glob("checkpoint-*/") if (name := _NAME.fullmatch(path.name))}
+    return sorted(steps, key=steps.__getitem__)
+
+
+def was_saved_to_the_end(checkpoint: Path) -> bool:
+    """`Trainer` writes its state last, and the record follows it."""
+    return (checkpoint / RUN_RECORD).exists() or read_trainer_state(checkpoint) is not None
+
+
+def remove_checkpoint(checkpoint: Path) -> None:
+    remove_model(checkpoint, RUN_RECORD)
+    if checkpoint.exists():
+        set_aside(checkpoint, "is deleted, but for files that are not listed as dacbert's own")
+
+
+def damaged_file(folder: Path) -> str | None:
+    """Of a checkpoint or of a stage's result."""
+    if (folder / SAVED_FILES).exists():
+        return changed_file(folder, _NOT_READ_ON_RESUMING)
+    # Without a list, the record still has the weights' checksum, and PyTorch's archives have their own.
+    try:
+        record = RunRecord.read_if_there(folder / RUN_RECORD)
+        safe_open(folder / "model.safetensors", "np")
+    except InputError:
+        return RUN_RECORD
+    except (SafetensorError, OSError):
+        return "model.safetensors"
+    if record and record.weights != weights_digest(folder):
+        return "model.safetensors"
+    if not _NAME.fullmatch(folder.name):
+        return None
+    if read_trainer_state(folder) is None:
+        return "trainer_state.json"
+    # Without its optimiser, `Trainer` would resume in silence, with a new one.
+    archives = [folder / "optimizer.pt", folder / "scheduler.pt", *folder.glob("rng_state*.pth")]
+    return next((path.name for path in archives if not _is_whole_archive(path)), None)
+
+
+def _is_whole_archive(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (zipfile.BadZipFile, OSError, ValueError, EOFError, RuntimeError):
+        return False

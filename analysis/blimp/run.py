@@ -15,6 +15,7 @@ from base_dacbert.files.output_folder import OutputFolder
 from base_dacbert.files.spreadsheets import write_spreadsheet
 from base_dacbert.files.text import ENCODING_HELP
 from base_dacbert.flags.checks import require_at_least
+from base_dacbert.unknown_tokens import unknown_token_warnings
 from preprocessing.tasks.blimp import HUB_BLIMP, Pair, load_pairs
 
 from .likelihood import Scorer, Scoring
@@ -59,23 +60,31 @@ def run_blimp(args: BlimpArguments) -> pd.DataFrame:
     labels = short_labels(args.model_name_or_path)
     models = {label: model_fingerprint(source) for source, label in labels.items()}
     pairs = args.load_pairs()
-    scored = {label: _score_pairs(source, pairs, args) for source, label in labels.items()}
+    scored, warnings = {}, []
+    for source, label in labels.items():
+        scorer = Scorer(source, args.scoring, own_device(args.use_cpu), args.trust_remote_code, args.bf16)
+        warnings += unknown_token_warnings(
+            scorer.tokenizer, label, "the pairs", pairs, lambda pair: f"{pair.good} {pair.bad}"
+        )
+        scored[label] = _score_pairs(scorer, pairs)
+        del scorer  # one model in memory at a time
     table = pd.DataFrame({label: _accuracies(rows) for label, rows in scored.items()})
     subset = f", the first {args.max_pairs:,} of each paradigm" if args.max_pairs else ""
     logger.info(f"Accuracy on {len(pairs):,} pairs{subset}, with the scoring {args.scoring}. Chance is 50.")
     logger.info((100 * table).to_string(float_format="{:.1f}".format))
+    for warning in warnings:
+        logger.warning(warning)
     if folder:
         notes = {"models": models, "scoring": args.scoring, "max_pairs": args.max_pairs, "pairs": len(pairs)}
-        with folder.writing(**notes, bf16=args.bf16) as scratch:
+        with folder.writing(**notes, bf16=args.bf16, warnings=warnings) as scratch:
             write_spreadsheet(table.T.rename_axis("model").reset_index(), scratch / "accuracy.csv")
             write_spreadsheet(pd.concat(scored, names=["model"]).reset_index("model"), scratch / "pairs.csv")
     return table
 
 
-def _score_pairs(model: str, pairs: list[Pair], args: BlimpArguments) -> pd.DataFrame:
+def _score_pairs(scorer: Scorer, pairs: list[Pair]) -> pd.DataFrame:
     """A row for each pair. A tie, as between sentences that differ only in case, counts as half right."""
     table = pd.DataFrame(pairs)
-    scorer = Scorer(model, args.scoring, own_device(args.use_cpu), args.trust_remote_code, args.bf16)
     good, bad = scorer.score([*table["good"], *table["bad"]]).reshape(2, -1)
     if not np.isfinite(good - bad).all():
         raise InputError("the model gives probabilities that are not finite")

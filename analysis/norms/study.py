@@ -53,7 +53,7 @@ class NormStudy:
     @property
     def latest_models(self) -> list[str]:
         """The models' labels, without those of each run's earlier checkpoints."""
-        earlier = {label for steps in self.runs.values() for step, label in steps.items() if step < max(steps)}
+        earlier = _earlier_checkpoints(self.runs)
         return [model for model in self.controls if model not in earlier]
 
     def save(self, output_dir: str | os.PathLike[str], overwrite_output_dir: bool = False) -> None:
@@ -81,6 +81,7 @@ def run_study(
     excluded = [row for treebank in treebanks for row in excluded_rows(treebank, trees[treebank.name])]
     warnings = [treebank.warning for treebank in treebanks if treebank.warning]
     run_of = {label: run for run, steps in runs.items() for label in steps.values()}
+    earlier = _earlier_checkpoints(runs)
     untrained: dict[str, _Results] = {}
     results: dict[str, _Results] = {}
     for model in models:
@@ -88,6 +89,8 @@ def run_study(
         excluded += found.excluded
         if found.reads_parse:
             warnings.append(circularity_warning(run_of.get(model.label, model.label)))
+        if model.label not in earlier:  # a run's checkpoints share a vocabulary
+            warnings += [warning for part in treebanks for warning in model.warnings_on(part.name, part.sentences)]
         if control := controls.get(model.label):
             if control.source not in untrained:
                 untrained[control.source] = _measure(control, treebanks, trees, padded)
@@ -126,6 +129,10 @@ def _measure(model: "Measurer", treebanks: list[Treebank], trees: dict[str, pd.D
         correlations.append(_labelled(_correlation_rows(measurement, trees[treebank.name]), treebank=treebank.name))
         excluded += measurement.excluded_rows(treebank, model.label)
     return _Results(pd.concat(norms), pd.concat(correlations), excluded, measurement.reads_parse)
+
+
+def _earlier_checkpoints(runs: Runs) -> set[str]:
+    return {label for steps in runs.values() for step, label in steps.items() if step < max(steps)}
 
 
 def _stacked(by_model: dict[str, pd.DataFrame]) -> pd.DataFrame:

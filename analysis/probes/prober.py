@@ -10,6 +10,7 @@ from analysis.norms.encoder import Encoded, Encoder, encode
 from analysis.norms.forward_pass import word_vectors
 from analysis.norms.measurer import METHOD_VERSION, Measurer
 from base_dacbert.errors import InputError
+from base_dacbert.files.disk import check_writable
 from base_dacbert.files.records import Record
 from base_dacbert.files.storage import digest
 
@@ -41,6 +42,7 @@ class Prober:
         path = measurer.options.cache / "probes" / f"{key}.json"
         with suppress(OSError, InputError):  # absent or damaged
             return LayerScores.read(path)
+        check_writable(path.parent)
         encoder = measurer.encoder()
         logger.info(f"Probing {name} on {self.split.name}.")
         self.rows = self.rows or encode(encoder.tokenizer, self.split.sentences, self.as_written)

@@ -77,6 +77,7 @@ def study_probes(args: ProbeArguments, options: Options) -> ProbeStudy:
                 for layer, scores in enumerate(found.layers):
                     rows += [(model, subject.step, split.name, layer, *score) for score in scores.items()]
                 if subject is subjects[0]:
+                    warnings += subject.measurer.warnings_on(split.name, split.sentences)
                     read_by_none[split.name] &= found.left_out.keys()
                     left_out = ((split.sentences[place], reason) for place, reason in found.left_out.items())
                     excluded += [(split.name, s.sent_id, s.where, label, reason) for s, reason in left_out]

@@ -52,6 +52,7 @@ class Ranker:
         cross_validation: For each gold treebank and metric, the held-out correlation of this ranker and of baselines.
         excluded: The gold sentences that the fit left out. It is empty in a ranker that was loaded.
         gold: The gold sentences' words, after a fit with `review`. They are not saved.
+        warnings: What a reader of the fit's figures must know. They are not saved.
     """
 
     model: str
@@ -64,6 +65,7 @@ class Ranker:
     cross_validation: pd.DataFrame
     excluded: pd.DataFrame = field(default_factory=excluded_table)
     gold: Words | None = None
+    warnings: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
         return f"Ranker({self.model!r}, layer={self.layer}, convention={self.convention!r})"
@@ -116,11 +118,10 @@ class Ranker:
         treebanks = settings.reader(ANY_LANGUAGE).read(input_file, needs_trees=False)
         request = Request(vectors=True, words=review, vector_layer=self.layer)
         tables: list[pd.DataFrame] = []
-        excluded, places, words = [], [], []
+        excluded, places, words, warnings = [], [], [], []
         for part in treebanks:
-            if part.warning:
-                logger.warning(part.warning)
             measurement = measurer.measure(part.name, part.sentences, request)
+            warnings += _warn_of(part, measurer)
             if review:
                 kept, of_part = readable_trees(part, measurement)
                 places += list(kept + sum(map(len, tables)))
@@ -141,7 +142,7 @@ class Ranker:
                 f"review goes by whole sentences. Give {MIN_GOLD} of two words or more, or other trees with --fit_on."
             )
         table = table.assign(convention=self.convention)
-        return Ranking(table, metric.lower(), excluded_table(excluded), treebanks, doubts)
+        return Ranking(table, metric.lower(), excluded_table(excluded), treebanks, doubts, warnings)
 
     def _predict(self, treebank: Treebank, measurement: Measurement, trees: pd.DataFrame) -> pd.DataFrame:
         length, vectors = trees["n_words"].to_numpy(), measurement.arrays["vectors"]
@@ -179,12 +180,11 @@ def fit_ranker(treebanks: list[Treebank], measurer: Measurer, layer: int | None,
     settings, source = measurer.options, measurer.source
     convention = find_convention(settings.convention)
     request = Request(vectors=True, probe=True, words=review, vector_layer=layer)
-    gold, vectors, words, excluded, sums = [], [], [], [], np.zeros(())
+    gold, vectors, words, excluded, warnings, sums = [], [], [], [], [], np.zeros(())
     for part in treebanks:
-        if part.warning:
-            logger.warning(part.warning)
         trees = measure_trees(part, convention).assign(fold=fold_numbers(part.sentences))
         measurement = measurer.measure(part.name, part.sentences, request)
+        warnings += _warn_of(part, measurer)
         excluded += excluded_rows(part, trees) + measurement.excluded_rows(part, measurer.label)
         trees = trees.assign(mean_norm=measurement.arrays["mean"][:, -1]).dropna()
         gold.append(trees)
@@ -193,7 +193,8 @@ def fit_ranker(treebanks: list[Treebank], measurer: Measurer, layer: int | None,
         if review:
             words.append(gold_sample(readable_trees(part, measurement)[1]))
     if measurement.reads_parse:
-        logger.warning(circularity_warning(source))
+        warnings.append(circularity_warning(source))
+        logger.warning(warnings[-1])
 
     trees = pd.concat(gold, ignore_index=True)
     folds, length, metrics = (trees[columns].to_numpy() for columns in ("fold", "n_words", list(METRICS)))
@@ -213,7 +214,15 @@ def fit_ranker(treebanks: list[Treebank], measurer: Measurer, layer: int | None,
         _cross_validation(trees, fitter.held_out()),
         excluded_table(excluded),
         gold_sample(Words.join(words)) if review else None,
+        warnings,
     )
+
+
+def _warn_of(treebank: Treebank, measurer: Measurer) -> list[str]:
+    warnings = [*filter(None, [treebank.warning]), *measurer.warnings_on(treebank.name, treebank.sentences)]
+    for warning in warnings:
+        logger.warning(warning)
+    return warnings
 
 
 def _ranker_file(path: PathLike) -> Path:

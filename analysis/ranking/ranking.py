@@ -1,7 +1,7 @@
 """Sentences in order of predicted complexity, their split among annotators, and the trees to review first."""
 
 import heapq
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -26,6 +26,7 @@ class Ranking:
         excluded: Broken sentences, and those that are ranked by length because the model cannot read them.
         doubts: After `rank` with `review`, a row for each word for which a head finder prefers another head, the most
             doubtful first, with the index of `table`.
+        warnings: What a reader of the ranking must know.
     """
 
     table: pd.DataFrame
@@ -33,6 +34,7 @@ class Ranking:
     excluded: pd.DataFrame
     _treebanks: list[Treebank]
     doubts: pd.DataFrame | None = None
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def _sentences(self) -> list[Sentence]:
@@ -70,7 +72,7 @@ class Ranking:
         """An HTML page that draws the most doubtful words, each with its annotated and its preferred head."""
         if self.doubts is None:
             raise InputError("no word was reviewed. Rank enough trees, with review=True")
-        write_review_page(self.doubts, self._sentences, Path(path).expanduser())
+        write_review_page(self.doubts, self._sentences, self.warnings, Path(path).expanduser())
 
     def write(self, rows: pd.DataFrame, path: str | Path) -> None:
         """Rows of the table, as TSV, CSV or CoNLL-U. Sentences that came from CoNLL-U keep their bytes."""

@@ -19,14 +19,14 @@ class Cell(NamedTuple):
     form: str
 
 
-def write_review_page(doubts: pd.DataFrame, sentences: list[Sentence], path: Path) -> None:
+def write_review_page(doubts: pd.DataFrame, sentences: list[Sentence], warnings: list[str], path: Path) -> None:
     """The index of `doubts` is a place in `sentences`."""
     entries = []
     for row in doubts.head(WORDS_ON_PAGE).itertuples():
         sentence = sentences[row.Index]
         cells = _cells(sentence, [row.word_id, row.head_id, row.preferred_head_id])
         entries.append((row, sentence, cells, {cell.number: place for place, cell in enumerate(cells)}))
-    page = render(TEMPLATES / "review.html", entries=entries, total=len(doubts))
+    page = render(TEMPLATES / "review.html", entries=entries, total=len(doubts), warnings=warnings)
     path.write_text(page, encoding="utf-8", errors="replace")
 
 

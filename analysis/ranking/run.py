@@ -80,7 +80,8 @@ def run_rank(args: RankArguments, options: Options, metric: str = "mhd", output_
         return
 
     excluded = excluded.drop_duplicates()
-    with folder.writing(convention=ranker.convention, metric=metric) as scratch:
+    warnings = list(dict.fromkeys(ranker.warnings + (ranking.warnings if ranking else [])))
+    with folder.writing(convention=ranker.convention, metric=metric, warnings=warnings) as scratch:
         ranker.save(scratch)
         for name, table in {"cross_validation": ranker.cross_validation, "excluded": excluded}.items():
             write_spreadsheet(table.assign(convention=ranker.convention), scratch / f"{name}.csv")

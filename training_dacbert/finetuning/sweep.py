@@ -18,6 +18,7 @@ from base_dacbert.errors import InputError
 from base_dacbert.files.disk import check_writable
 from base_dacbert.files.locking import only_run_in
 from base_dacbert.files.saved_files import read_list, remove_empty, remove_saved, saving_into, withdraw
+from base_dacbert.unknown_tokens import unknown_token_warnings
 from model_cards.upload.publish import push
 from model_cards.upload.shareable import Shareable
 from modeling_dacbert.remote_code_dacbert import public_name
@@ -71,13 +72,27 @@ def run_sweep(task_args: GlueArguments | OwnTaskArguments, args: FinetuningArgum
             if replaced:
                 _remove_sweep(folder, replaced)
             results.write(folder / SWEEP_RECORD)
+        warnings = [warning for task, encoder in product(tasks, encoders) for warning in _unknown_tokens(task, encoder)]
+        for warning in warnings:
+            logger.warning(warning)
         sweep = Sweep(task_args, args, results)
         for task, encoder in product(tasks, encoders):
             sweep.complete(encoder, task)
         if args.should_save:
-            sweep.report(encoders, tasks)
+            sweep.report(encoders, tasks, warnings)
     if repo:
         push(Shareable.find(sweep.best_model(encoders[0], tasks[0]).folder), repo, args)
+
+
+def _unknown_tokens(task: TaskKind, encoder: Encoder) -> list[str]:
+    splits = {split.source: split.texts for split in (task.train, *task.dev.values(), *task.test.values())}
+    return [
+        warning
+        for source, texts in splits.items()
+        for warning in unknown_token_warnings(
+            encoder.tokenizer, encoder.label, source, texts, lambda text: " ".join(task.words(text))
+        )
+    ]
 
 
 def _open_folder(
@@ -170,9 +185,10 @@ class Sweep:
         else:
             logger.warning(f"No run of {encoder.label} on {task.name} has a score, so none is saved.")
 
-    def report(self, encoders: list[Encoder], tasks: list[TaskKind]) -> None:
+    def report(self, encoders: list[Encoder], tasks: list[TaskKind], warnings: list[str]) -> None:
         chosen = {encoder.label: {task.name: self._chosen(encoder, task) for task in tasks} for encoder in encoders}
         table = score_table({task.name: self.results.tasks[task.name] for task in tasks}, chosen, self.args.rates)
+        table.notes.extend(warnings)
         logger.info(f"\n{table}")
         with saving_into(self.folder) as scratch:
             (scratch / SCORES).write_text(table.markdown(), encoding="utf-8")

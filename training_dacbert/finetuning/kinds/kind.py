@@ -33,6 +33,10 @@ class TaskKind(Task, ABC):
     def is_pair(self) -> bool:
         return False
 
+    def words(self, text: Any) -> Sequence[str]:
+        """The strings that the model reads of a row."""
+        return text
+
     def check(self) -> None:
         """Refuse, before any training, a sample of the rows that cannot be scored."""
 

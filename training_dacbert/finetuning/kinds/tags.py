@@ -33,9 +33,6 @@ class TagTask(WordTask):
         columns = (next(iter(args.text_column_names), None), args.label_column_name)
         return cls(**vars(load_tags(name, args.files, *columns, args.metric_name, args.encoding)))
 
-    def words(self, text: Any) -> Sequence[str]:
-        return text
-
     def count_labels(self, text: Any) -> int:
         return len(text)
 

@@ -44,9 +44,6 @@ class WordTask(TaskKind):
     HAS_WORDS = True
 
     @abstractmethod
-    def words(self, text: Any) -> Sequence[str]: ...
-
-    @abstractmethod
     def count_labels(self, text: Any) -> int: ...
 
     @abstractmethod

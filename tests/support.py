@@ -84,3 +84,11 @@ def error_of(capsys, *argv):
     with pytest.raises(SystemExit, match="2"):
         main(list(map(str, argv)))
     return capsys.readouterr().err
+
+
+def saved(folder, name, content):
+    """The path of a new file with that text or those bytes."""
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path

@@ -7,6 +7,7 @@ from transformers.hf_argparser import HfArg
 
 from base_dacbert.files.storage import cache_root
 from base_dacbert.files.text import ENCODING_HELP
+from preprocessing.corpus.reading_flags import HARD_WRAPPED_HELP
 from preprocessing.treebanks.reader import TreebankReader
 
 ENGLISH_PARSER, ANY_LANGUAGE = "en_core_web_sm", "blank:xx"
@@ -27,6 +28,11 @@ class Options:
     trust_remote_code: bool = HfArg(default=False, help="Run the code that comes with another architecture.")
     use_cpu: bool = HfArg(default=False, help="Even where there is a GPU.")
     encoding: str | None = HfArg(default=None, help=ENCODING_HELP)
+    hard_wrapped: bool | None = HfArg(default=None, help=HARD_WRAPPED_HELP)
+    join_files: bool | None = HfArg(
+        default=None,
+        help="true makes one treebank of each folder, and false one of each file. By default the files' names decide.",
+    )
 
     @property
     def cache(self) -> Path:
@@ -34,4 +40,12 @@ class Options:
 
     def reader(self, default_pipeline: str = ENGLISH_PARSER) -> TreebankReader:
         pipeline = self.parser or default_pipeline
-        return TreebankReader(self.cache, pipeline, self.sentence_per_line, self.skip_broken, self.encoding)
+        return TreebankReader(
+            self.cache,
+            pipeline,
+            self.sentence_per_line,
+            self.skip_broken,
+            self.encoding,
+            self.hard_wrapped,
+            self.join_files,
+        )

@@ -3,23 +3,23 @@
 import codecs
 import io
 import logging
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import dropwhile, islice
 from pathlib import Path
-from typing import BinaryIO
 
 import chardet
-from xopen import xopen
 
 from base_dacbert.errors import InputError, reported_as
+
+from .unpacking import open_unpacked
 
 ENCODING_HELP = "The text files' encoding, such as cp1251. By default UTF-8, UTF-16, UTF-32 or Windows-1252."
 MAX_LINE_CHARS = 50_000_000  # fifteen times War and Peace
 BLOCK_BYTES, MAX_ASCII_BLOCKS = 80_000, 1000  # chardet looks at up to 200,000 bytes
+BLOCK_CHARS = 2**16
 
 _DETECTED = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252"]
 _UNDECODED = re.compile("[\udc80-\udcff]")  # how the "surrogateescape" handler marks a byte that does not fit
@@ -40,29 +40,47 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
 
 def read_lines_as_saved(path: Path, encoding: str | None = None) -> Iterator[tuple[str, str]]:
     """Yield each line, and a copy whose UTF-8 with "surrogateescape" is its bytes. UTF-16 and UTF-32 become UTF-8."""
-    with reported_as(f"cannot read {path}", Exception):  # each compression format and codec raises its own
-        encoding = codecs.lookup(encoding or _detect_encoding(path)).name
-        with _unpacked(path) as raw, io.TextIOWrapper(raw, encoding, "surrogateescape", newline="") as file:
-            for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARS + 1), ""), start=1):
-                if len(line) > MAX_LINE_CHARS:
-                    raise InputError(f"{path}, line {number}: longer than {MAX_LINE_CHARS:,} characters. Break it up")
-                if "\0" in line:
-                    raise InputError(f"{path}, line {number}: holds a zero byte, so it is not text in {encoding}")
-                if not line.isascii() and _UNDECODED.search(line):
-                    raise InputError(f"{path}, line {number}: not {encoding}. {_MENDING}")
-                yield line, line if "utf" in encoding else line.encode(encoding).decode("utf-8", "surrogateescape")
+    with _opened(path, encoding, newline="") as file:
+        encoding = file.encoding
+        for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARS + 1), ""), start=1):
+            if len(line) > MAX_LINE_CHARS:
+                raise InputError(f"{path}, line {number}: longer than {MAX_LINE_CHARS:,} characters. Break it up")
+            _require_text(path, number, line, encoding)
+            yield line, line if "utf" in encoding else line.encode(encoding).decode("utf-8", "surrogateescape")
+
+
+def read_blocks(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """The text in pieces, however long its lines are, with `\\n` for each line ending and no byte-order mark."""
+    with _opened(path, encoding, newline=None) as file:
+        number = 1
+        for block in iter(partial(file.read, BLOCK_CHARS), ""):
+            _require_text(path, number, block, file.encoding)
+            number += block.count("\n")
+            yield block.replace("\ufeff", "") or " "
 
 
 @contextmanager
-def _unpacked(path: Path) -> Iterator[BinaryIO]:
-    """xopen gets no name, so that it goes by the content: a browser unpacks a file and leaves `.gz` on it."""
-    with os.fdopen(os.open(path, os.O_RDONLY), "rb") as nameless, xopen(nameless, "rb", threads=0) as file:
-        yield file
+def _opened(path: Path, encoding: str | None, newline: str | None) -> Iterator[io.TextIOWrapper]:
+    with reported_as(f"cannot read {path}", Exception):  # each compression format and codec raises its own
+        stat = path.stat()
+        encoding = codecs.lookup(encoding or _detect_encoding(path, stat.st_size, stat.st_ctime_ns)).name
+        with open_unpacked(path) as raw, io.TextIOWrapper(raw, encoding, "surrogateescape", newline) as file:
+            yield file
 
 
-def _detect_encoding(path: Path) -> str:
+def _require_text(path: Path, first_line: int, text: str, encoding: str) -> None:
+    if "\0" in text:
+        number = first_line + text.count("\n", 0, text.index("\0"))
+        raise InputError(f"{path}, line {number}: holds a zero byte, so it is not text in {encoding}")
+    if not text.isascii() and (stray := _UNDECODED.search(text)):
+        number = first_line + text.count("\n", 0, stray.start())
+        raise InputError(f"{path}, line {number}: not {encoding}. {_MENDING}")
+
+
+@lru_cache  # a reader opens its file several times to tell its shape
+def _detect_encoding(path: Path, *version: int) -> str:
     """From the file's start and the first blocks that are not plain ASCII, which fits any encoding."""
-    with _unpacked(path) as file:
+    with open_unpacked(path) as file:
         start, blocks = file.read(BLOCK_BYTES), islice(iter(partial(file.read, BLOCK_BYTES), b""), MAX_ASCII_BLOCKS)
         sample = b"".join([start, *islice(dropwhile(bytes.isascii, blocks) if start.isascii() else blocks, 2)])
     found = chardet.detect(sample, include_encodings=["ascii", *_DETECTED], no_match_encoding=None, compat_names=False)

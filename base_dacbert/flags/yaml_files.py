@@ -5,34 +5,53 @@ from pathlib import Path
 import yaml
 
 from base_dacbert.errors import InputError
-from base_dacbert.files.text import read_lines
+from base_dacbert.files.text import read_blocks
+
+from .yaml_limits import MAX_CHARS, require_modest_size
 
 Flags = dict[str, list[str]]
 
+MERGE_KEY = "<<"
 _UNSET = ("", "~", "null", "Null", "NULL")
 
 
 def read_mapping(path: Path, node: yaml.Node | None = None) -> dict[str, yaml.Node]:
     """The entries of a node, or of the whole file."""
     if is_whole := node is None:
-        try:
-            node = yaml.compose("\n".join(read_lines(path)), Loader=yaml.BaseLoader)
-        except yaml.YAMLError as error:
-            mark = getattr(error, "problem_mark", None)
-            where = f"{path}, line {mark.line + 1}" if mark else path
-            raise InputError(f"{where}: not YAML ({getattr(error, 'problem', 'unreadable character')})") from error
+        node = _compose(path)
     if not is_whole and isinstance(node, yaml.ScalarNode) and node.value in _UNSET:
         return {}
     if not isinstance(node, yaml.MappingNode):
         where = path if node is None or is_whole else _where(path, node)
         raise InputError(f"{where} must hold one `flag: value` on each line")
-    entries = {}
+    entries: dict[str, yaml.Node] = {}
+    merged: dict[str, yaml.Node] = {}
     for key, value in node.value:
-        if (name := str(key.value)) in entries:
-            raise InputError(f"{_where(path, key)}: {name} is set twice")
-        value.key_mark = key.start_mark
-        entries[name] = value
-    return entries
+        if not isinstance(key, yaml.ScalarNode):
+            raise InputError(f"{_where(path, key)}: a name must stand before the colon, not a list or a mapping")
+        if key.value == MERGE_KEY:  # the mapping's own entries win, and then those of the earlier source
+            for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                merged |= {name: entry for name, entry in read_mapping(path, source).items() if name not in merged}
+        elif key.value in entries:
+            raise InputError(f"{_where(path, key)}: {key.value} is set twice")
+        else:
+            value.key_mark = key.start_mark
+            entries[key.value] = value
+    return merged | entries
+
+
+def _compose(path: Path) -> yaml.Node | None:
+    text = ""
+    for block in read_blocks(path):
+        if len(text := text + block) > MAX_CHARS:
+            raise InputError(f"{path} has more than {MAX_CHARS:,} characters, so it is hardly a file of flags")
+    try:
+        require_modest_size(path, text)
+        return yaml.compose(text, Loader=yaml.BaseLoader)
+    except (yaml.YAMLError, ValueError, OverflowError) as error:  # the last two for an escape such as \UFFFFFFFF
+        mark = getattr(error, "problem_mark", None)
+        where = f"{path}, line {mark.line + 1}" if mark else path
+        raise InputError(f"{where}: not YAML ({getattr(error, 'problem', 'unreadable character')})") from error
 
 
 def read_flags(path: Path, node: yaml.Node | None = None) -> Flags:

@@ -19,13 +19,16 @@ import pyarrow.parquet as pq
 from xopen import xopen
 
 from base_dacbert.errors import reported_as
-from base_dacbert.files.tables import HEADER_SEARCH_LINES, PARQUET, Row, find_columns, read_table
+from base_dacbert.files.broken_rows import BrokenRows
+from base_dacbert.files.table_header import find_header
+from base_dacbert.files.tables import PARQUET, Row, find_columns, is_json, read_table, unwrapped_records
 from base_dacbert.files.text import content_suffix, read_lines
+from base_dacbert.files.unpacking import FREE_BYTES
 from preprocessing.hub_datasets import HubDataset
 
 from .parsed_text import DOCBIN, SAMPLE_SENTENCES, ParsedDocument, count_docs, join_sentences, read_sentences
 from .shards import Corpus
-from .sources import MAX_DOCUMENT_CHARS, Source, from_lines, from_rows
+from .sources import MAX_DOCUMENT_CHARS, Source
 
 SAMPLE_CHARS = 400_000  # of each format, and of each data set
 FILES_SAMPLED, PARSED_FILES_SAMPLED = 8, 2  # of each format
@@ -132,7 +135,7 @@ def _try(source: Source, chars: int) -> _Trial:
     if isinstance(source.place, HubDataset):
         rows, is_whole = _first_rows(source.place.streamed().rows("train", [source.text_column]), chars)
         opened = start = time.perf_counter()  # the network's time says little of a download's
-        documents = list(from_rows(rows))
+        documents = list(source.from_rows(rows))
         end = time.perf_counter()
         share = 1.0 if is_whole else _share_of_data_set(source.place, source.text_column, rows)
     elif source.is_parsed:
@@ -144,16 +147,16 @@ def _try(source: Source, chars: int) -> _Trial:
         end = time.perf_counter()
         share = 1.0 if len(sentences) <= SAMPLE_SENTENCES else _share_before(source.place, sentences[-1].where)
     elif source.is_table:
-        rows, is_whole = _first_rows(_table_rows(source.place, source.text_column, source.encoding), chars)
+        rows, is_whole = _first_rows(_table_rows(source.place, source), chars)
         opened = time.perf_counter()
-        documents = list(from_rows(rows))
+        documents = list(source.from_rows(rows))
         end = time.perf_counter()
-        share = 1.0 if is_whole else _share_of_table(source.place, source.text_column, rows)
+        share = 1.0 if is_whole else _share_of_table(source.place, source, rows)
     else:
         lines = enumerate(read_lines(source.place, source.encoding), start=1)
         rows, is_whole = _first_rows(((f"line {number}", [line]) for number, line in lines), chars)
         opened = time.perf_counter()
-        documents = list(from_lines(line for _, (line,) in rows))
+        documents = list(source.from_lines(line for _, (line,) in rows))
         end = time.perf_counter()
         share = 1.0 if is_whole else _share_before(source.place, rows[-1][0])
     words = count_words(documents)
@@ -172,14 +175,15 @@ def _first_rows(rows: Iterator[Row], chars: int) -> tuple[list[Row], bool]:
     return first, True
 
 
-def _table_rows(path: Path, column: str, encoding: str | None) -> Iterator[Row]:
-    if content_suffix(path) == ".tsv" and path.stat().st_size > SMALL_TSV_BYTES:
-        lines = enumerate((line.split("\t") for line in read_lines(path, encoding)), start=1)
-        for _, header in islice(lines, HEADER_SEARCH_LINES):
-            if column.casefold() in map(str.casefold, header):
-                (index,) = find_columns([column], header, path)
-                return ((f"line {number}", [cells[min(index, len(cells) - 1)]]) for number, cells in lines)
-    return read_table(path, [column], encoding)
+def _table_rows(path: Path, source: Source) -> Iterator[Row]:
+    columns = [source.text_column]
+    if content_suffix(path) == ".tsv" and path.stat().st_size > SMALL_TSV_BYTES and not is_json(path, source.encoding):
+        header = find_header(path, columns, source.flags)
+        if header.delimiter == "\t":
+            (index,) = find_columns(columns, header.names, path)
+            lines = islice(enumerate(read_lines(path, source.encoding), start=1), header.line, None)
+            return ((f"line {number}", [line.split("\t", index + 1)[: index + 1][-1]]) for number, line in lines)
+    return read_table(path, columns, source.flags, BrokenRows(source.flags.skip_broken, is_quiet=True))
 
 
 def _share_before(path: Path, where: str) -> float:
@@ -201,16 +205,27 @@ def _unpack_start(file: BinaryIO) -> tuple[bytes, float]:
         for block in iter(partial(unpacked.read, 2**16), b""):
             if file.tell() > read and (read >= PACKED_BYTES or len(start) >= UNPACKED_BYTES):
                 break  # here all that was read before is unpacked
+            if len(start) >= UNPACKED_BYTES + FREE_BYTES:  # reading will refuse it
+                break
             start += block
             read = file.tell()
     return bytes(start), len(start) / read
 
 
-def _share_of_table(path: Path, column: str, rows: list[Row]) -> float:
-    if content_suffix(path) not in PARQUET:
+def _share_of_table(path: Path, source: Source, rows: list[Row]) -> float:
+    if content_suffix(path) in PARQUET:
+        with pq.ParquetFile(path) as file:
+            return _share_of_parquet(file, source.text_column, rows)
+    if not is_json(path, source.encoding):
         return _share_before(path, rows[-1][0])
-    with pq.ParquetFile(path) as file:
-        return _share_of_parquet(file, column, rows)
+    columns, quiet = [source.text_column], BrokenRows(skip=True, is_quiet=True)
+    last = next(islice(unwrapped_records(path, columns, source.encoding, quiet), len(rows) - 1, None))
+    if last.is_wrapped:  # in one object, which is read whole anyway
+        return _bytes_in(rows) / _bytes_in(read_table(path, columns, source.flags, quiet))
+    if not last.end:
+        return _share_before(path, last.where)
+    with path.open("rb") as file:
+        return min(1.0, last.end / (_unpack_start(file)[1] * path.stat().st_size))
 
 
 def _share_of_parquet(file: pq.ParquetFile, column: str, rows: list[Row]) -> float:
@@ -234,5 +249,5 @@ def _share_of_data_set(dataset: HubDataset, column: str, rows: list[Row]) -> flo
     return min(1.0, share * size / sum(sizes.values()))
 
 
-def _bytes_in(rows: list[Row]) -> int:
-    return sum(len(text.encode()) for _, (text,) in rows if text)
+def _bytes_in(rows: Iterable[Row]) -> int:
+    return sum(len(text.encode()) for _, (text,) in rows if isinstance(text, str))

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import datasets
 
 from base_dacbert.errors import InputError, reported_as
-from base_dacbert.files.tables import DELIMITED, JSON_LINES, PARQUET, Row, read_table
+from base_dacbert.files.table_flags import TableFlags
+from base_dacbert.files.tables import DELIMITED, JSON, PARQUET, Row, read_table
 from base_dacbert.files.text import content_suffix
 from preprocessing.hub_datasets import HubDataset
 
@@ -43,9 +44,9 @@ def load_pairs(
 def _from_files(place: Path, encoding: str | None) -> Iterator[Row]:
     if not place.exists():
         raise InputError(f"--data_dir {place}: no such file or folder")
-    files = sorted(path for path in place.glob("[!.]*") if content_suffix(path) in JSON_LINES + DELIMITED + PARQUET)
+    files = sorted(path for path in place.glob("[!.]*") if content_suffix(path) in JSON + DELIMITED + PARQUET)
     for path in files if place.is_dir() else [place]:
-        yield from read_table(path, COLUMNS, encoding)
+        yield from read_table(path, COLUMNS, TableFlags(encoding))
 
 
 def _from_hub(name: str) -> Iterator[Row]:

@@ -12,7 +12,10 @@ from conllu.parser import DEFAULT_FIELDS
 
 from base_dacbert.errors import InputError
 from base_dacbert.files.storage import atomically
+from base_dacbert.files.table_flags import TableFlags
+from base_dacbert.files.table_header import fold
 from base_dacbert.files.text import content_suffix, read_lines
+from preprocessing.treebanks.conllu import MAX_SENTENCE_LINES
 
 SUFFIXES = (".conll", ".conllu", ".conllx", ".conllup", ".cupt", ".iob", ".iob2", ".bio")
 WORD_NAMES = ("words", "tokens", "word", "token", "form", "text")
@@ -22,7 +25,7 @@ SAMPLE_LINES = 1000  # enough to show a file's shape
 _ID = re.compile(r"[0-9]{1,9}([-.][0-9]+)?")  # of a word, or else of a multiword token or an empty node
 _KEY_AND_VALUE = re.compile(r"# ?[\w. -]+ =( .*)?")
 _COLUMN_NAMES = re.compile(r"# ?global\.columns ?=(.*)")
-_QUOTED = re.compile(r'"([^"]|"")*"')
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 
 class Line(NamedTuple):
@@ -36,6 +39,12 @@ class Block:
 
     comments: list[str] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
+    fault: str = ""  # in its words' numbers
+
+    def checked_lines(self) -> list[Line]:
+        if self.fault:
+            raise InputError(self.fault)
+        return self.lines
 
 
 @dataclass(frozen=True)
@@ -50,9 +59,10 @@ class ColumnFile:
         return self.names == DEFAULT_FIELDS
 
 
-def read_columns(path: Path, encoding: str | None, max_lines: int | None = None) -> ColumnFile:
-    texts = list(islice(read_lines(path, encoding), max_lines))
-    lines = [Line(f"{path}, line {number}", _cells(text)) for number, text in enumerate(texts, start=1)]
+def read_columns(path: Path, flags: TableFlags, max_lines: int | None = None) -> ColumnFile:
+    skip = (flags.header_line or 1) - 1
+    texts = list(islice(_in_modest_sentences(path, flags.encoding), skip, max_lines and skip + max_lines))
+    lines = [Line(f"{path}, line {number}", _cells(text)) for number, text in enumerate(texts, start=skip + 1)]
     rows = [cells for _, cells in lines if cells and not cells[0].startswith("#")]
     if not rows:
         raise InputError(f"{path} holds no sentence")
@@ -60,13 +70,30 @@ def read_columns(path: Path, encoding: str | None, max_lines: int | None = None)
     is_numbered = width > 1 and sum(1 for cells in rows if _ID.fullmatch(cells[0])) > 0.9 * len(rows)
 
     names: tuple[str, ...] = DEFAULT_FIELDS if is_numbered and width >= len(DEFAULT_FIELDS) else ()
-    header = tuple(cell.lower() for cell in lines[0].cells)
-    if declared := _COLUMN_NAMES.fullmatch(texts[0]):
+    first = next(place for place, line in enumerate(lines) if line.cells)
+    header, given = tuple(fold(lines[first].cells)), tuple(fold(flags.column_names))
+    is_header = len(header) > 1 and set(header) & set(WORD_NAMES) and set(header[1:]) & set(TAG_NAMES)
+    if declared := _COLUMN_NAMES.fullmatch(texts[first]):
         names = tuple(declared[1].lower().split())
-    elif len(header) > 1 and set(header) & set(WORD_NAMES) and set(header[1:]) & set(TAG_NAMES):
-        names, texts, lines = header, texts[1:], lines[1:]
+    elif flags.header_line or (header == given if given else is_header):
+        names, texts, lines = header, texts[first + 1 :], lines[first + 1 :]
+    if len(given) == width:
+        names = given
+    elif given and len(given) != width + 1:  # a test file may lack the tags
+        raise InputError(f"{path} has {width} column(s), but --column_names gives {len(given)}")
     blocks = _numbered_blocks(texts, lines) if is_numbered else _blocks(texts, lines, width)
     return ColumnFile([block for block in blocks if block.lines], width, is_numbered, names)
+
+
+def _in_modest_sentences(path: Path, encoding: str | None) -> Iterator[str]:
+    run = 0
+    for number, text in enumerate(read_lines(path, encoding), start=1):
+        run = run + 1 if text.strip() and not text.startswith(("1\t", "1 ")) else 0
+        if run > MAX_SENTENCE_LINES:
+            raise InputError(
+                f"{path}, line {number}: a sentence of more than {MAX_SENTENCE_LINES:,} lines. Break it up"
+            )
+        yield text
 
 
 def has_a_word_on_each_line(path: Path, encoding: str | None) -> bool:
@@ -127,8 +154,8 @@ def _numbered_blocks(texts: list[str], lines: list[Line]) -> Iterator[Block]:
             if line.cells[0] in ("0", "1") and [earlier.cells[0] for earlier in block.lines[-1:]] != ["0"]:
                 yield block
                 block, comments = Block(comments), []
-            due = str(int(block.lines[-1].cells[0]) + 1) if block.lines else "1"
-            if line.cells[0] not in (due, "0"):
-                raise InputError(f"{line.where}: {line.cells[0][:20]!r} stands where the word number {due} is due")
+            due = str(int(block.lines[-1].cells[0]) + 1) if block.lines and not block.fault else "1"
+            if line.cells[0] not in (due, "0") and not block.fault:
+                block.fault = f"{line.where}: {line.cells[0][:20]!r} stands where the word number {due} is due"
             block.lines.append(line)
     yield block

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from base_dacbert.errors import InputError
-from base_dacbert.files.tables import Row, read_table, read_tsv_without_header
+from base_dacbert.files.broken_rows import BrokenRows
+from base_dacbert.files.table_flags import TableFlags
+from base_dacbert.files.tables import Row, read_table
 from preprocessing.hub_datasets import HubDataset
 
-from .task import Split, Task, read_split
+from .task import Split, Task, broken_rows, read_split
 
 HUB_GLUE = "nyu-mll/glue"
 
@@ -47,6 +49,7 @@ GLUE_TASKS = {
     "rte": GlueTask("RTE", "accuracy", (*_PAIR, "label"), _ENTAILS, (2490, 277)),
     "wnli": GlueTask("WNLI", "accuracy", (*_PAIR, "label"), _ENTAILS[::-1], (635, 71)),
 }
+_COLA_COLUMNS = ["source", "label", "mark", "sentence"]  # its labelled files have no header
 _RENAMED_ON_HUB = {"mrpc": _PAIR, "mnli": ("premise", "hypothesis")}  # the text columns
 # The paper's average: MNLI's two dev sets count apart, and WNLI not at all.
 AVERAGED = tuple(split for name, task in GLUE_TASKS.items() if name != "wnli" for split in task.splits)
@@ -62,9 +65,9 @@ def glue_task_names(given: Iterable[str]) -> list[str]:
 
 
 def load_glue_task(
-    name: str, data_dir: Path | None, hub_name: str, with_test: bool, encoding: str | None = None
+    name: str, data_dir: Path | None, hub_name: str, with_test: bool, flags: TableFlags | None = None
 ) -> Task:
-    spec = GLUE_TASKS[name]
+    spec, flags = GLUE_TASKS[name], flags or TableFlags()
     classes = {label: number for number, label in enumerate(spec.label_names)}
     if not (data_dir and spec.has_named_labels):  # there, which class 0 means differs from one copy to the next
         classes |= {str(number): number for number in range(len(spec.label_names))}
@@ -72,14 +75,15 @@ def load_glue_task(
 
     def read(split: str, ending: str = "") -> Split:
         is_labelled = split != "test"
+        broken = broken_rows(flags, is_labelled)
         if isinstance(place, Path):
             source = str(path := place / f"{split}{ending}.tsv")
-            rows = _tsv_rows(path, spec, is_labelled, encoding)
+            rows = _tsv_rows(path, spec, is_labelled, flags, broken)
         else:
             source = f"{place.name}, {(hub_split := split.replace('dev', 'validation') + ending)}"
             texts = _RENAMED_ON_HUB.get(name, spec.tsv_columns[:-1])
             rows = place.rows(hub_split, [*texts, "label"] if is_labelled else texts)
-        return read_split(source, rows, classes or None, is_labelled)
+        return read_split(source, rows, classes or None, broken, is_labelled)
 
     return Task(
         name,
@@ -102,7 +106,7 @@ def _task_folder(data_dir: Path, spec: GlueTask) -> Path:
     raise InputError(f"--data_dir {data_dir} has no folder {spec.folder}")
 
 
-def _tsv_rows(path: Path, spec: GlueTask, is_labelled: bool, encoding: str | None) -> Iterator[Row]:
-    if spec.folder == "CoLA" and is_labelled:  # no header: source, label, the author's own mark, sentence
-        return ((where, [cells[3], cells[1]]) for where, cells in read_tsv_without_header(path, 4, encoding))
-    return read_table(path, spec.tsv_columns if is_labelled else spec.tsv_columns[:-1], encoding)
+def _tsv_rows(path: Path, spec: GlueTask, is_labelled: bool, flags: TableFlags, broken: BrokenRows) -> Iterator[Row]:
+    if spec.folder == "CoLA" and is_labelled:
+        flags = TableFlags(flags.encoding, _COLA_COLUMNS)
+    return read_table(path, spec.tsv_columns if is_labelled else spec.tsv_columns[:-1], flags, broken)

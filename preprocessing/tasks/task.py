@@ -13,7 +13,9 @@ from typing import Any, Self
 import numpy as np
 
 from base_dacbert.errors import InputError
+from base_dacbert.files.broken_rows import BrokenRows
 from base_dacbert.files.storage import digest
+from base_dacbert.files.table_flags import TableFlags
 from base_dacbert.files.tables import DELIMITED, Row
 from base_dacbert.files.text import content_suffix
 
@@ -86,24 +88,37 @@ def warn_of_unknown(labels: Iterable[tuple[str, str]], known: Collection[str]) -
         where, label = unknown[0]
         logger.warning(
             f"{len(unknown):,} dev label(s) are not in the training file, and count as errors. "
-            f"The first is {label!r} at {where}"
+            f"The first is {label!r:.60} at {where}"
         )
 
 
-def read_split(source: object, rows: Iterable[Row], classes: dict[str, int] | None, is_labelled: bool = True) -> Split:
+def broken_rows(flags: TableFlags, is_labelled: bool, unit: str = "row") -> BrokenRows:
+    """None of a test file is skipped, since its predictions go by their places."""
+    return BrokenRows(flags.skip_broken if is_labelled else None, unit)
+
+
+def read_split(
+    source: object, rows: Iterable[Row], classes: dict[str, int] | None, broken: BrokenRows, is_labelled: bool = True
+) -> Split:
     """Rows hold their texts and then a label: one of `classes`, by its folded name, or else a number."""
-    texts, labels, empty, multiline = [], [], [], []
-    for where, values in rows:
-        if is_labelled:
-            *values, label = values
-            labels.append(_parse_label(where, label_text(label), classes))
-        if any(isinstance(value, list | dict) for value in values):
+
+    def read(row: Row) -> tuple[str, tuple[str, ...], float | str]:
+        where, values = row
+        texts = values[:-1] if is_labelled else values
+        if any(isinstance(value, list | dict) for value in texts):
             raise InputError(f"{where}: a text column holds a list or an object")
-        texts.append(tuple(map(_tidy_text, values)))
-        if not all(texts[-1]):
+        label = _checked_label(where, label_text(values[-1]), classes) if is_labelled else ""
+        return where, tuple(map(_tidy_text, texts)), label
+
+    texts, labels, empty, multiline = [], [], [], []
+    for where, of_row, label in broken.without(read, rows):
+        texts.append(of_row)
+        labels.append(_class_of(where, str(label), classes) if classes and is_labelled else label)
+        if not all(of_row):
             empty.append(where)
-        if any("\n" in text for text in texts[-1]):
+        if any("\n" in text for text in of_row):
             multiline.append(where)
+    broken.finish(source, len(texts))
     if not texts:
         raise InputError(f"{source} has no rows")
     if empty:
@@ -115,17 +130,23 @@ def read_split(source: object, rows: Iterable[Row], classes: dict[str, int] | No
     return Split(str(source), texts, labels if is_labelled else None)
 
 
-def _parse_label(where: str, label: str, classes: dict[str, int] | None) -> float:
+def _checked_label(where: str, label: str, classes: dict[str, int] | None) -> float | str:
+    """A score, or the name of a class."""
     if label.casefold() in MISSING and label not in (classes or {}):
-        raise InputError(f"{where}: the label is missing (it reads {label!r}; if that is a class, rename it)")
+        raise InputError(f"{where}: the label is missing (it reads {label!r:.60}; if that is a class, rename it)")
     if classes is None and _THOUSANDS.fullmatch(label):
-        raise InputError(f"{where}: the comma in {label!r} could mark thousands or decimals. Write it without one")
+        raise InputError(f"{where}: the comma in {label!r:.60} could mark thousands or decimals. Write it without one")
     if classes is None:
         if (number := as_number(label)) is None:
-            raise InputError(f"{where}: the label {label!r} is not a number")
+            raise InputError(f"{where}: the label {label!r:.60} is not a number")
         return number
+    return label
+
+
+def _class_of(where: str, label: str, classes: dict[str, int]) -> int:
+    """An unknown one is never skipped, since leaving out what a model cannot know would flatter it."""
     if label.casefold() not in classes:
-        raise InputError(f"{where}: unknown label {label!r}. The known ones are {', '.join(list(classes)[:12])}")
+        raise InputError(f"{where}: unknown label {label!r:.60}. The known ones are {', '.join(list(classes)[:12])}")
     return classes[label.casefold()]
 
 

@@ -18,11 +18,12 @@ from base_dacbert.files.text import content_suffix, read_lines, read_lines_as_sa
 SUFFIXES = (".conllu", ".conll", ".conllx", ".conllup", ".cupt")
 BLANK = "_"
 MAX_ROWS = 10_000  # in a sentence
+MAX_SENTENCE_LINES = 100_000  # beyond them a file is not read on
 _PARSERS = {name: DEFAULT_FIELD_PARSERS[name] for name in ("id", "head", "misc")}  # the rest would only cost time
-_PADDING = re.compile(r"(?<![^\t])0+(?=[0-9])")  # the zeros of a number such as 01, which conllu refuses
+_PADDING = re.compile(r"(?<![^\t])0{1,9}(?=[0-9])")  # the zeros of a number such as 01, which conllu refuses
 _ID = re.compile(r"([0-9]{1,9})([-.])?")
-_SENT_ID = re.compile(r"#\s*sent_id(?:\s*=\s*|\s+(?!\s*=))(\S.*)")  # before UD 2 it had no "=", which conllu needs
-_SIGN_OF_CONLLU = re.compile(r"1(\t[^\t]+){5}\t([0-9]+|_)(\t[^\t]+){3}\s*|#\s*global\.columns\s*=.*")
+_SENT_ID = re.compile(r"#\s*sent_id(?:\s*+=\s*+|\s++(?!=))(\S.*)")  # before UD 2 it had no "=", which conllu needs
+_SIGN_OF_CONLLU = re.compile(r"1(\t[^\t]+){5}\t([0-9]+|_)(\t[^\t]++){3}\s*|#\s*global\.columns\s*=.*")
 
 
 class Word(NamedTuple):
@@ -99,7 +100,7 @@ def is_conllu(path: Path, encoding: str | None) -> bool:
 def read_conllu(path: Path, id_prefix: str = "", encoding: str | None = None) -> Iterator[Sentence | BrokenSentence]:
     """A sentence without a `sent_id` gets its number in the file, after `id_prefix`."""
     columns: tuple[str, ...] = DEFAULT_FIELDS
-    for number, lines in enumerate(_blocks(read_lines_as_saved(path, encoding)), start=1):
+    for number, lines in enumerate(_blocks(path, encoding), start=1):
         sent_id, block = _sent_id(lines) or f"{id_prefix}{number}", "".join(line.saved for line in lines)
         metadata = dict(parse_pair_value(line.text[1:]) for line in lines if line.text.startswith("#"))
         columns = tuple((metadata.get("global.columns") or "").lower().split()) or columns
@@ -140,16 +141,21 @@ def _new_block(sentence: Sentence) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _blocks(lines: Iterable[tuple[str, str]]) -> Iterator[list[_Line]]:
+def _blocks(path: Path, encoding: str | None) -> Iterator[list[_Line]]:
     """Each sentence's lines. The IDs say where one starts, so that a blank line too many or too few does no harm."""
     block: list[_Line] = []
     comments: list[_Line] = []
     last_word, after_gap = 0, False
-    for number, (text, saved) in enumerate(lines, start=1):
+    for number, (text, saved) in enumerate(read_lines_as_saved(path, encoding), start=1):
+        if len(block) + len(comments) > MAX_SENTENCE_LINES:
+            raise InputError(
+                f"{path}, line {number}: a sentence of more than {MAX_SENTENCE_LINES:,} lines. Break it up"
+            )
         line = _Line(number, text.lstrip("\ufeff").strip(" \t\r\n"), saved.lstrip("\ufeff") if number == 1 else saved)
         if not line.text.strip():
             if block and not (after_gap or _sent_id(comments)):  # comments under the last row
-                block, comments = block + comments, []
+                block += comments
+                comments = []
             after_gap = True
         elif line.text.startswith("#"):
             if _sent_id([line]) and _sent_id(comments):

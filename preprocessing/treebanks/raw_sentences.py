@@ -3,16 +3,19 @@
 import logging
 import unicodedata
 from collections.abc import Iterator
-from functools import cache
-from itertools import pairwise
+from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from base_dacbert.errors import InputError, reported_as
 from base_dacbert.files.text import read_lines
-from preprocessing.corpus.plain_text import split_documents
+from modeling_dacbert.parsing_dacbert import MAX_PASSAGE_CHARS, MAX_WORD_CHARS, cut_at_sentences
+from preprocessing.corpus.plain_text import Say, split_documents
+from preprocessing.corpus.remarks import Remarks
 
-from .conllu import BLANK, Sentence, Word
+from .conllu import BLANK, MAX_ROWS, Sentence, Word
+from .sentence_starts import split_sentences
 
 logger = logging.getLogger(__name__)
 
@@ -21,15 +24,27 @@ LONGEST_MEAN_WORD = 15  # characters; Finnish has about 7
 
 
 def read_raw_text(
-    path: Path, pipeline: str, sentence_per_line: bool, id_prefix: str = "", encoding: str | None = None
+    path: Path,
+    pipeline: str,
+    sentence_per_line: bool,
+    id_prefix: str = "",
+    encoding: str | None = None,
+    hard_wrapped: bool | None = None,
+    remarks: Remarks | None = None,
 ) -> list[Sentence]:
     nlp = _load(pipeline)
-    docs = map(nlp.make_doc, _paragraphs(path, sentence_per_line, encoding))
+    is_parsed, say = nlp.has_pipe("parser"), partial((remarks or Remarks(logger)).say, path)
+    texts = _paragraphs(path, encoding, say, False if sentence_per_line else hard_wrapped)
+    if sentence_per_line:
+        docs = (_as_one_sentence(_of_modest_length(nlp.make_doc(text), path)) for text in texts)
+    else:  # a parser takes a kilobyte for each character
+        limit = MAX_PASSAGE_CHARS if is_parsed else MAX_LINE_CHARS
+        docs = (nlp.make_doc(text[start:end].strip()) for text in texts for start, end in cut_at_sentences(text, limit))
     sentences: list[Sentence] = []
-    for doc in nlp.pipe(map(_as_one_sentence, docs) if sentence_per_line else docs, batch_size=32):
-        for span in doc.sents if nlp.has_pipe("parser") else _with_their_openers(doc):
+    for doc in nlp.pipe(docs, batch_size=32):
+        for span in doc.sents if is_parsed or sentence_per_line else split_sentences(doc):
             number = len(sentences) + 1
-            words = words_of(span, nlp.has_pipe("parser"))
+            words = words_of(_of_modest_length(span, path), is_parsed)
             sentences.append(Sentence(f"{id_prefix}{number}", f"{path}, sentence {number}", words))
     lengths = [len(word.form) for sentence in sentences for word in sentence.words]
     if sum(lengths) > LONGEST_MEAN_WORD * len(lengths):
@@ -45,30 +60,27 @@ def _load(pipeline: str) -> Any:
         nlp = spacy.load(pipeline, exclude=["ner", "lemmatizer"])
     if not {"parser", "senter", "sentencizer"} & set(nlp.pipe_names):
         nlp.add_pipe("sentencizer")
+    if isinstance(nlp.tokenizer, spacy.tokenizer.Tokenizer):  # it takes quadratic time over a run of punctuation
+        is_one_word = nlp.tokenizer.token_match or (lambda _: False)
+        nlp.tokenizer.token_match = lambda text: len(text) > MAX_WORD_CHARS or is_one_word(text)
     return nlp
 
 
-def _paragraphs(path: Path, sentence_per_line: bool, encoding: str | None) -> Iterator[str]:
-    lines = list(read_lines(path, encoding))
-    paragraphs = lines if sentence_per_line else [part for text in split_documents(lines) for part in text]
-    if len(paragraphs) < sum(1 for line in lines if line.strip()):
-        logger.warning(f"{path} looks hard-wrapped, so its lines are joined. --sentence_per_line keeps them apart.")
-    for line in paragraphs:
+def _paragraphs(path: Path, encoding: str | None, say: Say, hard_wrapped: bool | None) -> Iterator[str]:
+    for line in chain.from_iterable(split_documents(read_lines(path, encoding), say, hard_wrapped)):
         if len(line) > MAX_LINE_CHARS:
             raise InputError(f"{path} has a line of over {MAX_LINE_CHARS:,} characters. Break it into paragraphs")
         if words := unicodedata.normalize("NFC", line).split():
             yield " ".join(words)
 
 
-def _with_their_openers(doc: Any) -> Iterator[Any]:
-    """spaCy's rule leaves an opening quote or bracket on the sentence before."""
-    starts = [0]
-    for sentence in list(doc.sents)[1:]:
-        start = sentence.start
-        while start > starts[-1] + 1 and doc[start - 1].is_punct and not doc[start - 1].whitespace_:
-            start -= 1
-        starts.append(start if doc[start - 1].whitespace_ else sentence.start)
-    return (doc[start:end] for start, end in pairwise([*starts, len(doc)]))
+def _of_modest_length(sentence: Any, path: Path) -> Any:
+    if len(sentence) > MAX_ROWS:
+        raise InputError(
+            f"{path} has a sentence of more than {MAX_ROWS:,} words, which starts {sentence[:8].text[:40]!r}. "
+            "Break it into lines"
+        )
+    return sentence
 
 
 def _as_one_sentence(doc: Any) -> Any:

@@ -8,13 +8,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from base_dacbert.checkpoints.names import short_labels
 from base_dacbert.errors import InputError
+from base_dacbert.files.folders import each_once, files_under
 from base_dacbert.files.output_folder import OutputRecord
 from base_dacbert.files.storage import REPORT_RECORDS
 from base_dacbert.files.text import content_suffix
+from preprocessing.corpus.plain_text import is_about_the_data
+from preprocessing.corpus.remarks import Remarks
 
 from .conllu import SUFFIXES, BrokenSentence, Sentence, is_conllu, read_conllu
+from .file_groups import group_files, stem_of
 from .raw_sentences import read_raw_text
 from .ud_download import UD_NAME, download_treebank
 
@@ -23,8 +26,6 @@ logger = logging.getLogger(__name__)
 Places = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _TEXT = (".txt", ".text", "")
-_SUFFIXES = re.compile(r"(\.(conll[uxp]?|cupt|te?xt))?(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
-_SPLIT = re.compile(r"-ud-(train|dev|test)(-[a-z]{1,2})?(-[0-9])?$")  # a large split comes in parts, such as train-a-1
 
 
 @dataclass(frozen=True)
@@ -51,20 +52,17 @@ class TreebankReader:
     sentence_per_line: bool = False
     skip_broken: bool = False
     encoding: str | None = None
+    hard_wrapped: bool | None = None
+    join_files: bool | None = None
 
     def read(self, places: Places, needs_trees: bool) -> list[Treebank]:
         """A treebank for each file, but one for the train, dev and test files of a release."""
-        groups: dict[str, dict[Path, Path]] = {}
-        for place in as_names(places):
-            for file in self._files_at(place):
-                stem, suffix = _SUFFIXES.sub("", file.name, count=1) or file.name, content_suffix(file)
-                key = os.path.normpath(file.absolute().with_name(_SPLIT.sub("", stem) or stem))
-                # A file and its compressed copy are read once, and a.conllu and a.txt stay apart.
-                groups.setdefault(f"{key}\n{suffix}", {}).setdefault(file.resolve().with_name(stem), file)
-        if not groups:
+        files = [file for place in as_names(places) for file in self._files_at(place)]
+        if not files:
             raise InputError("no treebank was named")
-        names = _distinct_names(list(groups))
-        return [self._read_one(names[key], list(files.values()), needs_trees) for key, files in groups.items()]
+        kept = set(each_once(sorted(files, key=Path.is_symlink), logger))  # a file's own name tells its split
+        groups, remarks = group_files([file for file in files if file in kept], self.join_files), Remarks(logger)
+        return [self._read_one(name, group, needs_trees, remarks) for name, group in groups.items()]
 
     def _files_at(self, place: str) -> list[Path]:
         path = Path(place).expanduser()
@@ -74,14 +72,15 @@ class TreebankReader:
             return [path]
         if not path.is_dir():
             raise InputError(f"{place} is not a file or a folder, nor a treebank's name such as UD_English-PUD")
-        files = []
-        for folder, subfolders, names in os.walk(path, followlinks=True):
-            subfolders[:] = sorted(name for name in subfolders if not re.match(r"\.|not-to-release$", name))
-            ours = _written_by_us(Path(folder))
-            files += [Path(folder, name) for name in sorted(names) if not name.startswith(".") and name not in ours]
+        files = files_under(path, lambda folder: folder.name != "not-to-release", logger)
+        ours = {folder: _written_by_us(folder) for folder in dict.fromkeys(file.parent for file in files)}
+        files = [file for file in files if file.name not in ours[file.parent]]
         # A release keeps its plain text and its licence beside the trees.
         found, texts = ([file for file in files if content_suffix(file) in kind] for kind in (SUFFIXES, _TEXT[:2]))
-        stems = {file.name.partition(".")[0] for file in found} | {"LICENSE", "README", "CONTRIBUTING"}
+        if notes := [file.name for file in texts if is_about_the_data(file) and not found]:
+            logger.warning(f"Skipping {notes[0]} and its like in {path}, which are read only if they are named.")
+        texts = [file for file in texts if not is_about_the_data(file)]
+        stems = {file.name.partition(".")[0] for file in found}
         if found and (passed_over := [file.name for file in texts if file.name.partition(".")[0] not in stems]):
             logger.warning(f"{path} holds CoNLL-U, so plain text such as {passed_over[0]} is read only if it is named.")
         found = found or texts
@@ -89,15 +88,17 @@ class TreebankReader:
             raise InputError(f"the folder {path} holds no .conllu or .txt file")
         return found
 
-    def _read_one(self, name: str, files: list[Path], needs_trees: bool) -> Treebank:
+    def _read_one(self, name: str, files: list[Path], needs_trees: bool, remarks: Remarks) -> Treebank:
         items: list[Sentence | BrokenSentence] = []
         pipeline = None
         for file in files:
-            prefix = re.sub(r"[\s/]+", "_", _SUFFIXES.sub("", file.name, count=1) if len(files) > 1 else name) + "-"
+            prefix = re.sub(r"[\s/]+", "_", stem_of(file) if len(files) > 1 else name) + "-"
             if is_conllu(file, self.encoding):
                 items += read_conllu(file, prefix if len(files) > 1 else "", self.encoding)
             elif content_suffix(file) in _TEXT:
-                items += read_raw_text(file, self.pipeline, self.sentence_per_line, prefix, self.encoding)
+                items += read_raw_text(
+                    file, self.pipeline, self.sentence_per_line, prefix, self.encoding, self.hard_wrapped, remarks
+                )
                 pipeline = self.pipeline
             else:
                 raise InputError(f"{file} is not CoNLL-U. If it is plain text, give it a name that ends in .txt")
@@ -126,16 +127,6 @@ class TreebankReader:
 
 def as_names(places: Places) -> list[str]:
     return [os.fspath(place) for place in ([places] if isinstance(places, str | os.PathLike) else places)]
-
-
-def _distinct_names(keys: list[str]) -> dict[str, str]:
-    """Each file's stem, with its suffix or its folders where that is what tells two apart."""
-    stems = [key.partition("\n")[0] for key in keys]
-    paths = {
-        key: key.replace("\n", "") if stems.count(stem) > 1 else stem for key, stem in zip(keys, stems, strict=True)
-    }
-    labels = short_labels(list(paths.values()), resolve=False)
-    return {key: labels[path] for key, path in paths.items()}
 
 
 def _written_by_us(folder: Path) -> set[str]:

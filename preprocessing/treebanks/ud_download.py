@@ -15,6 +15,7 @@ from filelock import FileLock
 
 from base_dacbert.errors import InputError, first_line
 from base_dacbert.files.storage import atomically
+from base_dacbert.files.unpacking import require_modest_expansion
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ def _unpack(url: str, folder: Path) -> None:
             content = io.BytesIO(response.read())
         with tarfile.open(fileobj=content, mode="r:gz") as archive:
             for member in archive:
+                require_modest_expansion(url, content.getbuffer().nbytes, member.offset_data + member.size)
                 path = PurePosixPath(member.name)  # deeper files are drafts, under not-to-release/
                 if member.isfile() and path.suffix == ".conllu" and len(path.parts) == 2:
                     (folder / path.name).write_bytes(archive.extractfile(member).read())  # type: ignore[union-attr]

@@ -56,6 +56,8 @@ WRITERS = {
     "a.txt.bz2": lambda path, texts: path.write_bytes(bz2.compress("\r\n".join(texts).encode())),
     "a.jsonl": lambda path, texts: table(texts).to_json(path, orient="records", lines=True),
     "b.jsonl": lambda path, texts: table(texts)[["text"]].to_json(path, orient="records", lines=True),
+    "a.json": lambda path, texts: table(texts).to_json(path, orient="records"),
+    "b.json": lambda path, texts: table(texts).to_json(path, orient="table"),
     "a.csv": lambda path, texts: table(texts).to_csv(path),
     "a.tsv": lambda path, texts: table(texts).to_csv(path, sep="\t"),
     "a.parquet": lambda path, texts: table(texts).to_parquet(path),

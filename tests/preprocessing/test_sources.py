@@ -13,6 +13,7 @@ from base_dacbert.errors import InputError
 from base_dacbert.files.text import BLOCK_BYTES
 from preprocessing.corpus.reading_flags import ReadingFlags
 from preprocessing.corpus.sources import MAX_DOCUMENT_CHARS, find_sources
+from tests.support import saved
 
 TEXT = "A café\nShe said \u201cyes\u201d.\n\nSecond\nIt ends.\n"
 DOCUMENTS = ["A café\n\nShe said \u201cyes\u201d.", "Second\n\nIt ends."]
@@ -24,12 +25,6 @@ JSON_LINES = "\n\n".join(map(json.dumps, RECORDS))
 def read(*paths, names=(), column="text", **flags):
     sources = find_sources(list(map(str, paths)), names, ReadingFlags(text_column_name=column, **flags))
     return [text for source in sources for text in source.documents()]
-
-
-def write(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return path
 
 
 SAVED_AS = {
@@ -61,21 +56,21 @@ SAVED_AS = {
 
 @pytest.mark.parametrize("name", SAVED_AS)
 def test_a_file_gives_the_same_documents_however_it_was_saved(tmp_path, name):
-    assert read(write(tmp_path / name, SAVED_AS[name])) == DOCUMENTS
+    assert read(saved(tmp_path, name, SAVED_AS[name])) == DOCUMENTS
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("place", [BLOCK_BYTES - 1, 2 * BLOCK_BYTES - 1, 3_000_000])
 def test_the_first_accent_may_come_late(tmp_path, encoding, place):
     text = ("Plain words.\n\n" * place)[:place] + "é is late."
-    assert read(write(tmp_path / "a.txt", text.encode(encoding)))[-1].endswith("é is late.")
+    assert read(saved(tmp_path, "a.txt", text.encode(encoding)))[-1].endswith("é is late.")
 
 
 @pytest.mark.parametrize("name, layout", [("a.txt", "{}"), ("a.tsv", "id\ttext\n1\t{}"), ("a", '{{"text": "{}"}}')])
 def test_another_encoding_is_given_and_one_warning_says_so(tmp_path, caplog, name, layout):
     text = "Судья открыл старую карту."
-    path = write(tmp_path / name, layout.format(text).encode("cp1251"))
-    assert (read(path, encoding="cp1251"), caplog.text) == ([text], "")
+    path = saved(tmp_path, name, layout.format(text).encode("cp1251"))
+    assert read(path, encoding="cp1251") == [text] and "--encoding" not in caplog.text
     assert read(path) != [text] and caplog.text.count("--encoding") == 1
     with pytest.raises(InputError, match="unknown encoding: russian"):
         read(path, encoding="russian")
@@ -85,25 +80,25 @@ def test_another_encoding_is_given_and_one_warning_says_so(tmp_path, caplog, nam
 def test_hard_wrapped_paragraphs_are_joined(corpus, tmp_path, width):
     paragraphs = [line for line in corpus.read_text(encoding="utf-8").splitlines() if len(line) > 300][:20]
     wrapped = [textwrap.fill(text, width, break_on_hyphens=False, break_long_words=False) for text in paragraphs]
-    assert read(write(tmp_path / "book.txt", "\n\n".join(wrapped))) == paragraphs
+    assert read(saved(tmp_path, "book.txt", "\n\n".join(wrapped))) == paragraphs
 
 
 def test_one_sentence_a_line_is_not_taken_for_wrapping(tmp_path):
     lines = [f"This is sentence number {number} of a corpus with even lines." for number in range(20)]
-    assert read(write(tmp_path / "a.txt", "\n".join(lines))) == ["\n\n".join(lines)]
+    assert read(saved(tmp_path, "a.txt", "\n".join(lines))) == ["\n\n".join(lines)]
 
 
 @pytest.mark.parametrize("separator", [" ", "\n"])
 def test_a_long_book_is_cut_between_sentences_and_loses_nothing(tmp_path, separator):
     book = separator.join(f"This is sentence {number}." for number in range(20_000))
-    documents = read(write(tmp_path / "book.txt", book))
+    documents = read(saved(tmp_path, "book.txt", book))
     assert all(len(document) <= MAX_DOCUMENT_CHARS and document.endswith(".") for document in documents)
     assert " ".join(documents).split() == book.split()
 
 
 def test_a_folder_is_read_in_order_once_and_says_what_it_skips(tmp_path, caplog):
     for name in ("b.txt", "a.txt", "sub/c.txt", ".git/d.txt", "._a.txt", "out/run.json", "notes.pdf"):
-        write(tmp_path / name, name)
+        saved(tmp_path, name, name)
     assert read(tmp_path, tmp_path / "b.txt") == ["a.txt", "b.txt", "sub/c.txt"]
     assert "notes.pdf" in caplog.text
 
@@ -112,7 +107,7 @@ def test_data_sets_in_the_hubs_layout_mix_with_files(tmp_path):
     """Wikipedia has a folder of Parquet files per configuration; the books have one folder, `data`."""
     wiki, books = tmp_path / "wikipedia", tmp_path / "books"
     configs = "".join(f"- config_name: {c}\n  data_files: {c}/train-*\n" for c in ("20231101.de", "20231101.en"))
-    write(wiki / "README.md", f"---\nconfigs:\n{configs}---\n")
+    saved(wiki, "README.md", f"---\nconfigs:\n{configs}---\n")
     for folder, rows in [
         (wiki / "20231101.en", RECORDS),
         (wiki / "20231101.de", [{"text": "Nein."}]),
@@ -120,7 +115,7 @@ def test_data_sets_in_the_hubs_layout_mix_with_files(tmp_path):
     ]:
         folder.mkdir(parents=True)
         pq.write_table(pa.Table.from_pylist(rows), folder / "train-00000-of-00001.parquet")
-    local = write(tmp_path / "a.txt", "Local.")
+    local = saved(tmp_path, "a.txt", "Local.")
     assert read(local, names=[f"{wiki}:20231101.en", str(books)]) == ["Local.", *DOCUMENTS, "A book."]
     assert read(wiki / "20231101.en") == DOCUMENTS
     assert read(names=[str(books)], column="title") == ["B"]
@@ -135,7 +130,8 @@ def test_data_sets_in_the_hubs_layout_mix_with_files(tmp_path):
         ("a.jsonl", '{"text": "a"}\n{"text": ', "a.jsonl, line 2: not JSON"),
         ("a.jsonl", '{"body": "a"}', r"line 1 has no column 'text', only \['body'\].*_column_name"),
         ("a.jsonl", '{"text": 3}', "holds int"),
-        ("a.json", '[{"text": "a"}]', "one object on each line"),
+        ("a.json", '[{"text": "a"},\n{"text": "b"}', "line 2: not JSON .*closing bracket"),
+        ("a.jsonl", '["a", "b"]\n["c"]', "line 2: more follows the array"),
         ("a.parquet", "text", "as Parquet"),
         ("a.txt.gz", gzip.compress(TEXT.encode() * 99)[:-20], "cannot read .*a.txt.gz"),
         ("a.txt", "words and more words\n\0\0", "line 2: holds a zero byte"),
@@ -146,4 +142,4 @@ def test_data_sets_in_the_hubs_layout_mix_with_files(tmp_path):
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):
-        read(write(tmp_path / name, content))
+        read(saved(tmp_path, name, content))

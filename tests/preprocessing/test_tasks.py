@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 
 from base_dacbert.errors import InputError
+from base_dacbert.files.table_flags import TableFlags
 from base_dacbert.files.tables import read_table
 from preprocessing.tasks.glue import GLUE_TASKS, glue_task_names, load_glue_task
 from preprocessing.tasks.own_task import load_own_task
-from tests.support import real_data
+from tests.support import real_data, saved
 
 ROWS = [('"Open quote', "good"), ("n/a", "bad"), ('She said "no", twice; café', "bad"), ("NA", "good")]
 FRAME = pd.DataFrame(ROWS, columns=["text", "label"])
@@ -53,7 +54,7 @@ def test_a_table_gives_the_same_task_however_it_was_saved(tmp_path, name):
 def test_a_given_encoding(tmp_path):
     path = tmp_path / "a.csv"
     path.write_bytes("text,label\nСудья,да\nb,нет".encode("cp1251"))  # noqa: RUF001
-    task = load_own_task("custom", (path, path, path), ["text"], "label", None, None, "cp1251")
+    task = load_own_task("custom", (path, path, path), ["text"], "label", None, None, TableFlags("cp1251"))
     assert (task.label_names, task.test["custom"].texts[0]) == (("да", "нет"), ("Судья",))
 
 
@@ -149,3 +150,48 @@ def test_every_line_of_the_real_files_is_one_row(name):
     task = load_glue_task(name, real_data("glue"), "", with_test=False)
     for split in (task.train, *task.dev.values()):
         assert len(split) == len(Path(split.source).read_bytes().splitlines()) - (name != "cola")
+
+
+@pytest.mark.parametrize("name, separator, quoting", [("a.csv", ",", 1), ("a.csv", ";", 0), ("a.tsv", "\t", 0)])
+def test_files_without_a_header_and_a_test_file_without_labels(tmp_path, name, separator, quoting):
+    frame, files = FRAME.assign(id=range(4)), tuple(tmp_path / f"{split}_{name}" for split in ("train", "dev", "test"))
+    for path, columns in zip(files, [["label", "id", "text"], ["id", "text", "label"], ["id", "text"]], strict=True):
+        frame[columns].to_csv(path, sep=separator, quoting=quoting, index=False, header=path == files[1])
+    with pytest.raises(InputError, match="--column_names"):
+        load_own_task("t", files, ["text"], "label", None, None)
+    task = load_own_task("t", files, ["text"], "label", None, None, TableFlags(column_names=["label,id", "text"]))
+    assert (task.train.texts, task.train.labels) == (task.dev["t"].texts, [1, 0, 0, 1])
+    assert task.test["t"].texts[1:] == task.train.texts[1:] == [(text,) for text, _ in ROWS[1:]]
+
+
+@pytest.mark.parametrize("row", ["one, two,bad", '"open,bad', '"closed" early,bad', "short", "no label,"])
+def test_a_broken_row_is_skipped_and_listed_but_never_in_a_test_file(tmp_path, caplog, row):
+    path = saved(tmp_path, "a.csv", f'text,label\na,good\n{row}\nb,bad\n"c",good\n')
+    flags = TableFlags(skip_broken=True)
+    with pytest.raises(InputError, match=r"line 3: .*--skip_broken"):
+        load_own_task("t", (path, path, None), ["text"], "label", None, None)
+    task = load_own_task("t", (path, path, None), ["text"], "label", None, None, flags)
+    assert task.train.texts == [("a",), ("b",), ("c",)] and f"Leaving out the row at {path}, line 3" in caplog.text
+    with pytest.raises(InputError, match="line 2: 3 cell"):
+        test = saved(tmp_path, "test.csv", "id,text\n1,a,b\n2,c")
+        load_own_task("t", (path, path, test), ["text"], "label", None, None, flags)
+
+
+def test_a_file_that_is_mostly_broken_is_not_skipped_through(tmp_path):
+    path = saved(tmp_path, "a.csv", "text,label\na,good\nb,bad\n" + "c,d,bad\n" * 3)
+    with pytest.raises(InputError, match="Too many to skip: 3 of 5"):
+        load_own_task("t", (path, path, None), ["text"], "label", None, None, TableFlags(skip_broken=True))
+
+
+def test_a_question_that_breaks_its_line_in_qqp(tmp_path):
+    rows = ["id\tquestion1\tquestion2\tis_duplicate", '0\t"A\tB\t1', "1\tC", "D\t0", '2\t"E" x\tF\t0', "3\tG\tH\t1"]
+    for name in ("train", "dev"):
+        saved(tmp_path, f"QQP/{name}.tsv", "\n".join(rows))
+    task = load_glue_task("qqp", tmp_path, "", False, TableFlags(skip_broken=True))
+    assert task.train.texts == [('"A', "B"), ('"E" x', "F"), ("G", "H")]
+
+
+@pytest.mark.parametrize("last, warning", [("Total,8", "is the only row of the class '8'"), ("Sum,1", "reads 'Sum'")])
+def test_a_row_that_is_no_example_is_named(tmp_path, caplog, last, warning):
+    own(tmp_path, "a.csv", f"text,label\na,0\nb,1\nc,0\nd,1\n{last}")
+    assert len(caplog.messages) == 1 and f"a.csv, line 6 {warning}" in caplog.text

@@ -15,6 +15,7 @@ from analysis.norms.tree_metrics import CONVENTIONS, depths
 from base_dacbert.errors import InputError
 from preprocessing.treebanks.conllu import read_conllu, write_conllu
 from preprocessing.treebanks.reader import TreebankReader
+from tests import support
 from tests.support import conllu, real_data
 
 GIRL = conllu([2, 3, 0, 3], ["The", "girl", "runs", "home"], "girl")
@@ -33,10 +34,7 @@ def read(tmp_path):
 
 
 def saved(folder, content, name="a.conllu"):
-    path = folder / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return path
+    return support.saved(folder, name, content)
 
 
 def test_table_1():
@@ -195,3 +193,42 @@ def test_a_treebank_by_name_is_downloaded_once(tmp_path, read, monkeypatch):
         archive.unlink()
         assert len(read("UD_English-Toy@2.10")[0].sentences) == 2
         server.shutdown()
+
+
+@pytest.mark.parametrize("parts", [("-wt0", "-wt1"), ("-a-1", "-b-2"), ("-part1", "-part2"), ("_01", "_02")])
+def test_a_splits_parts_are_joined_once_and_a_flag_settles_it(tmp_path, read, caplog, parts):
+    caplog.set_level("INFO")
+    for split in ("dev", *(f"train{part}" for part in parts)):
+        path = support.saved(tmp_path, f"in/xx_a-ud-{split}.conllu", CLEAN)
+    (tmp_path / "in/loop").symlink_to(".")
+    (tmp_path / "in/latest.conllu").symlink_to(path)
+    assert {t.name: len(t.sentences) for t in read(tmp_path / "in")} == {"xx_a": 6} and "--join_files" in caplog.text
+    assert len(read(tmp_path / "in", join_files=False)) == 3
+    support.saved(tmp_path, "in/xx_a-ud-train.conllu", CLEAN)
+    with pytest.raises(InputError, match="may be a part of xx_a-ud-train, or more text"):
+        read(tmp_path / "in")
+    assert {t.name: len(t.sentences) for t in read(tmp_path / "in", join_files=True)} == {"in": 8}
+
+
+def test_an_abbreviation_ends_no_sentence_unless_a_new_one_starts(tmp_path, read):
+    sentences = [
+        "Mr. Brown met Dr. Green at St. Mary's on Jan. 5.",
+        "J. R. R. Tolkien and Prof. A. Smith joined the U.S. Army.",
+        "They sold fruit, e.g. Cox apples, pears, etc. in the U.S.",
+        "It was Plan B.",
+        "The rest is in Fig. 3 of Li et al. (2020).",
+        "So do I.",
+        "Ann said no.",
+        "lower case goes on.",
+    ]
+    (text,) = read(support.saved(tmp_path, "a.txt", " ".join(sentences)), needs_trees=False, pipeline="blank:xx")
+    assert [s.text for s in text.sentences] == sentences
+
+
+def test_a_long_run_of_punctuation_is_one_word_and_a_sentence_has_a_limit(tmp_path, read):
+    (text,) = read(support.saved(tmp_path, "a.txt", "Look " + "!?(" * 100_000), needs_trees=False, pipeline="blank:xx")
+    assert [len(s.words) for s in text.sentences] == [2]
+    with pytest.raises(InputError, match="more than 10,000 words, which starts 'a a"):
+        read(support.saved(tmp_path, "b.txt", "a " * 10_001), needs_trees=False, pipeline="blank:xx")
+    with pytest.raises(InputError, match="more than 100,000 lines"):
+        read(support.saved(tmp_path, "c.conllu", "# a\n" * 100_002))

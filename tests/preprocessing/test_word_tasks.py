@@ -4,10 +4,11 @@ import pandas as pd
 import pytest
 
 from base_dacbert.errors import InputError
+from base_dacbert.files.table_flags import TableFlags
 from preprocessing.tasks.kinds import kind_of
 from preprocessing.tasks.roles import load_roles, with_roles
 from preprocessing.tasks.tags import load_tags
-from tests.support import real_data
+from tests.support import real_data, saved
 
 WORDS = [("#", "New", "York", '"'), ("Zoë", "#won", "1")]
 TAGS = [("O", "B-LOC", "I-LOC", "O"), ("B-PER", "O", "O")]
@@ -48,20 +49,15 @@ ROLES = "".join(
 )
 
 
-def saved(folder, name, content):
-    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return folder / name
-
-
-def tags_in(path, dev=None, column=None, metric=None, test=None):
-    return load_tags("t", (path, dev or path, test), None, column, metric, None)
+def tags_in(path, dev=None, column=None, metric=None, test=None, **flags):
+    return load_tags("t", (path, dev or path, test), None, column, metric, TableFlags(**flags))
 
 
 @pytest.mark.parametrize("name", SAVED_AS)
 def test_tags_read_the_same_however_they_are_saved(name, tmp_path):
     path = saved(tmp_path, name, SAVED_AS[name])
     task = tags_in(path, test=path)
-    assert kind_of(path, [], None, None)[0] == "tags"
+    assert kind_of(path, [], None, TableFlags())[0] == "tags"
     assert (task.train.texts, task.train.labels, task.test["t"].texts) == (WORDS, TAGS, WORDS)
     assert (task.metric, task.label_names) == ("entity_f1", ("O", "B-LOC", "B-PER", "I-LOC", "I-PER"))
 
@@ -77,7 +73,7 @@ def test_tags_read_the_same_however_they_are_saved(name, tmp_path):
     ],
 )
 def test_the_kind_is_told_from_the_file(name, content, kind, tmp_path):
-    assert kind_of(saved(tmp_path, name, content), [], None, None)[0] == kind
+    assert kind_of(saved(tmp_path, name, content), [], None, TableFlags())[0] == kind
 
 
 def test_another_column_is_scored_by_accuracy_and_a_test_file_needs_no_tags(tmp_path):
@@ -112,7 +108,7 @@ def test_tags_before_the_words_need_the_columns_named(tmp_path):
     path = saved(tmp_path, "a.bio", lines("{2}\t{1}"))
     with pytest.raises(InputError, match="has tags where words are due"):
         tags_in(path)
-    assert load_tags("t", (path, path, None), "2", "1", None, None).train.labels == TAGS
+    assert load_tags("t", (path, path, None), "2", "1", None, TableFlags()).train.labels == TAGS
 
 
 def test_a_dev_tag_that_training_lacks_is_named(tmp_path, caplog):
@@ -123,7 +119,7 @@ def test_a_dev_tag_that_training_lacks_is_named(tmp_path, caplog):
 
 def test_roles_are_read_and_written_back(tmp_path):
     path = saved(tmp_path, "a.conllu", ROLES)
-    task = load_roles("t", (path, path, None), None)
+    task = load_roles("t", (path, path, None), TableFlags())
     assert [sentence.predicates for sentence in task.train.texts] == [(1, 2), ()]
     assert task.train.labels == [("ARG0", "_", "ARG1", "ARG0", "_", "_"), ()]
     assert list(map("\t".join, with_roles(task.train.texts[0], task.train.labels[0]))) == ROLES.splitlines()[:4]
@@ -141,7 +137,7 @@ def test_roles_are_read_and_written_back(tmp_path):
 def test_bad_roles_are_refused_with_their_place(old, new, message, tmp_path):
     path = saved(tmp_path, "bad.conllu", ROLES.replace(old, new))
     with pytest.raises(InputError, match=f"bad.conllu, {message}"):
-        load_roles("t", (path, path, None), None)
+        load_roles("t", (path, path, None), TableFlags())
 
 
 def test_wnut_is_read_whole():
@@ -165,3 +161,24 @@ def test_a_last_column_that_may_not_be_the_tags_is_not_taken_in_silence(tmp_path
     assert tags_in(path, column="3").train.labels == TAGS
     tags_in(saved(tmp_path, "nested.tsv", lines("{0}\t{1}\t{2}\t{2}")))
     assert "IOB tags in column 3 too" in caplog.text
+
+
+def test_entities_that_only_mark_their_ends_stay_apart(tmp_path):
+    path = saved(tmp_path, "a.conll", "Ann I-PER\nLi E-PER\nBob I-PER\nYu E-PER\nleft O\n")
+    assert tags_in(path).train.labels == [("I-PER", "I-PER", "B-PER", "I-PER", "O")]
+
+
+def test_columns_of_tags_can_be_named(tmp_path):
+    path = saved(tmp_path, "a.txt", lines("{2} {1} NN"))
+    assert tags_in(path, column_names=["ner", "word", "pos"]).train.labels == TAGS
+
+
+@pytest.mark.parametrize("content", [PLAIN.replace("I-LOC", "I_LOC"), CONLLU.replace("3\tYork", "5\tYork")])
+def test_a_broken_sentence_of_tags_can_be_skipped(tmp_path, caplog, content):
+    assert tags_in(saved(tmp_path, "a.conll", content), skip_broken=True).train.texts == WORDS[1:]
+    assert "Leaving out the sentence at" in caplog.text
+
+
+def test_a_broken_sentence_of_roles_can_be_skipped(tmp_path):
+    path = saved(tmp_path, "a.conllu", ROLES + "\n" + ROLES.replace("ARG1\tV", "ARG1"))
+    assert len(load_roles("t", (path, path, None), TableFlags(skip_broken=True)).train) == 3

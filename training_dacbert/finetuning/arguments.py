@@ -25,7 +25,7 @@ BASE_RATE, BASE_WIDTH, MAX_RATE = 5e-5, 768, 2e-3  # BERT's usual rate and its w
 class TaskArguments(TableFlags, ParsingArguments):
     """The flags of a task in a user's own files, and of the rows that are used."""
 
-    train_file: str | None = HfArg(default=None, help="Your own task: CSV, TSV, JSON Lines or Parquet.")
+    train_file: str | None = HfArg(default=None, help="Your own task: CSV, TSV, JSON or Parquet.")
     validation_file: str | None = HfArg(default=None, help="Its dev set.")
     test_file: str | None = HfArg(default=None, help="Its test set, which needs no labels.")
     text_column_names: list[str] = HfArg(default_factory=list, help="Its one or two text columns; text by default.")

@@ -28,7 +28,7 @@ class OwnTaskArguments(TaskArguments):
     task_kind: Literal["text", "tags", "roles"] | None = HfArg(
         default=None, help="Labelled texts, tagged words or semantic roles. By default the training file shows it."
     )
-    train_file: str | None = HfArg(default=None, help="CSV, TSV, JSON Lines, Parquet, CoNLL columns or CoNLL-U.")
+    train_file: str | None = HfArg(default=None, help="CSV, TSV, JSON, Parquet, CoNLL columns or CoNLL-U.")
     text_column_names: list[str] = HfArg(
         default_factory=list, help="Its one or two text columns, or its column of words by name or number."
     )
@@ -49,7 +49,7 @@ class OwnTaskArguments(TaskArguments):
         """Read and check every row, so that no bad one is met after hours of training."""
         name: str | None = self.task_kind
         if name is None:
-            name, sign = kind_of(self.files[0], self.text_column_names, self.label_column_name, self.encoding)
+            name, sign = kind_of(self.files[0], self.text_column_names, self.label_column_name, self)
             logger.info(
                 f"Reading {self.train_file} as {KINDS[name].DESCRIPTION}, since {sign}. --task_kind settles that."
             )
@@ -72,6 +72,7 @@ class GlueArguments(TaskArguments):
         if self.task_name:
             self.task_name = glue_task_names(self.task_name)
             own = ["validation_file", "test_file", "text_column_names", "do_regression", "metric_name"]
+            own += ["column_names", "header_line"]
             self.refuse(own, "is for your own task, and has no effect with --task_name")
             if self.label_column_name != "label":
                 raise InputError("--label_column_name is for your own task, and has no effect with --task_name")
@@ -86,7 +87,7 @@ class GlueArguments(TaskArguments):
         if self.train_file:
             return [_read_own(TextTask, self, with_test)]
         data_dir = Path(self.data_dir).expanduser() if self.data_dir else None
-        tasks = (load_glue_task(name, data_dir, self.dataset_name, with_test, self.encoding) for name in self.task_name)
+        tasks = (load_glue_task(name, data_dir, self.dataset_name, with_test, self) for name in self.task_name)
         return [TextTask(**vars(task)) for task in tasks]
 
 

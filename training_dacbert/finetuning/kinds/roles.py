@@ -30,7 +30,7 @@ class RoleTask(WordTask):
         args.refuse(
             ["text_column_names", "label_column_name", "do_regression", "metric_name"], "has no effect on roles"
         )
-        return cls(**vars(load_roles(name, args.files, args.encoding)))
+        return cls(**vars(load_roles(name, args.files, args)))
 
     def words(self, text: Any) -> Sequence[str]:
         return text.words

@@ -31,7 +31,7 @@ class TagTask(WordTask):
         if len(args.text_column_names) > 1 or args.metric_name not in (None, "accuracy", "f1"):
             raise InputError("tags take one column in --text_column_names, and accuracy or f1 as --metric_name")
         columns = (next(iter(args.text_column_names), None), args.label_column_name)
-        return cls(**vars(load_tags(name, args.files, *columns, args.metric_name, args.encoding)))
+        return cls(**vars(load_tags(name, args.files, *columns, args.metric_name, args)))
 
     def count_labels(self, text: Any) -> int:
         return len(text)

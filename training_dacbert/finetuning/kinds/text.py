@@ -33,7 +33,7 @@ class TextTask(TaskKind):
     @classmethod
     def read(cls, name: str, args: TaskArguments) -> Self:
         columns = (args.text_column_names or ["text"], args.label_column_name or "label")
-        task = load_own_task(name, args.files, *columns, args.do_regression, args.metric_name, args.encoding)
+        task = load_own_task(name, args.files, *columns, args.do_regression, args.metric_name, args)
         return cls(**vars(task))
 
     @property

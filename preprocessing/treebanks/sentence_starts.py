@@ -1,0 +1,55 @@
+"""Where sentences start in text that is only split: as spaCy's rule has it, but with a care for abbreviations."""
+
+import re
+from itertools import pairwise
+from typing import Any
+
+# These stand before a name or an example, so they end no sentence.
+_BEFORE_MORE = re.compile(
+    r"Mr|Mrs|Ms|Mx|Messrs|Drs?|Prof|Rev|Fr|Hon|Pres|Gov|Sen|Rep|Gen|Adm|Col|Maj|Capt|Lt|Sgt|Supt|Insp|Mt|Ft"
+    r"|Mme|Mlle|MM|Sra|Srta|Dra|Sig|Dott|Hrn?|vs|cf|Cf|viz|[Ee]\.g|[Ii]\.e|z\.B|d\.h|bzw|vgl|mrs?|dr|prof"
+)
+# These may end one, so the next word decides. The last two are initials, and letters with stops between them.
+_MAY_END = re.compile(
+    r"St|Sr|Jr|Inc|Ltd|Co|Corp|Bros|Ave|Blvd|Rd|Dept|Univ|Nos?|Nr|[Ff]igs?|[Vv]ols?|Eqs?|Ch|Sec|Art|pp?|v|eds?|al|etc"
+    r"|approx|ca|usw|Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec|(?P<initial>[^\W\d_])|([^\W\d_]{1,2}\.-?)+[^\W\d_]"
+)
+_SELDOM_BEFORE_A_NAME = ("etc", "usw", "No", "Art", "I")
+
+
+def split_sentences(doc: Any) -> list[Any]:
+    """The spans of a spaCy document that has been through the sentencizer."""
+    found = {sentence.start for sentence in doc.sents}
+    starts = [0]
+    for place in range(1, len(doc)):
+        if place not in found and not doc[place - 1].text.endswith("."):
+            continue
+        start = _with_its_openers(doc, place, starts[-1]) if place in found else place
+        if _ends_sentence(doc, start, place, place in found):
+            starts.append(start)
+    return [doc[start:end] for start, end in pairwise([*starts, len(doc)])]
+
+
+def _with_its_openers(doc: Any, place: int, earliest: int) -> int:
+    """spaCy's rule leaves an opening quote or bracket on the sentence before."""
+    start = place
+    while start > earliest + 1 and doc[start - 1].is_punct and not doc[start - 1].whitespace_:
+        start -= 1
+    return start if doc[start - 1].whitespace_ else place
+
+
+def _ends_sentence(doc: Any, end: int, first_word: int, by_the_rule: bool) -> bool:
+    from spacy.lang.en.stop_words import STOP_WORDS
+
+    last = doc[end - 1].text
+    if not last.endswith("."):
+        return by_the_rule
+    word = doc[end - 2].text if last == "." and end > 1 and not doc[end - 2].whitespace_ else last[:-1]
+    if _BEFORE_MORE.fullmatch(word):
+        return False
+    if not (match := _MAY_END.fullmatch(word)) or (match["initial"] and not word.isupper()):
+        return by_the_rule
+    following = doc[first_word]
+    is_initial = len(following) == 1 and first_word + 1 < len(doc) and doc[first_word + 1].text == "."
+    opens = word in _SELDOM_BEFORE_A_NAME or following.lower_ in STOP_WORDS or following.text in ("Mr", "Mrs", "Ms")
+    return following.text[0].isupper() and opens and not is_initial

@@ -20,7 +20,7 @@ CASES = {
     "glue": ("a.csv", "text,label\n" + "".join(f"{' '.join(WORDS)},{label}\n" for label in "abab"), TASK, "results.md"),
     "finetune": (
         "a.conll",
-        ("".join(f"{word}\t{tag}\n" for word, tag in zip(WORDS, "abab", strict=True)) + "\n") * 4,
+        ("".join(f"{word}\t{tag}\n" for word, tag in zip(WORDS, ["B-X", "O"] * 2, strict=True)) + "\n") * 4,
         TASK,
         "results.md",
     ),

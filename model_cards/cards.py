@@ -78,6 +78,9 @@ def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bo
     started_from = (record.flags.base_model or record.started_from) if record else config.get("started_from")
     base_model = options.base_model or started_from
 
+    of_run = run.data.language if run else None
+    language = config.get("language", "en") if is_ours else of_run  # checkpoints without the field are English
+    embeds_sentences = (folder / "modules.json").exists()
     last_word = tokenizer["mask_token"] if head.task == "fill-mask" else "bar"
     text = f"Davis had seen Mason in the {last_word}."
     body = render(
@@ -86,6 +89,8 @@ def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bo
         config=config,
         head=head,
         is_ours=is_ours,
+        language=language,
+        embeds_sentences=embeds_sentences,
         is_stage0=architecture == "DacbertForChunking",
         is_stage1=architecture == "DacbertForChunkMaskedLM",
         has_roles=architecture == "EncoderForSemanticRoles",
@@ -107,10 +112,10 @@ def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bo
     if run and run.last_stage.predicts_tokens:
         results = _pretraining_results(run)
     metadata = ModelCardData(
-        language="en" if is_ours else None,
+        language=language,
         license=options.license or (record.flags.license if record else None),
-        library_name="transformers",
-        pipeline_tag=head.task,
+        library_name="sentence-transformers" if embeds_sentences else "transformers",
+        pipeline_tag="sentence-similarity" if embeds_sentences else head.task,
         tags=tags if is_ours else None,
         datasets=(_hub_names(run.data) or None) if run else None,
         base_model=base_model if base_model and HUB_NAME.fullmatch(base_model) else None,
@@ -123,7 +128,7 @@ def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bo
 def dataset_card(record: PreparedRecord, options: CardOptions) -> Card:
     files = [{"split": split, "path": f"{split}/*.arrow"} for split in ("train", "validation")]
     metadata = DatasetCardData(
-        language="en",
+        language=record.language or ("en" if record.format_version == 1 else None),
         license=options.license,
         task_categories=["fill-mask"],
         tags=["dacbert"],
@@ -155,7 +160,7 @@ def _hub_names(data: PreparedRecord) -> list[str]:
 
 def _pretraining_results(run: RunRecord) -> list[EvalResult]:
     source = {"spacy": "leaky: chunks from the unmasked text", "learned": "leak-free"}.get(run.chunk_source or "")
-    scores = {name: value for name, value in run.last_stage.validation.items() if not name.startswith("probe_")}
+    scores = {name: value for name, value in run.last_stage.validation.items() if re.search("loss|accuracy", name)}
     results = []
     scope = "within chunks" if any(key.startswith("accuracy_") for key in scores) else None
     for key, value in scores.items():

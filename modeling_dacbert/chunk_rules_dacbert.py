@@ -1,5 +1,6 @@
 """The chunk rule: the four agreement types, and the way from a dependency tree to `chunk_lengths`."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -16,6 +17,8 @@ AGREEMENT_TYPES = tuple(LABELS)
 MAX_CHUNK_LENGTHS = (19, 21, 10, 23)  # in tokens; the paper's Table 2
 
 _TYPE_OF_LABEL = {label: column for column, labels in enumerate(LABELS.values()) for label in labels}
+_SV, _DOBJ, _POBJ, _COMP = range(len(LABELS))
+_POSSESSIVE = re.compile("['\u2019]s?", re.IGNORECASE)
 
 
 def find_chunks(words: Iterable[Any]) -> Iterator[tuple[int, int, int]]:
@@ -25,8 +28,43 @@ def find_chunks(words: Iterable[Any]) -> Iterator[tuple[int, int, int]]:
     """
     for word in words:
         if (column := _TYPE_OF_LABEL.get(word.dep_)) is not None:
-            last = word if word.i > word.head.i else word.head
-            yield column, min(word.head.idx, word.left_edge.idx), last.idx + len(last)
+            yield _chunk(column, word, word.head, word.left_edge)
+
+
+def find_ud_chunks(words: Iterable[Any], has_postpositions: bool) -> Iterator[tuple[int, int, int]]:
+    """The same chunks from trees that hang copulas or adpositions from the content word, as UD's do.
+
+    Each label is read for what it says, so spaCy's labels and Stanford's, which lie between the two, work as well.
+    """
+    labels = [(word, base_label(word.dep_)) for word in words]
+    copulas = {word.head.i: word for word, label in labels if label == "cop"}
+    adpositions = {
+        word.head.i: word  # of "out of", the later one
+        for word, label in labels
+        if label == "case" and (has_postpositions or word.i < word.head.i) and not _POSSESSIVE.fullmatch(word.text)
+    }
+    for word, label in labels:
+        column = _DOBJ if label == "obj" else _TYPE_OF_LABEL.get(label)
+        if column == _SV:
+            yield _chunk(_SV, word, copulas.get(word.head.i, word.head), word.left_edge)
+        elif label in ("xcomp", "ccomp"):
+            yield _chunk(_COMP, copulas.get(word.i, word), word.head, word.left_edge)
+        elif column is not None:
+            yield _chunk(column, word, word.head, word.left_edge)
+        if (adposition := adpositions.get(word.i)) is not None:
+            yield _chunk(_POBJ, word, adposition, word if adposition.i < word.i else word.left_edge)
+        elif word.i in copulas:
+            yield _chunk(_COMP, word, copulas[word.i], word)
+
+
+def base_label(label: str) -> str:
+    """Without its subtype, as `nsubj` for `nsubj:pass`."""
+    return label.strip().lower().partition(":")[0]
+
+
+def _chunk(column: int, dependent: Any, head: Any, left_edge: Any) -> tuple[int, int, int]:
+    last = dependent if dependent.i > head.i else head
+    return column, min(head.idx, left_edge.idx), last.idx + len(last)
 
 
 def align_chunks(spans: np.ndarray, offsets: np.ndarray) -> np.ndarray:

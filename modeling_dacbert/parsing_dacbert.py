@@ -2,21 +2,25 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
-from .chunk_rules_dacbert import LABELS, find_chunks
+from .chunk_rules_dacbert import LABELS, base_label, find_chunks, find_ud_chunks
 
 DEFAULT_PARSER = "en_core_web_sm"
 MAX_PASSAGE_CHARS = 20_000  # spaCy's memory grows with the text, and it refuses a million characters
 PASSAGES_PER_BATCH = 32
 MAX_WORD_CHARS = 200  # the time to split a run of punctuation grows with its square
 
-_UNUSED_COMPONENTS = ["tagger", "morphologizer", "attribute_ruler", "lemmatizer", "ner", "senter"]
+_UNUSED_COMPONENTS = ["attribute_ruler", "lemmatizer", "ner", "senter"]
+_TAGGERS = ["tagger", "morphologizer"]
 _PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
+
+
+Finder = Callable[[Any], Iterable[tuple[int, int, int]]]  # from a parsed text to rows `(kind, start, end)`
 
 
 class ParserError(OSError):
@@ -24,9 +28,9 @@ class ParserError(OSError):
 
 
 class Parser:
-    """A spaCy pipeline that is known to predict every label the chunk rules need."""
+    """A spaCy pipeline with a dependency parser. `find_chunks` is the rule for its labels, or None if none fits."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, with_tags: bool = False) -> None:
         # In a `try`, so that transformers does not demand spaCy of a checkpoint that never parses.
         try:
             import spacy
@@ -35,7 +39,7 @@ class Parser:
                 f"DACBERT's tokenizer needs spaCy: pip install spacy && python -m spacy download {name}"
             ) from error
         try:
-            self.nlp = spacy.load(name, exclude=_UNUSED_COMPONENTS)
+            self.nlp = spacy.load(name, exclude=_UNUSED_COMPONENTS + ([] if with_tags else _TAGGERS))
         except (OSError, ImportError, AttributeError) as error:
             if name.isidentifier() and find_spec(name) is None:
                 raise ParserError(
@@ -44,42 +48,69 @@ class Parser:
                 ) from error
             raise ParserError(f"{name} is not a spaCy pipeline that can be loaded: {error}") from error
 
-        predicted = self.nlp.pipe_labels.get("parser", [])
-        if missing := [label for labels in LABELS.values() for label in labels if label not in predicted]:
-            raise ParserError(
-                f"the spaCy pipeline {name} does not predict the dependency labels {', '.join(missing)}, "
-                f"so it would give empty chunks. Use an English one such as {DEFAULT_PARSER}"
-            )
+        if not (labels := self.nlp.pipe_labels.get("parser")):
+            raise ParserError(f"the spaCy pipeline {name} does not predict dependency labels, since it has no parser")
+        self.name, self.language = name, str(self.nlp.lang)
+        self.find_chunks = _rule_for(labels, self.language)
         self.identity = "{lang}_{name}-{version}".format_map(self.nlp.meta)
+
+    def require_chunks(self) -> None:
+        if self.find_chunks is None:
+            raise ParserError(
+                f"the spaCy pipeline {self.name} does not predict the dependency labels of spaCy's English or of UD, "
+                "such as nsubj and obj, so it would give empty chunks. Crammed BERT with --syntax_loss takes any labels"
+            )
 
     def weights(self) -> bytes:
         component: Any = self.nlp.get_pipe("parser")
         return component.to_bytes(exclude=["vocab"])
 
-    def spans(
-        self, texts: Sequence[str], find: Callable[[Any], Iterable[tuple[int, int, int]]] = find_chunks
-    ) -> list[np.ndarray]:
-        """For each text, the rows `(kind, start, end)` that `find` sees in its parse. No tree crosses a blank line."""
+    def parses(self, texts: Sequence[str]) -> Iterator[tuple[int, Any, np.ndarray]]:
+        """For each passage: its text's number, its parse, and where each of the parse's characters is in that text.
+
+        No tree crosses a blank line. A parse can be read only until the last one has been yielded.
+        """
         passages = [
             (number, start, *_single_spaced(text[start:end]))
             for number, text in enumerate(texts)
             for start, end in _passages(text)
         ]
-        found = [[np.empty((0, 3), dtype=np.int64)] for _ in texts]
         with self.nlp.memory_zone():  # or spaCy keeps every word it has ever seen
             docs = self.nlp.pipe((passage[2] for passage in passages), batch_size=PASSAGES_PER_BATCH)
             for doc, (number, start, _, origin) in zip(docs, passages, strict=True):
-                spans = np.array(list(find(doc)), dtype=np.int64).reshape(-1, 3)
-                spans[:, 1] = start + origin[spans[:, 1]]
-                spans[:, 2] = start + origin[spans[:, 2] - 1] + 1
-                found[number].append(spans)
+                yield number, doc, start + origin
+
+    def spans(self, texts: Sequence[str], find: Finder | None = None) -> list[np.ndarray]:
+        """For each text, the rows that `find` sees in its parse. By default they are its chunks."""
+        find = find or self.find_chunks
+        assert find is not None
+        found = [[np.empty((0, 3), dtype=np.int64)] for _ in texts]
+        for number, doc, origin in self.parses(texts):
+            found[number].append(in_original(find(doc), origin))
         return [np.concatenate(spans) for spans in found]
 
 
 @cache
 def load_parser(name: str) -> Parser:
-    """One parser per process. Callers hold only its name, so they stay cheap to copy, pickle and hash."""
-    return Parser(name)
+    """One that gives chunks, once per process. Callers hold only its name, so they stay cheap to copy and hash."""
+    parser = Parser(name)
+    parser.require_chunks()
+    return parser
+
+
+def in_original(rows: Iterable[tuple[int, int, int]], origin: np.ndarray) -> np.ndarray:
+    """Rows `(kind, start, end)` of a passage, with their characters counted in the text that it is from."""
+    spans = np.array(list(rows), dtype=np.int64).reshape(-1, 3)
+    spans[:, 1], spans[:, 2] = origin[spans[:, 1]], origin[spans[:, 2] - 1] + 1
+    return spans
+
+
+def _rule_for(labels: Sequence[str], language: str) -> Finder | None:
+    if all(label in labels for of_type in LABELS.values() for label in of_type):
+        return find_chunks
+    if {"nsubj", "obj"} <= set(map(base_label, labels)):
+        return partial(find_ud_chunks, has_postpositions=language != "en")
+    return None
 
 
 def cut_at_sentences(text: str, limit: int) -> Iterator[tuple[int, int]]:

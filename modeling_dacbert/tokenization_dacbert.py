@@ -9,8 +9,8 @@ import numpy as np
 from tokenizers import Encoding
 from transformers import BatchEncoding, TokenizersBackend
 
-from .chunk_rules_dacbert import AGREEMENT_TYPES, align_chunks, cut_chunks, find_chunks
-from .parsing_dacbert import DEFAULT_PARSER, load_parser
+from .chunk_rules_dacbert import AGREEMENT_TYPES, align_chunks, cut_chunks
+from .parsing_dacbert import DEFAULT_PARSER, Finder, load_parser
 from .remote_code_dacbert import TOKENIZER_AUTO_MAP, AlwaysRemoteCode, copy_code
 from .tree_masks_dacbert import SYNTAX_COLUMNS, align_words, find_words
 
@@ -21,13 +21,13 @@ class _Field(NamedTuple):
     """An input that comes from the parse, with one row per token. Zeros pad it."""
 
     columns: int
-    find: Callable[[Any], Any]  # character spans in a parse
+    find: Finder | None  # character spans in a parse; None for the parser's chunks
     align: Callable[[np.ndarray, np.ndarray], np.ndarray]  # from those to the tokens of the whole text
     fit: Callable[[np.ndarray, int], np.ndarray]  # to what truncation kept of it, as a pair's first or second text
 
 
 _FIELDS = {
-    "chunk_lengths": _Field(len(AGREEMENT_TYPES), find_chunks, align_chunks, lambda kept, _: cut_chunks(kept)),
+    "chunk_lengths": _Field(len(AGREEMENT_TYPES), None, align_chunks, lambda kept, _: cut_chunks(kept)),
     "syntax_ids": _Field(SYNTAX_COLUMNS, find_words, align_words, lambda kept, sequence: kept * (1, 1, sequence + 1)),
 }
 

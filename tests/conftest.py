@@ -53,6 +53,14 @@ def data(corpus, cache_dir):
     return prepare(DataArguments(train_file=[str(corpus)], cache_dir=str(cache_dir), **settings))
 
 
+@pytest.fixture(scope="session")
+def tree_data(corpus, treebank, data, cache_dir):
+    """Plain text, and a treebank that gives a small share of the rows their trees."""
+    settings = {"tokenizer_name": str(data.folder), "max_seq_length": 32, "validation_split_percentage": 5}
+    args = DataArguments(train_file=[str(corpus), str(treebank)], cache_dir=str(cache_dir), **settings)
+    return prepare(args, "nothing", with_trees=True)
+
+
 @pytest.fixture
 def tokenizer(data):
     return type(data.tokenizer).from_pretrained(data.folder)

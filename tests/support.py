@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,13 @@ def pretrain(folder, *flags):
 
 def read_record(folder):
     return json.loads((folder / "run.json").read_text())
+
+
+def stopped_copy(run, checkpoint, folder):
+    """What a run of one stage would have left, had it been stopped after that checkpoint."""
+    shutil.copytree(run / checkpoint, folder / checkpoint)
+    record = read_record(run) | {"finished": False, "stages": {}, "weights": None}
+    (folder / "run.json").write_text(json.dumps(record))
 
 
 def weights(folder):

@@ -41,6 +41,11 @@ def loading_model(name: str) -> Iterator[None]:
 
 def load_whole(kind: Any, name: str, **options: Any) -> Any:
     """`from_pretrained`, from safetensors only, and refusing an encoder that transformers would fill in at random."""
+    return load_noting_new(kind, name, **options)[0]
+
+
+def load_noting_new(kind: Any, name: str, **options: Any) -> tuple[Any, set[str]]:
+    """As `load_whole`, with the names of the head's weights that the checkpoint lacks."""
     lenient = options | {"ignore_mismatched_sizes": True}  # transformers' own refusal points to a report we hold back
     model, report = kind.from_pretrained(name, use_safetensors=True, output_loading_info=True, **lenient)
     misfits = [key for key, *_ in report["mismatched_keys"]]
@@ -50,4 +55,4 @@ def load_whole(kind: Any, name: str, **options: Any) -> Any:
     # A pooler is part of the head, and masked language models have none.
     if lost := [key for key in (*report["missing_keys"], *misfits) if key.startswith(prefix) and "pooler" not in key]:
         raise ValueError(f"it lacks {len(lost)} of the encoder's weights, such as {min(lost)}")
-    return model
+    return model, set(report["missing_keys"])

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import BaseModel, Field, PositiveInt, model_validator
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, model_validator
 
 from base_dacbert.files.records import Record
 
@@ -29,8 +29,21 @@ class ParsedSample(BaseModel):
     rows: RowCounts
 
 
+class TreeSample(BaseModel):
+    """The rows whose trees are a target."""
+
+    source: str  # the parser, or the corpus itself
+    words: int
+    rows: RowCounts
+    targets_per_row: PositiveFloat
+    relations: list[str] = Field(min_length=1)
+    classes: list[str] = Field(min_length=1)
+
+
 class PreparedRecord(Record):
-    format_version: int = 1  # kept in a run's copy too
+    FORMAT = 2
+
+    format_version: int = FORMAT  # kept in a run's copy too
     fingerprint: str
     files: list[str]
     datasets: list[str]
@@ -44,6 +57,8 @@ class PreparedRecord(Record):
     unpacked_tokens: int
     chunks: dict[str, ChunkStatistics] | None = Field(min_length=1)
     sample: ParsedSample | None = None
+    trees: TreeSample | None = None
+    language: str | None = None
     seconds: dict[str, float]
 
 
@@ -77,6 +92,8 @@ class RunFlags(BaseModel, extra="allow"):
     fp16: bool
     license: str | None
     base_model: str | None
+    syntax_loss: float = 0.0  # these two are new in version 3
+    syntax_control: bool = False
 
 
 class StageRecord(BaseModel):
@@ -99,7 +116,7 @@ class StageRecord(BaseModel):
 
 
 class RunRecord(Record):
-    FORMAT = 2
+    FORMAT = 3
 
     finished: bool
     recipe: str | None
@@ -126,6 +143,16 @@ class RunRecord(Record):
     @property
     def last_stage(self) -> StageRecord:
         return self.stages[max(self.stages)]
+
+    @property
+    def taught_trees(self) -> TreeSample | None:
+        return self.data.trees if self.flags.syntax_loss and 2 in self.planned_stages else None
+
+    @property
+    def has_parsed(self) -> bool:
+        """Whether the run made use of a parser's work."""
+        uses_parses = self.chunk_source == "spacy" or 0 in self.stages or self.taught_trees
+        return bool(uses_parses and self.data.parsing_core_seconds)
 
     @property
     def seconds(self) -> float:

@@ -9,6 +9,7 @@ from dacbert.flags import FlagParser, flag_names
 from preprocessing.arguments import DataArguments
 from training_dacbert.pretraining.arguments import ModelArguments
 from training_dacbert.pretraining.run.prepare_ahead import prepare_ahead
+from training_dacbert.pretraining.stages.stage2_syntax import SyntaxFlags
 
 DECIDE_THE_ROWS = {"architecture", "chunker", "chunker_name_or_path", "chunk_control", "model_name_or_path"}
 
@@ -25,10 +26,11 @@ def run(argv: Sequence[str]) -> None:
     parser.add_argument("--model_name_or_path", help="Make the rows that a run from this checkpoint will read.")
     parser.add_argument("--chunker", choices=["spacy", "learned"], help="spacy parses all, and learned a sample.")
     parser.add_argument("--chunker_name_or_path", help="Use this chunker's vocabulary, as a run that reuses it will.")
+    parser.add_argument("--syntax_loss", type=float, default=0.0, help="Above 0, trees are kept as a target.")
     of_training = {field.name for kind in flag_classes() if kind is not DataArguments for field in fields(kind)}
-    flags = parser.with_recipe(argv, DISPLACES, ignored=of_training - DECIDE_THE_ROWS)
+    flags = parser.with_recipe(argv, DISPLACES, ignored=of_training - DECIDE_THE_ROWS - {"syntax_loss"})
     args, other = parser.parse(flags)
 
     model = ModelArguments(**{name: getattr(other, name) for name in DECIDE_THE_ROWS & set(flag_names(flags))})
     folder = other.output_dir and other.output_dir.expanduser()
-    prepare_ahead(model, args, folder, other.dry_run, flag_names(argv))
+    prepare_ahead(model, args, SyntaxFlags(other.syntax_loss).syntax_loss > 0, folder, other.dry_run, flag_names(argv))

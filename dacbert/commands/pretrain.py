@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
 
-from base_dacbert.errors import StoppedAtTheEnd
+from base_dacbert.errors import InputError, StoppedAtTheEnd
 from base_dacbert.flags.yaml_files import as_arguments
 from dacbert.flags import FlagParser, flag_names, value_of
 from dacbert.watched_run import pretrain_and_watch
 from preprocessing.arguments import SOURCE_FLAGS, DataArguments
 from training_dacbert.pretraining.arguments import ModelArguments, PretrainingArguments, Settings
-from training_dacbert.pretraining.models import SHAPE_FLAGS
+from training_dacbert.pretraining.models import SHAPE_FLAGS, is_stock
 from training_dacbert.pretraining.stages import STAGES
-from training_dacbert.recipes.inherited import inherited_flags
+from training_dacbert.recipes import recipe_names
+from training_dacbert.recipes.inherited import inherited_flags, stock_flags
 
 # A flag on the command line takes these out of the recipe.
 DISPLACES = {
@@ -38,7 +39,12 @@ def parse(argv: Sequence[str]) -> Settings:
     parser = FlagParser("pretrain", __doc__, flag_classes(), PretrainingArguments.refused_flags())
     parser.add_recipe_flag()
     flags = parser.with_recipe(argv, DISPLACES)
-    if (checkpoint := value_of("model_name_or_path", argv)) and not value_of("recipe", argv):
+    recipe, checkpoint = value_of("recipe", argv), value_of("model_name_or_path", flags)
+    if is_stock(checkpoint):
+        if recipe in recipe_names():
+            raise InputError(f"--recipe {recipe} trains from scratch, at a rate that would ruin {checkpoint}. Drop it")
+        flags = [*as_arguments(stock_flags()), *flags]
+    elif checkpoint and not recipe:
         flags = [*as_arguments(inherited_flags(checkpoint, value_of("output_dir", argv))), *flags]
     model, data, training, *of_stages, other = parser.parse(flags)
     return Settings(model, data, training, tuple(of_stages), other.recipe, flag_names(argv))

@@ -1,7 +1,9 @@
 """A comparison's YAML file: the arms, what they share, and how each is evaluated."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 
 import yaml
@@ -9,6 +11,7 @@ import yaml
 from base_dacbert.errors import InputError
 from base_dacbert.flags.yaml_files import Flags, as_arguments, read_flags, read_mapping
 from preprocessing.arguments import DataArguments
+from training_dacbert.recipes import read_recipe
 
 _OURS = {
     "output_dir",
@@ -19,7 +22,7 @@ _OURS = {
     "resume_from_checkpoint",
     "push_to_hub",
 }
-_SHARED = {field.name for field in fields(DataArguments)} | {
+_SHARED = {field.name for field in fields(DataArguments) if field.name != "syntax_sample_words"} | {
     *("recipe", "prepared_dir", "chunker_name_or_path", "budget", "max_steps", "total_batch_size"),
     *("per_device_train_batch_size", "batch_ramp_share", "max_eval_samples"),
 }
@@ -82,8 +85,15 @@ class Plan:
         return self.pretrain | self.arms[arm]
 
     def reads_chunks(self, arm: str) -> bool:
-        flags = self.flags_of(arm)
+        flags = self.recipe | self.flags_of(arm)
         return flags.get("architecture") != ["crammed"] and flags.get("chunk_control") != ["windows"]
+
+    @cached_property
+    def recipe(self) -> Flags:
+        """Its flags. A report can be made without its file."""
+        with suppress(InputError, LookupError):
+            return read_recipe(self.pretrain["recipe"][0])
+        return {}
 
 
 def portable(section: str, flags: Flags) -> list[str]:

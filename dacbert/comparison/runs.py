@@ -142,6 +142,8 @@ class Comparison:
     def _distil(self) -> None:
         if self.has_chunker and "chunker_name_or_path" not in self.plan.pretrain:
             shared = {flag: values for flag, values in self.plan.pretrain.items() if flag not in _NOT_FOR_THE_CHUNKER}
+            if (self.plan.recipe | shared).get("architecture") == ["crammed"]:
+                shared["architecture"] = ["dacbert"]
             argv = [*as_arguments(shared | self.plan.chunker), "--stage=0", f"--output_dir={self.chunker}"]
             with FileLock(self.folder / ".locks" / ".chunker"):
                 _finished(Path(self.chunker), argv)

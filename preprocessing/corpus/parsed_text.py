@@ -1,9 +1,8 @@
 """Documents that come with their trees, from CoNLL-U or spaCy's DocBin, and the chunks in those trees."""
 
-import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
@@ -13,32 +12,31 @@ from numpy.typing import ArrayLike
 
 from base_dacbert.errors import InputError, reported_as
 from base_dacbert.files.text import content_suffix
-from modeling_dacbert.chunk_rules_dacbert import find_chunks
-from preprocessing.treebanks.conllu import BrokenSentence, Sentence, Word, read_conllu
+from modeling_dacbert.chunk_rules_dacbert import LABELS, base_label, find_ud_chunks
+from preprocessing.treebanks.conllu import BrokenSentence, Sentence, read_conllu
 from preprocessing.treebanks.raw_sentences import words_of
 
-DOCBIN = (".spacy",)
-SAMPLE_SENTENCES = 1000  # from which the annotation scheme is told
+from .trees import Trees
 
-_ONLY_SPACY, _ONLY_UD = {"prep", "pobj", "attr", "acomp"}, {"obj", "obl", "cop", "case"}
-_SUBJECTS = {"nsubj", "nsubjpass", "csubj", "csubjpass"}
-_POSSESSIVE = re.compile("['\u2019]s?", re.IGNORECASE)
+DOCBIN = (".spacy",)
+SAMPLE_SENTENCES = 1000  # that show which labels a file uses, and on which side of a noun its adpositions stand
 
 
 class ParsedDocument(str):
-    """A document's text, with its chunks as rows `(type, start, end)` of characters."""
+    """A document's text, with its trees, and their chunks as rows `(type, start, end)` of characters."""
 
     spans: np.ndarray
+    trees: Trees
 
-    def __new__(cls, text: str, spans: ArrayLike) -> Self:
+    def __new__(cls, text: str, spans: ArrayLike, trees: Trees) -> Self:
         document = super().__new__(cls, text)
-        document.spans = np.array(spans, dtype=np.int64).reshape(-1, 3)
+        document.spans, document.trees = np.array(spans, dtype=np.int64).reshape(-1, 3), trees
         return document
 
 
 @dataclass(eq=False)
 class _Token:
-    """What `find_chunks` reads of a spaCy token."""
+    """What the chunk rule reads of a spaCy token."""
 
     i: int
     idx: int
@@ -52,7 +50,7 @@ class _Token:
 
 
 def read_parsed(path: Path, max_chars: int, encoding: str | None = None) -> Iterator[ParsedDocument]:
-    return join_sentences(read_sentences(path, encoding), path, max_chars)
+    return join_sentences(read_sentences(path, encoding), max_chars)
 
 
 def read_sentences(path: Path, encoding: str | None = None) -> Iterator[Sentence]:
@@ -65,25 +63,40 @@ def count_docs(path: Path) -> int:
     return len(DocBin().from_disk(path))
 
 
-def join_sentences(sentences: Iterator[Sentence], path: Path, max_chars: int) -> Iterator[ParsedDocument]:
+def require_chunks(path: Path, encoding: str | None) -> None:
+    """Trees with any labels can be a target, but chunks need ones that the rule knows."""
+    sample = islice(read_sentences(path, encoding), SAMPLE_SENTENCES)
+    labels = {base_label(word.label) for sentence in sample for word in sentence.words}
+    if labels and not labels & set(LABELS["SV"]):
+        raise InputError(
+            f"{path} has neither spaCy's nor UD's labels, such as nsubj, so it would give no chunks. "
+            "Crammed BERT with --syntax_loss takes any labels"
+        )
+
+
+def join_sentences(sentences: Iterator[Sentence], max_chars: int) -> Iterator[ParsedDocument]:
     """A document ends where the file says so, or between two sentences before `max_chars`."""
     sample = list(islice(sentences, SAMPLE_SENTENCES))
-    is_ud = bool(sample) and _is_ud(sample, path)
+    has_postpositions = _has_postpositions(sample)
     texts: list[str] = []
     spans: list[tuple[int, int, int]] = []
+    trees: list[Trees] = []
     size = 0
     for sentence in chain(sample, sentences):
         text, tokens = _lay_out(sentence)
         if texts and (sentence.starts_document or size + len(text) > max_chars):
-            yield ParsedDocument(" ".join(texts), spans)
-            texts, spans, size = [], [], 0
+            yield ParsedDocument(" ".join(texts), spans, Trees.joined(trees))
+            texts, spans, trees, size = [], [], [], 0
         if text:
-            chunks = find_chunks(_in_spacy_terms(tokens) if is_ud else tokens)
+            chunks = find_ud_chunks(tokens, has_postpositions)
             spans += [(kind, size + start, size + end) for kind, start, end in chunks]
+            places = [(token.head.i - token.i, size + token.idx, size + token.idx + len(token)) for token in tokens]
+            relations, classes = [token.dep_ for token in tokens], [word.upos for word in sentence.words]
+            trees.append(Trees(np.array(places), relations, classes))
             texts.append(text)
             size += len(text) + 1
     if texts:
-        yield ParsedDocument(" ".join(texts), spans)
+        yield ParsedDocument(" ".join(texts), spans, Trees.joined(trees))
 
 
 def _conllu_sentences(path: Path, encoding: str | None) -> Iterator[Sentence]:
@@ -111,15 +124,15 @@ def _docbin_sentences(path: Path) -> Iterator[Sentence]:
             yield Sentence(str(number), where, words_of(span, is_parsed=True), starts_document=span.start == 0)
 
 
-def _is_ud(sample: Sequence[Sentence], path: Path) -> bool:
-    labels = {_label(word) for sentence in sample for word in sentence.words}
-    if not labels & _SUBJECTS:
-        raise InputError(f"{path} has neither spaCy's nor UD's labels, such as nsubj, so it would give no chunks")
-    return not labels & _ONLY_SPACY and bool(labels & _ONLY_UD)
-
-
-def _label(word: Word) -> str:
-    return word.label.strip().lower().partition(":")[0]
+def _has_postpositions(sample: Sequence[Sentence]) -> bool:
+    """Whether most adpositions follow their noun. English has a few that do, which start no chunk in spaCy's trees."""
+    follows = [
+        number > (word.head or 0)
+        for sentence in sample
+        for number, word in enumerate(sentence.words, start=1)
+        if base_label(word.label) == "case" and word.upos != "PART"
+    ]
+    return 2 * sum(follows) > len(follows)
 
 
 def _lay_out(sentence: Sentence) -> tuple[str, list[_Token]]:
@@ -136,7 +149,7 @@ def _lay_out(sentence: Sentence) -> tuple[str, list[_Token]]:
     text, tokens = "", []
     for i, (word, form) in enumerate(zip(sentence.words, forms, strict=True)):
         text = text.removesuffix(form) if i in shares_place else text
-        tokens.append(_Token(i, len(text), form, _label(word)))
+        tokens.append(_Token(i, len(text), form, word.label.strip().lower()))
         text += form
         if gaps[i] and text[-1:] not in ("", " "):
             text += " "
@@ -151,24 +164,3 @@ def _lay_out(sentence: Sentence) -> tuple[str, list[_Token]]:
 
 def _tidy(form: str) -> str:
     return " ".join(unicodedata.normalize("NFC", form).split())
-
-
-def _in_spacy_terms(tokens: Sequence[_Token]) -> Iterable[_Token]:
-    """UD hangs prepositions and copulas from the content word. Yield each relation as spaCy would have it."""
-    copulas = {token.head: token for token in tokens if token.dep_ == "cop"}
-    prepositions = {
-        token.head: token  # of "out of", the later one
-        for token in tokens
-        if token.dep_ == "case" and token.i < token.head.i and not _POSSESSIVE.fullmatch(token.text)
-    }
-    for token in tokens:
-        if token.dep_ in _SUBJECTS:
-            yield replace(token, dep_="nsubj", head=copulas.get(token.head, token.head))
-        elif token.dep_ in ("obj", "dobj"):
-            yield replace(token, dep_="dobj")
-        elif token.dep_ in ("xcomp", "ccomp"):
-            yield replace(copulas.get(token, token), dep_="ccomp", head=token.head, left_edge=token.left_edge)
-        if token in prepositions:
-            yield replace(token, dep_="pobj", head=prepositions[token], left_edge=token)
-        elif token in copulas:
-            yield replace(token, dep_="attr", head=copulas[token], left_edge=token)

@@ -18,8 +18,9 @@ from preprocessing.hub_datasets import WHOLE, HubDataset, Piece
 from .parsed_text import ParsedDocument
 from .shard_work import run_jobs
 from .sources import PARAGRAPH_BREAK, Source
+from .trees import TREE_COLUMNS, Trees
 
-READER_VERSION = 2  # raise it when the same file would give other documents
+READER_VERSION = 3  # raise it when the same file would give other documents
 PART_BYTES = 1_000_000  # smaller files share a part
 GROUP_CHARS = 500_000  # of a part's file are written, and read back, at a time
 
@@ -31,7 +32,8 @@ FACTS = {
     "counted": pa.int64(),  # the words as --max_words counts them
     "hash": pa.uint64(),
 }
-SCHEMA = pa.schema({"text": pa.string(), "spans": pa.list_(pa.int32()), **FACTS})
+CONTENT = {"text": pa.string(), "spans": pa.list_(pa.int32()), **TREE_COLUMNS}  # plain text has only the first
+SCHEMA = pa.schema(CONTENT | FACTS)
 
 
 class Stretch(NamedTuple):
@@ -44,9 +46,11 @@ class Stretch(NamedTuple):
 
     def documents(self) -> list[str]:
         with pq.ParquetFile(self.path) as file:
-            table = file.read_row_group(self.group, ["text", "spans"], use_threads=False)[self.start : self.stop]
-        rows = zip(table["text"].to_pylist(), table["spans"].to_pylist(), strict=True)
-        return [text if spans is None else ParsedDocument(text, spans) for text, spans in rows]
+            table = file.read_row_group(self.group, list(CONTENT), use_threads=False)[self.start : self.stop]
+        return [
+            row["text"] if row["spans"] is None else ParsedDocument(row["text"], row["spans"], Trees.from_cells(row))
+            for row in table.to_pylist()
+        ]
 
 
 @dataclass(frozen=True)
@@ -88,10 +92,12 @@ class Part:
         room = self.room
         for place, source in enumerate(self.sources):
             for document in source.documents(self.piece):
-                spans = document.spans.ravel() if isinstance(document, ParsedDocument) else None
+                row: dict[str, Any] = {"text": str(document)}
+                if isinstance(document, ParsedDocument):
+                    row |= {"spans": document.spans.ravel(), **document.trees.cells()}
                 counted = document.count(" ") + document.count(PARAGRAPH_BREAK) + 1
-                facts = (place, spans is not None, len(document), len(document.split()), counted)
-                yield dict(zip(SCHEMA.names, (str(document), spans, *facts, document_hash(document)), strict=True))
+                facts = (place, "spans" in row, len(document), len(document.split()), counted, document_hash(document))
+                yield row | dict(zip(FACTS, facts, strict=True))
                 room -= counted
                 if room <= 0:
                     return

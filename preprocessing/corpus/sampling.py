@@ -143,7 +143,7 @@ def _try(source: Source, chars: int) -> _Trial:
         sentences = list(islice(remaining, 1))
         opened = time.perf_counter()
         sentences += islice(remaining, SAMPLE_SENTENCES)
-        documents = list(join_sentences(iter(sentences), source.place, MAX_DOCUMENT_CHARS))
+        documents = list(join_sentences(iter(sentences), MAX_DOCUMENT_CHARS))
         end = time.perf_counter()
         share = 1.0 if len(sentences) <= SAMPLE_SENTENCES else _share_before(source.place, sentences[-1].where)
     elif source.is_table:

@@ -21,6 +21,7 @@ from .parsed_text import ParsedDocument
 from .parts import READER_VERSION, Part, Stretch, document_hash, parts_folder, read_parts
 from .shard_work import run_jobs
 from .sources import Source
+from .trees import TREE_COLUMNS, read_trees, tree_columns
 
 SHARD_CHARS = 2_000_000  # about half a minute of parsing: the most that an interruption costs a worker
 MIN_SHARD_CHARS = 100_000  # a file this long ends its shard, so it keeps its cache whatever follows it
@@ -35,19 +36,24 @@ class Shard:
 
     @classmethod
     def store(cls, documents: list[str], cache_dir: Path) -> "Shard":
-        spans = [document.spans.ravel().tolist() for document in documents if isinstance(document, ParsedDocument)]
-        columns = {"text": pa.array(map(str, documents), pa.string())}
-        if spans:
+        parsed = [document for document in documents if isinstance(document, ParsedDocument)]
+        columns, name = {"text": pa.array(map(str, documents), pa.string())}, digest(documents)
+        if parsed:
+            spans = [document.spans.ravel().tolist() for document in parsed]
+            trees = tree_columns(document.trees for document in parsed)
             columns["spans"] = pa.array(spans, pa.list_(pa.int32()))
-        path = cache_dir / "text" / f"{digest(documents, spans) if spans else digest(documents)}.parquet"
+            columns |= {column: pa.array(trees[column], kind) for column, kind in TREE_COLUMNS.items()}
+            name = f"{digest(documents, spans)}-{digest(trees)}"
+        path = cache_dir / "text" / f"{name}.parquet"
         if not path.exists():
             with atomically(path) as scratch:
                 pq.write_table(pa.table(columns), scratch, compression="zstd")
-        return cls(path, sum(len(document.split()) for document in documents), bool(spans))
+        return cls(path, sum(len(document.split()) for document in documents), bool(parsed))
 
     @property
     def key(self) -> str:
-        return self.path.stem
+        """Of its text and chunks. Stored runs know their data by these, so the digest of its trees is left out."""
+        return self.path.stem.partition("-")[0]
 
     def table(self) -> pa.Table:
         return pq.ParquetFile(self.path).read()
@@ -55,7 +61,7 @@ class Shard:
     def documents(self) -> list[str]:
         table = self.table()
         texts = table["text"].to_pylist()
-        return list(map(ParsedDocument, texts, read_spans(table))) if self.is_parsed else texts
+        return list(map(ParsedDocument, texts, read_spans(table), read_trees(table))) if self.is_parsed else texts
 
 
 def read_spans(table: pa.Table) -> list[np.ndarray]:
@@ -75,7 +81,7 @@ class Corpus:
     def split_of(self, document: str) -> str:
         return "validation" if document_hash(document) in self.held_out else "train"
 
-    def spread(self, words: int) -> list[Shard]:
+    def spread(self, words: float) -> list[Shard]:
         """Evenly spread shards with at least that many words."""
         ends = np.cumsum([shard.words for shard in self.shards])
         for count in range(max(1, int(words // np.diff(ends, prepend=0).max())), len(self.shards)):

@@ -12,11 +12,13 @@ from preprocessing.arguments import DataArguments
 from preprocessing.corpus import shards
 from preprocessing.corpus.sampling import Survey, count_words
 
-from .chunking import ParseCache
+from .parsing_plan import ParsingPlan
 from .rates import Rates, parsing_seconds
 from .vocabulary import MAX_SAMPLE_WORDS
 
 PARSE_BYTES_PER_WORD = 3.7  # three 32-bit numbers for each chunk
+TREE_BYTES_PER_WORD = 32  # three such numbers and two labels for each word and mark
+TREE_BYTES_PER_TOKEN = 8  # its id and three 16-bit numbers
 TOKENIZER_BYTES_PER_PIECE = 22
 SECONDS_TO_SAVE = 0.3  # the tokenizer, and the rows' first files
 COPIED_BYTES_PER_SECOND = 100e6  # in joining the packed shards; only a write could measure it
@@ -34,6 +36,10 @@ def row_bytes(rows: RowCounts, sample: ParsedSample | None, row_length: int, voc
     return per_place * row_length + vocab_size * TOKENIZER_BYTES_PER_PIECE
 
 
+def tree_bytes(rows: RowCounts | None, row_length: int) -> int:
+    return (rows.train + rows.validation) * row_length * TREE_BYTES_PER_TOKEN if rows else 0
+
+
 @dataclass(frozen=True)
 class Costs:
     """Of what `prepare` has still to do."""
@@ -41,8 +47,7 @@ class Costs:
     args: DataArguments
     text: Survey
     rates: Rates
-    parses: ParseCache | None
-    is_sampled: bool
+    parsing: ParsingPlan
     processes: int
     corpus: shards.Corpus | None  # if the text is read
     unfinished: Path  # what a stopped command left: the parts of the text or, once that is read, the packed shards
@@ -54,25 +59,32 @@ class Costs:
     @cached_property
     def sample(self) -> ParsedSample | None:
         """It is made of whole shards, and has one more for validation."""
-        if not self.is_sampled:
+        if self.parsing.chunks != "sample":
             return None
-        typical = self.text.words / self._shard_count
-        words = min(self.text.words, math.ceil(self.args.chunker_sample_words / typical) * typical)
-        words = sum(shard.words for shard in self._shards_to_parse) or words
+        words = self._in_whole_shards(self.args.chunker_sample_words)
         return ParsedSample(words=round(words), rows=self._rows(words, self._validation_shard_words))
+
+    @property
+    def tree_rows(self) -> RowCounts | None:
+        return self._rows(self._tree_words, self._tree_words * self._held_out) if self.parsing.with_trees else None
 
     @cached_property
     def words_to_parse(self) -> int:
-        if self.parses and (chosen := self._shards_to_parse):
-            missing = sum(shard.words for shard in chosen if not self.parses.has(shard))
-            return round(self._chunked_words * missing / sum(shard.words for shard in chosen))
-        return round(self._chunked_words * (1 - self.text.parsed_words / self.text.words))
+        parses, words = (
+            self.parsing.cache,
+            max(self._chunked_words, self._tree_words if self.parsing.parses_trees else 0),
+        )
+        if parses and words and self.corpus:
+            chosen = self.corpus.spread(words - (self._validation_shard_words if words < self.text.words else 0))
+            missing = sum(shard.words for shard in chosen if not parses.has(shard))
+            return round(words * missing / sum(shard.words for shard in chosen))
+        return round(words * (1 - self.text.parsed_words / self.text.words))
 
     @cached_property
     def parsing_core_seconds(self) -> float:
-        if not self.parses or not self.words_to_parse:
+        if not self.parsing.cache or not self.words_to_parse:
             return 0
-        return parsing_seconds(self.parses.parser_name, self.text.documents, self.words_to_parse)
+        return parsing_seconds(self.parsing.cache, self.text.documents, self.words_to_parse)
 
     @property
     def parsing_cores(self) -> int:
@@ -84,8 +96,9 @@ class Costs:
         reading = max(text.seconds / self.args.workers, text.serial_seconds) * (1 - self._share_read)
         storing = 0 if self.corpus else text.words * rates.storing_seconds / self._workers
         encoding = rates.encoding_core_seconds if self._workers > 1 else rates.encoding_seconds
-        packed_words = text.words + (self._chunked_words if self.is_sampled else 0)
-        packing = packed_words * (encoding + rates.packing_seconds) + self._chunked_words * rates.chunk_packing_seconds
+        packed_words = text.words + (self._chunked_words if self.sample else 0) + self._tree_words
+        packing = packed_words * (encoding + rates.packing_seconds)
+        packing += (self._chunked_words + self._tree_words) * rates.chunk_packing_seconds
         return (
             reading
             + storing
@@ -107,7 +120,8 @@ class Costs:
 
     def disk(self, output_dir: Path | None) -> dict[Path, int]:
         """The peak is when the packed shards are joined. The parts of the text are gone by then."""
-        in_cache = self._row_bytes * (1 - self._share_packed) + self.words_to_parse * PARSE_BYTES_PER_WORD
+        per_parsed_word = PARSE_BYTES_PER_WORD + (TREE_BYTES_PER_WORD if self.parsing.parses_trees else 0)
+        in_cache = self._row_bytes * (1 - self._share_packed) + self.words_to_parse * per_parsed_word
         in_cache += 0 if self.corpus else self._text_bytes * (1 - self._share_read)
         disk = {self.args.cache_path: round(in_cache)}
         rows_in = output_dir or self.args.cache_path
@@ -131,14 +145,19 @@ class Costs:
     def _chunked_words(self) -> float:
         if self.sample:
             return self.sample.words + self._validation_shard_words
-        return self.text.words if self.parses else 0
+        return self.text.words if self.parsing.chunks == "all" else 0
 
     @cached_property
-    def _shards_to_parse(self) -> list[shards.Shard]:
-        """None are known before the text is read."""
-        if not self.corpus:
-            return []
-        return self.corpus.spread(self.args.chunker_sample_words) if self.is_sampled else self.corpus.shards
+    def _tree_words(self) -> float:
+        if not self.parsing.parses_trees:
+            return self.text.parsed_words if self.parsing.with_trees else 0
+        return self.text.words if self.parsing.chunks == "all" else self._in_whole_shards(self.args.syntax_sample_words)
+
+    def _in_whole_shards(self, words: int) -> float:
+        if self.corpus:
+            return sum(shard.words for shard in self.corpus.spread(words))
+        typical = self.text.words / self._shard_count
+        return min(self.text.words, math.ceil(words / typical) * typical)
 
     @cached_property
     def _shard_count(self) -> int:
@@ -163,7 +182,9 @@ class Costs:
 
     @property
     def _row_bytes(self) -> int:
-        return row_bytes(self.rows, self.sample, self.args.max_seq_length, self.rates.vocab_size, bool(self.parses))
+        length, has_chunks = self.args.max_seq_length, self.parsing.chunks != "nothing"
+        of_trees = tree_bytes(self.tree_rows, length)
+        return row_bytes(self.rows, self.sample, length, self.rates.vocab_size, has_chunks) + of_trees
 
     @cached_property
     def _share_read(self) -> float:

@@ -16,7 +16,6 @@ from base_dacbert.errors import reported_as
 from base_dacbert.files.disk import size_of
 from base_dacbert.launcher import join_processes
 from base_dacbert.units import duration
-from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER
 from preprocessing.arguments import DataArguments
 from preprocessing.corpus.parts import parts_folder
 from preprocessing.corpus.sampling import survey, survey_of_read
@@ -24,8 +23,8 @@ from preprocessing.corpus.shards import empty_corpus, stored_corpus
 from preprocessing.corpus.sources import Source, find_sources
 from preprocessing.hub_datasets import HubDataset
 
-from .chunking import ParseCache
-from .costs import Costs, row_bytes
+from .costs import Costs, row_bytes, tree_bytes
+from .parsing_plan import ParsingPlan
 from .prepare import check_request, fingerprint_of, rows_folder, warn_of_unused_flags, work_folder
 from .prepared import fetching, read_record
 from .rates import measure_rates
@@ -41,6 +40,7 @@ class Estimate:
     row_length: int
     vocab_size: int
     words: int
+    tree_rows: RowCounts | None = None
     seconds: float = 0  # of all that is still to do, but for downloads
     memory: int = 0  # bytes at the peak, beyond what this process holds
     disk: dict[Path, int] = field(default_factory=dict)  # bytes still to be written at the peak, by folder
@@ -86,11 +86,14 @@ def estimate_of_prepared(name: str) -> Estimate:
         record = PreparedRecord.read(path)
         exact = _exact(record, fetch(TOKENIZER_FILE))
     size = row_bytes(record.rows, record.sample, record.row_length, exact.vocab_size, bool(record.chunks))
+    size += tree_bytes(exact.tree_rows, record.row_length)
     missing = size - size_of(path.parent)
     return replace(exact, disk={Path(constants.HF_HUB_CACHE): missing}, downloads=True) if missing > 0 else exact
 
 
-def estimate(args: DataArguments, to_parse: str, output_dir: Path | None = None, warns: bool = False) -> Estimate:
+def estimate(
+    args: DataArguments, to_parse: str, output_dir: Path | None = None, with_trees: bool = False, warns: bool = False
+) -> Estimate:
     """For `prepare` with the same arguments. What the cache holds counts as done.
 
     Args:
@@ -106,26 +109,26 @@ def estimate(args: DataArguments, to_parse: str, output_dir: Path | None = None,
         corpus = stored_corpus(sources, args.cache_path, args.validation_split_percentage / 100, args.max_words)
         text = survey_of_read(corpus, sources) if corpus else survey(sources, args.max_words)
         downloads = Counter[Path]() if corpus else _downloads(sources, Path(scratch))
-    parser_name = args.parser or DEFAULT_PARSER
-    parses = ParseCache.open(parser_name, args.cache_path, text.sampled) if to_parse != "nothing" else None
+    parsing = ParsingPlan.make(args, text.sampled, to_parse, with_trees)
     if not text.words:
         raise empty_corpus(sources)
 
     unfinished = parts_folder(sources, args.cache_path, args.max_words)
     if corpus:
-        fingerprint = fingerprint_of(args, corpus, parses, to_parse, given)
+        fingerprint = fingerprint_of(args, corpus, parsing, given)
         folder = rows_folder(args, fingerprint, output_dir)
         if (folder / PREPARED_RECORD).exists():
             return _exact(read_record(folder, fingerprint), folder / TOKENIZER_FILE)
         unfinished = work_folder(args, fingerprint, folder)
-    rates = measure_rates(text.documents, text.words, given, args.vocab_size, args.max_seq_length)
-    costs = Costs(args, text, rates, parses, to_parse == "sample", processes, corpus, unfinished)
+    rates = measure_rates(text.documents, text.words, given, args)
+    costs = Costs(args, text, rates, parsing, processes, corpus, unfinished)
     return Estimate(
         rows=costs.rows,
         sample=costs.sample,
         row_length=args.max_seq_length,
         vocab_size=rates.vocab_size,
         words=round(text.words),
+        tree_rows=costs.tree_rows,
         seconds=costs.seconds,
         memory=costs.memory,
         disk=dict(Counter(costs.disk(output_dir)) + downloads),
@@ -139,7 +142,8 @@ def estimate(args: DataArguments, to_parse: str, output_dir: Path | None = None,
 def _exact(record: PreparedRecord, tokenizer_file: Path) -> Estimate:
     with reported_as(f"the prepared data set {tokenizer_file.parent} is damaged", Exception):  # it has no narrower kind
         vocab_size = Tokenizer.from_file(str(tokenizer_file)).get_vocab_size()
-    return Estimate(record.rows, record.sample, record.row_length, vocab_size, record.words)
+    tree_rows = record.trees.rows if record.trees else None
+    return Estimate(record.rows, record.sample, record.row_length, vocab_size, record.words, tree_rows)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Tokenise documents, give each token its chunk lengths, and pack them into full rows."""
+"""Tokenise documents, give each token its chunk lengths or its place in a tree, and pack them into full rows."""
 
 import json
 import math
@@ -25,7 +25,8 @@ from modeling_dacbert.chunk_rules_dacbert import (
 from preprocessing.corpus.shard_work import finish_shards
 from preprocessing.corpus.shards import Corpus, Shard
 
-from .chunking import ParseCache
+from .parse_cache import ParseCache
+from .tree_targets import RELATION, TreeTargets, within_rows
 
 
 def pack_rows(stream: np.ndarray, row_length: int, first: int) -> np.ndarray:
@@ -41,9 +42,10 @@ class Packer:
 
     parts: dict[str, Corpus]  # by split
     tokenizer: DacbertTokenizer
-    parses: ParseCache | None
+    parses: ParseCache | None  # if the rows are to have chunks
     row_length: int
     folder: Path
+    targets: TreeTargets | None = None  # if they are to have trees
 
     def fill(self, workers: int, is_needless: Callable[[], bool]) -> None:
         def is_done(shard: Shard) -> bool:
@@ -62,10 +64,11 @@ class Packer:
         return rows, {name: np.sum([shard[name] for shard in counts], axis=0) for name in counts[0]}
 
     def _path(self, shard: Shard, split: str) -> Path:
-        return self.folder / f"{shard.key}-{split}.arrow"
+        return self.folder / f"{shard.path.stem}-{split}.arrow"
 
     def _pack(self, shard: Shard) -> None:
         documents, spans = shard.documents(), self.parses.spans(shard) if self.parses else []
+        trees = self.targets.parses.trees(shard) if self.targets else []
         encodings = encode(self.tokenizer, documents)
         for split, part in self.parts.items():
             chosen = [index for index, document in enumerate(documents) if part.split_of(document) == split]
@@ -76,6 +79,10 @@ class Packer:
                 parsed = ((encodings[n], spans[n]) for n in chosen)
                 columns["chunk_lengths"], chunk_counts = chunk_column(parsed, self.row_length)
                 counts |= chunk_counts
+            if self.targets:
+                stream = self.targets.stream((encodings[n], trees[n]) for n in chosen)
+                columns["trees"] = within_rows(pack_rows(stream, self.row_length, 0))
+                counts["targets"] = int(np.count_nonzero(columns["trees"][..., RELATION]))
             write_json(self._path(shard, split).with_suffix(".json"), counts)
             _write_rows(self._path(shard, split), columns)
 

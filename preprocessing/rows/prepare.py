@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import datasets
 import numpy as np
 from filelock import FileLock
 
@@ -18,51 +17,51 @@ from base_dacbert.files.storage import atomically, digest, remove
 from base_dacbert.flags.checks import warn_of_unused
 from base_dacbert.launcher import join_processes
 from modeling_dacbert import DacbertTokenizer
-from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, MAX_CHUNK_LENGTHS
-from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.arguments import DataArguments
 from preprocessing.corpus.shards import Corpus, Shard, read_corpus
 from preprocessing.corpus.sources import find_sources
+from preprocessing.languages import warn_unless_english
 
-from .chunking import ParseCache
 from .packing import Packer
-from .prepared import SAMPLE_FOLDER, PreparedData, read_record
+from .parse_cache import ParseCache
+from .parsing_plan import SPLITS, ParsingPlan, shards_of
+from .prepared import SAMPLE_FOLDER, TREES_FOLDER, PreparedData, read_record
+from .saving import save_rows
+from .tree_targets import TreeTargets
 from .vocabulary import as_dacbert_tokenizer, load_tokenizer, tokenization_rules, train_wordpiece
 
 logger = logging.getLogger(__name__)
 
 SCRATCH = ".partial"
-SPLITS = ("train", "validation")
-LOWEST_ENGLISH_COVERAGE = 0.05  # prose has about 0.3
+ROWS_VERSION = 1  # in the fingerprint, by which stored runs know their data
 
 
-def prepare(args: DataArguments, to_parse: str = "all", output_dir: Path | None = None) -> PreparedData:
+def prepare(
+    args: DataArguments, to_parse: str = "all", output_dir: Path | None = None, with_trees: bool = False
+) -> PreparedData:
     """Prepare the data in `output_dir` or in the cache, doing only what has not been done before.
 
     Args:
-        to_parse: `"all"`, `"nothing"`, or a `"sample"` that is kept beside the rows for a chunker to learn from.
+        to_parse: For chunks: `"all"`, `"nothing"`, or a `"sample"` that is kept beside the rows for a chunker.
+        with_trees: Also keep rows whose trees are a target.
     """
     check_request(args, output_dir)
     warn_of_unused_flags(args)
     join_processes()  # before anything that may hold one of them up
     sources = find_sources(args.train_file, args.hub_names, args, args.cache_path, args.streaming)
-    parses = ParseCache.open(args.parser or DEFAULT_PARSER, args.cache_path, sources) if to_parse != "nothing" else None
+    parsing = ParsingPlan.make(args, sources, to_parse, with_trees)
     given = load_tokenizer(args.tokenizer_name) if args.tokenizer_name else None
     corpus = read_corpus(sources, args.cache_path, args.validation_split_percentage / 100, args.max_words, args.workers)
 
-    fingerprint = fingerprint_of(args, corpus, parses, to_parse, given)
+    fingerprint = fingerprint_of(args, corpus, parsing, given)
     folder = rows_folder(args, fingerprint, output_dir)
     if (folder / PREPARED_RECORD).exists():
         logger.info(f"Using the data already prepared in {folder}")
     else:
-        _build(args, corpus, parses, to_parse == "sample", given, folder, fingerprint)
+        _build(args, corpus, parsing, given, folder, fingerprint)
     read_record(folder, fingerprint)
-    prepared = PreparedData.load(folder)
-    chunks = prepared.record.chunks
-    if chunks and min(chunks[name].coverage for name in ("SV", "POBJ")) < LOWEST_ENGLISH_COVERAGE:
-        logger.warning("The text has far fewer subjects or prepositions than English prose. Is it English?")
-    return prepared
+    return PreparedData.load(folder)
 
 
 def check_request(args: DataArguments, output_dir: Path | None) -> None:
@@ -74,20 +73,20 @@ def check_request(args: DataArguments, output_dir: Path | None) -> None:
 
 def warn_of_unused_flags(args: DataArguments) -> None:
     if args.tokenizer_name:
-        warn_of_unused(args.given(), "vocab_size", "with --tokenizer_name")
+        warn_of_unused(args.given(), "vocab_size|cased", "with --tokenizer_name")
     if not args.dataset_name:
         warn_of_unused(args.given(), "streaming", "without --dataset_name")
 
 
-def fingerprint_of(args: DataArguments, corpus: Corpus, parses: ParseCache | None, to_parse: str, given: Any) -> str:
+def fingerprint_of(args: DataArguments, corpus: Corpus, parsing: ParsingPlan, given: Any) -> str:
     return digest(
-        PreparedRecord.FORMAT,
+        ROWS_VERSION,
         [shard.key for shard in corpus.shards],
         tokenization_rules(given) if given else args.vocab_size,
         args.max_seq_length,
         float(args.validation_split_percentage),
-        parses and (parses.folder.name, parses.parser_name),
-        *([args.chunker_sample_words] if to_parse == "sample" else []),
+        *parsing.signature(corpus),
+        *([args.language, args.cased] if args.language or args.cased else []),
     )
 
 
@@ -116,38 +115,38 @@ def _filling(folder: Path) -> Iterator[Path]:
 
 
 def _build(
-    args: DataArguments,
-    corpus: Corpus,
-    parses: ParseCache | None,
-    is_sampled: bool,
-    given: Any,
-    folder: Path,
-    fingerprint: str,
+    args: DataArguments, corpus: Corpus, parsing: ParsingPlan, given: Any, folder: Path, fingerprint: str
 ) -> None:
     """Any number of processes may run this at once. They share the shards, and one does each step that is not split."""
-    whole = dict.fromkeys(SPLITS, corpus)
-    to_parse = corpus.sample(args.chunker_sample_words, args.cache_path) if is_sampled else whole
-    shards = list(dict.fromkeys(shard for part in to_parse.values() for shard in part.shards))
     logger.info(f"Read {corpus.words:,} words in {corpus.documents:,} documents.")
-    times = [time.monotonic()]
+    parsing.check_labels()
+    parses, for_chunks, for_trees = parsing.cache, parsing.for_chunks(corpus), parsing.for_trees(corpus)
+    shards, times = shards_of(for_chunks, for_trees), [time.monotonic()]
     if parses:
+        if parses.language == "en" and not args.language:
+            warn_unless_english(next(shard for shard in shards if not shard.is_parsed).documents())
         parses.fill(shards, args.workers)
     times.append(time.monotonic())
 
     work = work_folder(args, fingerprint, folder)
     lock, is_finished = FileLock(args.cache_path / "locks" / digest(str(folder))), (folder / PREPARED_RECORD).exists
-    of_rows = None if is_sampled else parses
+    of_rows = parses if parsing.chunks == "all" else None
     with lock:
         if is_finished():
             return
         tokenizer = _tokenizer(args, corpus, of_rows, given, work / "tokenizer")
     times.append(time.monotonic())
 
-    packer = Packer(whole, tokenizer, of_rows, args.max_seq_length, work / "rows")
-    sample_packer = Packer(to_parse, tokenizer, parses, args.max_seq_length, work / SAMPLE_FOLDER)
+    length = args.max_seq_length
+    packers = {"": Packer(dict.fromkeys(SPLITS, corpus), tokenizer, of_rows, length, work / "rows")}  # by subfolder
+    if parsing.chunks == "sample":
+        packers[SAMPLE_FOLDER] = Packer(for_chunks, tokenizer, parses, length, work / SAMPLE_FOLDER)
+    if parses and for_trees:
+        targets = TreeTargets.of(parses, shards_of(for_trees))
+        packers[TREES_FOLDER] = Packer(for_trees, tokenizer, of_rows, length, work / TREES_FOLDER, targets)
     try:
-        for one in (packer, sample_packer) if is_sampled else (packer,):
-            one.fill(args.workers, is_finished)
+        for packer in packers.values():
+            packer.fill(args.workers, is_finished)
     except FileNotFoundError:
         if not is_finished():  # or else another process has joined the shards, and deleted them
             raise
@@ -156,17 +155,26 @@ def _build(
             return
         with _filling(folder) as scratch:
             tokenizer.save_pretrained(scratch)
-            record = {"fingerprint": fingerprint, **_describe(args, corpus, parses, shards)}
-            record |= _save_rows(args, packer, scratch)
-            if is_sampled:
-                sample = _save_rows(args, sample_packer, scratch / SAMPLE_FOLDER)
-                record |= {
-                    "chunks": sample["chunks"],
-                    "sample": {"words": to_parse["train"].words, "rows": sample["rows"]},
-                }
+            record = {"fingerprint": fingerprint, **_describe(args, corpus, parsing, shards)}
+            record |= _save(packers, parsing, scratch)
             seconds = dict(zip(("parsing", "vocabulary", "packing"), np.diff([*times, time.monotonic()]), strict=True))
             PreparedRecord.model_validate(record | {"seconds": seconds}).write(scratch / PREPARED_RECORD)
         shutil.rmtree(work, ignore_errors=True)
+
+
+def _save(packers: dict[str, Packer], parsing: ParsingPlan, folder: Path) -> dict[str, Any]:
+    """Save each set of rows, and return what the record says of them."""
+    percentage = parsing.args.validation_split_percentage
+    saved = {name: save_rows(packer, folder / name, percentage) for name, packer in packers.items()}
+    record = saved.pop("")
+    for name, facts in saved.items():
+        size = {"words": packers[name].parts["train"].words, "rows": facts["rows"]}
+        if targets := packers[name].targets:
+            labels = {"source": parsing.source_of_trees, "relations": targets.relations, "classes": targets.classes}
+            record["trees"] = size | labels | {"targets_per_row": facts["targets_per_row"]}
+        else:
+            record |= {"sample": size, "chunks": facts["chunks"]}
+    return record
 
 
 def _tokenizer(
@@ -176,7 +184,7 @@ def _tokenizer(
         if not given:
             logger.info(f"Training a vocabulary of {args.vocab_size:,} word pieces.")
         tokenizer = as_dacbert_tokenizer(
-            given or train_wordpiece(corpus, args.vocab_size),
+            given or train_wordpiece(corpus, args),
             parser=parses and parses.parser_name,
             trained_with_parser=parses and parses.identity,
             model_max_length=args.max_seq_length,
@@ -186,7 +194,8 @@ def _tokenizer(
     return DacbertTokenizer.from_pretrained(kept)
 
 
-def _describe(args: DataArguments, corpus: Corpus, parses: ParseCache | None, parsed: list[Shard]) -> dict[str, Any]:
+def _describe(args: DataArguments, corpus: Corpus, parsing: ParsingPlan, parsed: list[Shard]) -> dict[str, Any]:
+    parses = parsing.cache
     hub_names = (name.partition(":") for name in args.hub_names)
     return {
         "files": list(map(public_name, args.train_file)),
@@ -194,46 +203,7 @@ def _describe(args: DataArguments, corpus: Corpus, parses: ParseCache | None, pa
         "words": corpus.words,
         "documents": corpus.documents,
         "row_length": args.max_seq_length,
+        "language": parsing.language,
         "parser": parses and parses.identity,
         "parsing_core_seconds": parses.core_seconds(parsed) if parses else 0.0,
     }
-
-
-def _save_rows(args: DataArguments, packer: Packer, folder: Path) -> dict[str, Any]:
-    """Save both splits in `folder`, and return what the record says of them."""
-    (train, train_counts), (validation, validation_counts) = map(packer.rows, SPLITS)
-    if len(train) < 2:
-        raise InputError(
-            f"the corpus is too small: its {packer.parts['train'].words:,} words do not fill two rows of "
-            f"{args.max_seq_length} tokens"
-        )
-    held_out_documents = int(validation_counts["documents"])
-    if not len(validation):
-        logger.warning("The corpus has too few documents to hold any out, so its last rows are held out.")
-        cut = len(train) - max(1, round(len(train) * args.validation_split_percentage / 100))
-        train, validation = train.select(range(cut)), train.select(range(cut, len(train)))
-        held_out_documents = 0
-    datasets.DatasetDict(train=train, validation=validation).save_to_disk(folder)
-
-    counts = {name: count + validation_counts[name] for name, count in train_counts.items()}
-    tokens = (len(train) + len(validation)) * args.max_seq_length
-    return {
-        "rows": {"train": len(train), "validation": len(validation)},
-        "validation_documents": held_out_documents,
-        "unpacked_tokens": int(counts["unpacked_tokens"]),
-        "chunks": _chunk_statistics(counts, tokens) if packer.parses else None,
-    }
-
-
-def _chunk_statistics(counts: dict[str, np.ndarray], tokens: int) -> dict[str, dict[str, Any]]:
-    statistics = {}
-    for column, name in enumerate(AGREEMENT_TYPES):
-        chunks = int(counts["chunks"][column])
-        statistics[name] = {
-            "count": chunks,
-            "limit": MAX_CHUNK_LENGTHS[column],
-            "within_limit": int(counts["within_limit"][column]) / chunks if chunks else None,
-            "coverage": int(counts["covered_tokens"][column]) / tokens,
-            "chunk_tokens_per_token": int(counts["chunk_tokens"][column]) / tokens,
-        }
-    return statistics

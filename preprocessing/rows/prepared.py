@@ -14,9 +14,10 @@ from base_dacbert.errors import InputError, first_line
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 
+from .tree_targets import TREE_FIELDS
 from .vocabulary import as_dacbert_tokenizer
 
-SAMPLE_FOLDER = "sample"
+SAMPLE_FOLDER, TREES_FOLDER = "sample", "trees"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class PreparedData:
     train: datasets.Dataset
     validation: datasets.Dataset
     parsed: datasets.DatasetDict | None  # rows with the parser's chunks: those above, or a sample
+    trees: datasets.DatasetDict | None = None  # rows with trees, and with chunks too if those above have them
 
     @classmethod
     def load(cls, folder: Path) -> "PreparedData":
@@ -36,10 +38,11 @@ class PreparedData:
             parsed = splits if record.chunks else None
             if record.sample:
                 parsed = datasets.load_from_disk(str(folder / SAMPLE_FOLDER)).with_format("arrow")
+            trees = datasets.load_from_disk(str(folder / TREES_FOLDER)).with_format("arrow") if record.trees else None
             tokenizer = DacbertTokenizer.from_pretrained(folder)
         except (OSError, ValueError, IndexError) as error:
             raise InputError(f"the prepared data set {folder} is damaged: {first_line(error)}") from error
-        return cls(folder, record, tokenizer, splits["train"], splits["validation"], parsed)
+        return cls(folder, record, tokenizer, splits["train"], splits["validation"], parsed, trees)
 
     @classmethod
     def find(cls, name: str) -> "PreparedData":
@@ -58,7 +61,8 @@ class PreparedData:
     def without_chunks(self) -> "PreparedData":
         tokenizer = as_dacbert_tokenizer(self.tokenizer, parser=None, model_max_length=self.record.row_length)
         train, validation = (split.select_columns("input_ids") for split in (self.train, self.validation))
-        return replace(self, tokenizer=tokenizer, train=train, validation=validation)
+        trees = self.trees.select_columns(["input_ids", "trees"]) if self.trees else None
+        return replace(self, tokenizer=tokenizer, train=train, validation=validation, trees=trees)
 
     def chunks_per_token(self) -> list[float]:
         rows = (self.record.sample or self.record).rows
@@ -73,6 +77,11 @@ class PreparedData:
             f"{len(self.validation):,} validation rows of {record.row_length} tokens, "
             f"vocabulary {len(self.tokenizer):,}."
         ]
+        if trees := record.trees:
+            lines.append(
+                f"{trees.rows.train:,} training rows have trees, with {len(trees.relations)} relations, "
+                f"from {trees.source}."
+            )
         if record.sample:
             lines.append(f"A sample of {record.sample.words:,} words is parsed, for the chunker to learn from:")
         if record.chunks and (self.has_chunks or record.sample):
@@ -104,9 +113,13 @@ def read_record(folder: Path, fingerprint: str | None = None) -> PreparedRecord:
 
 
 def read_rows(split: datasets.Dataset, indices: np.ndarray) -> dict[str, np.ndarray]:
-    """`input_ids` `(rows, tokens)` and, if the split has them, `chunk_lengths` `(rows, tokens, 4)`."""
-    table = split[indices.tolist()]
-    shapes = {"input_ids": (len(indices), -1), "chunk_lengths": (len(indices), -1, len(AGREEMENT_TYPES))}
+    """`input_ids` `(rows, tokens)` and, if the split has them, `chunk_lengths` and `trees`, with a further axis."""
+    table, count = split[indices.tolist()], len(indices)
+    shapes = {
+        "input_ids": (count, -1),
+        "chunk_lengths": (count, -1, len(AGREEMENT_TYPES)),
+        "trees": (count, -1, len(TREE_FIELDS)),
+    }
     return {
         name: table[name].combine_chunks().flatten().to_numpy().astype(np.int64).reshape(shapes[name])
         for name in table.column_names

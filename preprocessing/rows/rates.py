@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from base_dacbert.files.storage import digest
-from modeling_dacbert.parsing_dacbert import load_parser
+from preprocessing.arguments import DataArguments
 from preprocessing.corpus.parsed_text import ParsedDocument
 from preprocessing.corpus.sampling import count_words, without_collection
 from preprocessing.corpus.sources import PARAGRAPH_BREAK
 
 from .packing import chunk_column, encode, id_column
+from .parse_cache import ParseCache
 from .vocabulary import MAX_SAMPLE_WORDS, as_dacbert_tokenizer, wordpiece_of
 
 PARSING_TRIAL_CHARS = (3_000, 40_000)  # the least and the most; between them, one for every ten words to parse
@@ -40,7 +41,7 @@ class Rates:
 
 
 @without_collection()
-def measure_rates(documents: Sequence[str], words: float, given: Any, vocab_size: int, row_length: int) -> Rates:
+def measure_rates(documents: Sequence[str], words: float, given: Any, args: DataArguments) -> Rates:
     """For a corpus of so many `words`, of which `documents` are a sample."""
     times = [time.perf_counter()]
     text = "".join(documents).encode()
@@ -48,7 +49,7 @@ def measure_rates(documents: Sequence[str], words: float, given: Any, vocab_size
     digest(documents)
     sample_words = count_words(documents)
     times.append(time.perf_counter())
-    tokenizer = given or wordpiece_of(lambda: iter(documents), vocab_size)
+    tokenizer = given or wordpiece_of(lambda: iter(documents), args)
     times.append(time.perf_counter())
     tokenizer = as_dacbert_tokenizer(tokenizer)
     times.append(time.perf_counter())
@@ -56,9 +57,9 @@ def measure_rates(documents: Sequence[str], words: float, given: Any, vocab_size
     encodings = encode(tokenizer, documents)
     encoding_on_cores = time.process_time() - before
     times.append(time.perf_counter())
-    _, tokens = id_column(tokenizer, encodings, row_length)
+    _, tokens = id_column(tokenizer, encodings, args.max_seq_length)
     times.append(time.perf_counter())
-    chunk_column(zip(encodings, map(_stand_in_spans, documents), strict=True), row_length)
+    chunk_column(zip(encodings, map(_stand_in_spans, documents), strict=True), args.max_seq_length)
     times.append(time.perf_counter())
     storing, training, _, encoding, packing, chunk_packing = np.diff(times).tolist()
 
@@ -74,23 +75,22 @@ def measure_rates(documents: Sequence[str], words: float, given: Any, vocab_size
         encoding_core_seconds=max(encoding, encoding_on_cores) / sample_words,
         packing_seconds=packing / sample_words,
         chunk_packing_seconds=chunk_packing / sample_words,
-        vocab_size=len(tokenizer) if given else min(vocab_size, round(len(tokenizer) * math.sqrt(growth))),
+        vocab_size=len(tokenizer) if given else min(args.vocab_size, round(len(tokenizer) * math.sqrt(growth))),
         vocabulary_seconds=counting * growth + (training - counting) * math.sqrt(growth),
     )
 
 
 @without_collection()
-def parsing_seconds(parser_name: str, documents: Sequence[str], words: float) -> float:
+def parsing_seconds(parses: ParseCache, documents: Sequence[str], words: float) -> float:
     """To parse so many words on one core. The first call is not timed, since it builds what later ones reuse."""
     text = PARAGRAPH_BREAK.join(one for one in documents if not isinstance(one, ParsedDocument))
     text = text or PARAGRAPH_BREAK.join(documents)
     step = math.ceil(len(text) / PIECES)
     chars = min(step, int(np.clip(words / 10, *PARSING_TRIAL_CHARS)) // PIECES)
     pieces = [text[start : start + chars] for start in range(0, len(text), step)]
-    parser = load_parser(parser_name)
-    parser.spans([text[:WARM_UP_CHARS]])
+    parses.parse([text[:WARM_UP_CHARS]])
     start = time.perf_counter()
-    parser.spans(pieces)
+    parses.parse(pieces)
     return (time.perf_counter() - start) * words / max(1, count_words(pieces))
 
 

@@ -13,6 +13,7 @@ from transformers import AutoTokenizer, BertTokenizer
 
 from base_dacbert.errors import InputError, reported_as
 from modeling_dacbert import DacbertTokenizer
+from preprocessing.arguments import DataArguments
 from preprocessing.corpus.shards import Corpus
 
 logger = logging.getLogger(__name__)
@@ -23,21 +24,23 @@ MAX_ALPHABET = 1000  # as in BERT
 TOKEN_ROLES = ("cls_token", "sep_token", "mask_token", "pad_token")
 
 
-def train_wordpiece(corpus: Corpus, vocab_size: int) -> BertTokenizer:
-    """BERT's uncased tokenizer, with a vocabulary from the training documents. The same text gives the same ids."""
+def train_wordpiece(corpus: Corpus, args: DataArguments) -> BertTokenizer:
+    """BERT's tokenizer, with a vocabulary from the training documents. The same text gives the same ids."""
 
     def sample() -> Iterator[str]:
         for shard in corpus.shards[:: math.ceil(corpus.words / MAX_SAMPLE_WORDS)]:
             yield from (document for document in shard.documents() if corpus.split_of(document) == "train")
 
-    tokenizer = wordpiece_of(sample, vocab_size)
-    if len(tokenizer) < vocab_size:
+    tokenizer = wordpiece_of(sample, args)
+    if len(tokenizer) < args.vocab_size:
         logger.info(f"The corpus has only {len(tokenizer):,} word pieces, so that is the vocabulary's size.")
     return tokenizer
 
 
-def wordpiece_of(sample: Callable[[], Iterator[str]], vocab_size: int) -> BertTokenizer:
-    backend = Tokenizer.from_str(BertTokenizer().backend_tokenizer.to_str())
+def wordpiece_of(sample: Callable[[], Iterator[str]], args: DataArguments) -> BertTokenizer:
+    vocab_size = args.vocab_size
+    rules = {"do_lower_case": not args.cased, "strip_accents": False if args.keeps_accents else None}
+    backend = Tokenizer.from_str(BertTokenizer(**rules).backend_tokenizer.to_str())
     written = Counter(chain.from_iterable(sample()))
     characters: Counter[str] = Counter()
     for character, count in sorted(written.items()):
@@ -56,7 +59,7 @@ def wordpiece_of(sample: Callable[[], Iterator[str]], vocab_size: int) -> BertTo
         show_progress=False,
     )
     backend.train_from_iterator(sample(), trainer)
-    return BertTokenizer(vocab=backend.get_vocab(with_added_tokens=False))
+    return BertTokenizer(vocab=backend.get_vocab(with_added_tokens=False), **rules)
 
 
 def load_tokenizer(name: str) -> Any:

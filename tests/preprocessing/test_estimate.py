@@ -18,8 +18,8 @@ from preprocessing.arguments import DataArguments
 from preprocessing.corpus import sampling, shards
 from preprocessing.corpus.sources import find_sources
 from preprocessing.rows import prepare as preparing
-from preprocessing.rows.chunking import ParseCache
 from preprocessing.rows.estimate import estimate, estimate_of_prepared
+from preprocessing.rows.parse_cache import ParseCache
 from preprocessing.rows.prepared import PreparedData, read_record
 from tests.hub_stand_in import WRITE_TOKEN
 from tests.support import error_of, small_model

@@ -69,7 +69,6 @@ def test_a_multiword_token_is_written_once(tmp_path):
 @pytest.mark.parametrize(
     "name, content, message",
     [
-        ("a.conllu", ud("A/2/SB b/0/ROOT"), "neither spaCy's nor UD's"),
         ("a.conllu", ud("A/2/nsubj b/1/root"), "line 1: the tree has no root"),
         ("a.conllu", ud("A/_/_ b/_/_"), "has no tree"),
         ("a.spacy", "text", "as a DocBin"),

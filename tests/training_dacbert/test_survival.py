@@ -19,7 +19,7 @@ import pytest
 from torch.testing import assert_close
 
 from preprocessing.corpus import shards as corpus_module
-from preprocessing.rows import chunking as parse_cache
+from preprocessing.rows import parse_cache
 from tests.support import SHORT_RUN, SMALL, error_of, pretrain, weights
 from training_dacbert.pretraining import schedule
 from training_dacbert.pretraining.data.batches import TrainingBatches

@@ -13,7 +13,8 @@ from base_dacbert.files.storage import digest
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 from modeling_dacbert.chunker_dacbert import DacbertChunker
-from preprocessing.rows.chunking import parser_key
+from modeling_dacbert.parsing_dacbert import load_parser
+from preprocessing.rows.parse_cache import parser_key
 from preprocessing.rows.vocabulary import tokenization_rules
 
 from .arguments import TaskArguments
@@ -38,7 +39,12 @@ def tokenize(texts: list[tuple[str, ...]], encoder: Encoder, args: TaskArguments
     if isinstance(tokenizer, DacbertTokenizer) and tokenizer.parser:
         rules = tokenization_rules(tokenizer)
         key = digest(
-            texts, rules, tokenizer.truncation_side, options, tokenizer.parse_field, parser_key(tokenizer.parser)
+            texts,
+            rules,
+            tokenizer.truncation_side,
+            options,
+            tokenizer.parse_field,
+            parser_key(load_parser(tokenizer.parser)),
         )
         folder = args.cache_path / "finetuning" / key
         folder.mkdir(parents=True, exist_ok=True)

@@ -5,6 +5,7 @@ import logging
 from dataclasses import dataclass
 
 from safetensors.torch import save
+from transformers import PreTrainedConfig
 
 from base_dacbert.checkpoints.loading import load_whole, loading_model
 from base_dacbert.checkpoints.run_record import ChunkSourceKind
@@ -26,8 +27,12 @@ class ChunkSource:
     fingerprint: str | None = None  # of that chunker's weights
 
     @classmethod
-    def choose(cls, args: ModelArguments, config: DacbertConfig, stage: str | None) -> "ChunkSource":
+    def choose(cls, args: ModelArguments, config: PreTrainedConfig, stage: str | None) -> "ChunkSource":
         checkpoint, given = args.model_name_or_path, args.chunker_name_or_path
+        if not isinstance(config, DacbertConfig):
+            if stage in ("0", "1"):
+                raise InputError(f"--stage {stage} is DACBERT's, and {checkpoint} has only a stage 2")
+            return cls(None)
         if not config.reads_chunks:
             if args.chunker or given or stage == "0":
                 raise InputError("this model reads no chunks, so it has no use for a chunker. Drop the flags for one")

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 from huggingface_hub.errors import StrictDataclassError
@@ -11,8 +12,11 @@ from base_dacbert.checkpoints.loading import load_whole, loading_model
 from base_dacbert.errors import InputError, first_line
 from modeling_dacbert import DacbertConfig, DacbertForChunkMaskedLM, DacbertForMaskedLM
 from modeling_dacbert.varlen_dacbert import VARLEN
+from preprocessing.rows.prepared import PreparedData
+from preprocessing.rows.vocabulary import load_tokenizer
 
 from .arguments import ModelArguments, PretrainingArguments
+from .scaffold.stock import stock_config
 
 HEAD_SIZE = 64  # the paper's 768 / 12
 SHAPE_FLAGS = (
@@ -27,9 +31,21 @@ SHAPE_FLAGS = (
 )
 
 
-def build_config(args: ModelArguments) -> DacbertConfig:
+def is_stock(checkpoint: str | None) -> bool:
+    """Whether it is an encoder of another family, such as BERT."""
+    return checkpoint is not None and _stored_config(checkpoint)["model_type"] != DacbertConfig.model_type
+
+
+def build_config(args: ModelArguments) -> PreTrainedConfig:
     """The model's config, but for what depends on the data."""
     shape = {name: value for name, value in asdict(args).items() if name in SHAPE_FLAGS and value is not None}
+    if args.model_name_or_path and is_stock(args.model_name_or_path):
+        if ours := [
+            *shape,
+            *(name for name in ("architecture", "chunker", "chunker_name_or_path") if getattr(args, name)),
+        ]:
+            raise InputError(f"--{ours[0]} cannot change {args.model_name_or_path}, which stays the model that it is")
+        return stock_config(args.model_name_or_path)
     try:
         if args.model_name_or_path:
             return _checkpoint_config(args.model_name_or_path, args.architecture, shape)
@@ -46,14 +62,18 @@ def build_config(args: ModelArguments) -> DacbertConfig:
     return config
 
 
-def _checkpoint_config(name: str, architecture: str | None, shape: dict[str, object]) -> DacbertConfig:
+def _stored_config(name: str) -> dict[str, Any]:
     try:
         stored, _ = PreTrainedConfig.get_config_dict(name)
     except Exception as error:  # the Hub client and its HTTP library raise their own
         raise InputError(f"--model_name_or_path {name} is not a folder or a reachable model on the Hub") from error
-    if stored.get("model_type") != DacbertConfig.model_type:
-        found = f"a {stored['model_type']} model" if "model_type" in stored else "no config.json"
-        raise InputError(f"--model_name_or_path {name} holds {found}, not a DACBERT or Crammed BERT checkpoint")
+    if "model_type" not in stored:
+        raise InputError(f"--model_name_or_path {name} holds no config.json that names a model_type")
+    return stored
+
+
+def _checkpoint_config(name: str, architecture: str | None, shape: dict[str, object]) -> DacbertConfig:
+    stored = _stored_config(name)
     if (stage := DacbertConfig.from_dict(stored).stage) == 0:
         raise InputError(f"{name} holds only a chunker. Give it as --chunker_name_or_path")
     if stage == 1 and "num_hidden_layers" in shape:
@@ -72,6 +92,34 @@ def check_attention(args: ModelArguments, training: PretrainingArguments) -> Non
             raise InputError("--attn_implementation flash_attention_2 needs a GPU, of Ampere's generation or later")
         if not (training.bf16 or training.fp16):
             raise InputError("--attn_implementation flash_attention_2 needs --bf16 or --fp16")
+
+
+def check_checkpoint(name: str, config: PreTrainedConfig, row_length: int) -> None:
+    """Before the data is prepared. The plan opens a stock encoder's weights in any case."""
+    if isinstance(config, DacbertConfig):
+        load_stored(name)
+        return
+    tokenizer = load_tokenizer(name)
+    if len(tokenizer) > config.vocab_size:
+        raise InputError(f"the tokenizer of {name} has {len(tokenizer):,} tokens, but its model {config.vocab_size:,}")
+    longest = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", row_length))
+    if row_length > longest:
+        raise InputError(
+            f"{name} takes at most {longest} tokens, but the rows have {row_length}. Lower --max_seq_length"
+        )
+
+
+def fit_to_data(config: PreTrainedConfig, data: PreparedData, is_new: bool) -> None:
+    row_length = data.record.row_length
+    if not isinstance(config, DacbertConfig):
+        return
+    if is_new:
+        config.vocab_size, config.pad_token_id = len(data.tokenizer), data.tokenizer.pad_token_id
+        config.max_position_embeddings = row_length
+    else:
+        config.max_position_embeddings = max(config.max_position_embeddings, row_length)
+    if is_new or data.record.language:
+        config.language = data.record.language
 
 
 def copy_of(config: DacbertConfig, attention: str | None) -> DacbertConfig:

@@ -17,6 +17,22 @@ INHERITED = (
     *("learning_rate", "muon", "mlm_probability"),
 )
 WIDEST = {"tiny": 191, "small": 511}  # a wider model gets the paper's settings, which are the defaults
+FOR_A_TRAINED_ENCODER = {
+    "total_batch_size": "16",
+    "per_device_train_batch_size": "16",
+    "batch_ramp_share": "0",
+    "learning_rate": "1e-4",
+    "adam_epsilon": "1e-6",
+    "max_grad_norm": "1",
+    "max_eval_samples": "256",
+    "eval_steps": "0.25",
+    "save_steps": "0.25",
+    "logging_steps": "0.02",
+}
+
+
+def stock_flags() -> Flags:
+    return {name: [value] for name, value in FOR_A_TRAINED_ENCODER.items()}
 
 
 def inherited_flags(checkpoint: str, output_dir: str | None) -> Flags:

@@ -59,18 +59,24 @@ class TrainingBatches(torch.utils.data.Dataset):
         self.order, self._block_in_cache = RowOrder(len(self.rows), self.stretch), -1
 
     def __getitem__(self, cursor: int) -> Batch:
+        return self.take(cursor, self.batch_size)
+
+    def take(self, cursor: int, count: int) -> Batch:
         keys = []
-        for epoch, place in (divmod(cursor + offset, len(self.rows)) for offset in range(self.batch_size)):
+        for epoch, place in (divmod(cursor + offset, len(self.rows)) for offset in range(count)):
             block, row = self.order.row_at(place, self.seed, self.stage, epoch)
             self._read_ahead(block)
             keys.append((epoch, row))
-        batch = read_rows(self.rows, np.array([row for _, row in keys]))
+        batch = self.read(np.array([row for _, row in keys]))
         batch |= self.masker(batch["input_ids"], [[_TRAINING_MASK, self.seed, self.stage, *key] for key in keys])
         if self.chunk_shares:
             shape = (batch["input_ids"].shape[1], len(AGREEMENT_TYPES))
             draws = np.stack([np.random.default_rng([_THINNING, self.seed, *key]).random(shape) for key in keys])
             batch["is_chunk_kept"] = draws < self.chunk_shares
         return _as_tensors(batch)
+
+    def read(self, indices: np.ndarray) -> dict[str, np.ndarray]:
+        return read_rows(self.rows, indices)
 
     def _read_ahead(self, block: int) -> None:
         """Bring a block into the system's cache in long reads, where its rows would each take a read of their own."""

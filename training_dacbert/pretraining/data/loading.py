@@ -12,23 +12,27 @@ from training_dacbert.pretraining.arguments import Settings
 from training_dacbert.pretraining.chunk_source import ChunkSource
 
 
-def estimate_data(settings: Settings, source: ChunkSource) -> Estimate:
+def estimate_data(settings: Settings, source: ChunkSource, with_trees: bool) -> Estimate:
     if not (prepared_dir := settings.training.prepared_dir):
         return estimate(
             in_terms_of(settings.model.model_name_or_path or source.chunker, settings.data),
             source.to_parse,
+            with_trees=with_trees,
             warns=settings.training.dry_run,
         )
     if given := settings.data.given():
         raise InputError(f"--{given[0]} has no effect with --prepared_dir, whose rows are already made")
-    return estimate_of_prepared(prepared_dir)
+    prepared = estimate_of_prepared(prepared_dir)
+    if with_trees and not prepared.tree_rows:
+        raise InputError(f"{prepared_dir} has no trees for --syntax_loss. Prepare it with that flag")
+    return prepared
 
 
-def load_data(settings: Settings, source: ChunkSource) -> PreparedData:
+def load_data(settings: Settings, source: ChunkSource, with_trees: bool) -> PreparedData:
     """With the parser's chunks in its rows only if training is to read those."""
     checkpoint, prepared_dir = settings.model.model_name_or_path or source.chunker, settings.training.prepared_dir
     if not prepared_dir:
-        return prepare(in_terms_of(checkpoint, settings.data), source.to_parse)
+        return prepare(in_terms_of(checkpoint, settings.data), source.to_parse, with_trees=with_trees)
     data = PreparedData.find(prepared_dir)
     if checkpoint and tokenization_rules(load_tokenizer(checkpoint)) != tokenization_rules(data.tokenizer):
         raise InputError(f"{prepared_dir} has another vocabulary than {checkpoint}. Prepare with --tokenizer_name")
@@ -46,8 +50,9 @@ def in_terms_of(checkpoint: str | None, args: DataArguments) -> DataArguments:
         return args
     given, tokenizer = args.given(), load_tokenizer(checkpoint)
     named = args.tokenizer_name and tokenization_rules(load_tokenizer(args.tokenizer_name))
-    if named not in (None, tokenization_rules(tokenizer)) or "vocab_size" in given:
-        flag = "vocab_size" if "vocab_size" in given else "tokenizer_name"
+    of_a_new_one = [flag for flag in given if flag in ("vocab_size", "cased")]
+    if named not in (None, tokenization_rules(tokenizer)) or of_a_new_one:
+        flag = of_a_new_one[0] if of_a_new_one else "tokenizer_name"
         raise InputError(f"--{flag} has no effect with {checkpoint}, which brings its own vocabulary")
     return dataclasses.replace(
         args, tokenizer_name=checkpoint, parser=args.parser or getattr(tokenizer, "parser", None)

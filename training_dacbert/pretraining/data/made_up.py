@@ -1,5 +1,6 @@
 """Rows with the statistics of English prose, for timing a model before there is any data."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import datasets
@@ -7,24 +8,27 @@ import numpy as np
 import pyarrow as pa
 from transformers import BertTokenizer
 
-from base_dacbert.checkpoints.run_record import ChunkStatistics, PreparedRecord, RowCounts
+from base_dacbert.checkpoints.run_record import ChunkStatistics, PreparedRecord, RowCounts, TreeSample
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, MAX_CHUNK_LENGTHS, cut_chunks
 from preprocessing.rows.prepared import PreparedData
+from preprocessing.rows.tree_targets import TREE_FIELDS, within_rows
 from preprocessing.rows.vocabulary import SPECIAL_TOKENS, as_dacbert_tokenizer
 
 CHUNKS_PER_TOKEN, MEAN_LENGTHS = (0.057, 0.029, 0.078, 0.031), (5.1, 4.5, 4.0, 6.2)  # as in docs/results.md
 ZIPF_EXPONENT = 1.2
+TREE_LABELS = 48  # about as many relations, and as many classes, as English has
 
 
-def made_up_data(vocab_size: int, row_length: int, counts: RowCounts, held: int = 512) -> PreparedData:
+def made_up_data(
+    vocab_size: int, row_length: int, counts: RowCounts, held: int = 512, with_trees: bool = False
+) -> PreparedData:
     """It holds `held` rows, in memory, but its record says that there are `counts`."""
     random, shape, special = np.random.default_rng(0), (held, row_length, len(AGREEMENT_TYPES)), len(SPECIAL_TOKENS)
     ids = special + random.zipf(ZIPF_EXPONENT, shape[:2]) % (vocab_size - special)
     lengths = 1 + random.geometric(1 / (np.array(MEAN_LENGTHS) - 1), shape)
     lengths = cut_chunks(np.where(random.random(shape) < CHUNKS_PER_TOKEN, lengths, 0))
     columns: dict[str, np.ndarray] = {"input_ids": ids.astype(np.int32), "chunk_lengths": lengths.astype(np.uint8)}
-    table = {name: pa.FixedSizeListArray.from_arrays(rows.ravel(), rows[0].size) for name, rows in columns.items()}
-    rows = datasets.Dataset(pa.table(table), fingerprint="made-up").with_format("arrow")
+    rows = _as_rows(columns)
 
     pieces = [*SPECIAL_TOKENS, *map(str, range(vocab_size - special))]
     vocabulary = BertTokenizer(vocab={piece: number for number, piece in enumerate(pieces)})
@@ -42,4 +46,18 @@ def made_up_data(vocab_size: int, row_length: int, counts: RowCounts, held: int 
     no_text |= dict.fromkeys(("words", "documents", "validation_documents", "unpacked_tokens"), 0)
     facts = {"fingerprint": "made-up", "row_length": row_length, "rows": counts, "chunks": chunks}
     splits = datasets.DatasetDict(train=rows, validation=rows)
-    return PreparedData(Path(), PreparedRecord.model_validate(no_text | facts), tokenizer, rows, rows, splits)
+    data = PreparedData(Path(), PreparedRecord.model_validate(no_text | facts), tokenizer, rows, rows, splits)
+    if not with_trees:
+        return data
+    labels = list(map(str, range(TREE_LABELS)))
+    data.record.trees = TreeSample(
+        source="made-up", words=1, rows=counts, targets_per_row=row_length, relations=labels, classes=labels
+    )
+    trees = random.integers((-4, 1, 1), (5, TREE_LABELS, TREE_LABELS), (held, row_length, len(TREE_FIELDS)))
+    rows = _as_rows(columns | {"trees": within_rows(trees)})
+    return replace(data, trees=datasets.DatasetDict(train=rows, validation=rows))
+
+
+def _as_rows(columns: dict[str, np.ndarray]) -> datasets.Dataset:
+    table = {name: pa.FixedSizeListArray.from_arrays(rows.ravel(), rows[0].size) for name, rows in columns.items()}
+    return datasets.Dataset(pa.table(table), fingerprint="made-up").with_format("arrow")

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._dynamo import maybe_mark_dynamic
+from transformers import PreTrainedConfig
 
 from modeling_dacbert import DacbertConfig
 from modeling_dacbert.chunk_layout_dacbert import ChunkLayout, lay_out_chunks
@@ -15,10 +16,12 @@ Batch = dict[str, Tensor]
 Inputs = dict[str, Any]
 
 
-def masked_lm_inputs(batch: Batch, config: DacbertConfig) -> Inputs:
+def masked_lm_inputs(batch: Batch, config: PreTrainedConfig) -> Inputs:
     ids, labels = batch["input_ids"], batch["labels"]
     inputs: Inputs = {"input_ids": ids, "labels": labels, "target_places": labelled_tokens(labels)}
-    if config.agreement_types:
+    if "trees" in batch:
+        inputs["trees"] = batch["trees"]
+    if isinstance(config, DacbertConfig) and config.agreement_types:
         lengths = batch["chunk_lengths"] * batch.get("is_chunk_kept", 1) if "chunk_lengths" in batch else None
         inputs["chunk_layouts"] = lay_out_chunks(config, ids, lengths)
     return inputs

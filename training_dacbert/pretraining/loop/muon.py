@@ -6,15 +6,14 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Muon, Optimizer
 from torch.overrides import TorchFunctionMode
-
-from modeling_dacbert import DacbertLayer
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 
 class MuonAndAdamW(Optimizer):
     """Takes the matrices over from `adamw`. Their updates are scaled to AdamW's size, so one rate serves both."""
 
     def __init__(self, model: nn.Module, adamw: Optimizer, rate: float, weight_decay: float, bf16: bool) -> None:
-        layers = (module for module in model.modules() if isinstance(module, DacbertLayer))
+        layers = (module for module in model.modules() if isinstance(module, GradientCheckpointingLayer))
         matrices = dict.fromkeys(weight for layer in layers for weight in layer.parameters() if weight.ndim == 2)
         for group in adamw.param_groups:
             group["params"] = [weight for weight in group["params"] if weight not in matrices]

@@ -65,6 +65,8 @@ def describe_scores(logs: dict[str, float], loss_name: str) -> str:
             parts.append(f"{name.split('_')[-1]} {value:.1%}")
         elif name.startswith("f1"):
             parts.append(f"{name.split('_')[-1].upper()} {value:.3f}")
+        elif name in ("uas", "las"):
+            parts.append(f"tree {name.upper()} {value:.1%}")
         elif name == "probe_uas":
             parts.append(f"UAS {value:.1%}")
         elif name == "leak_free_loss":

@@ -14,11 +14,13 @@ class Tally:
         self.metric, self.groups, self.accelerator = metric, groups, accelerator
         self.loss = torch.zeros((), device=accelerator.device)
         self.counts = torch.zeros(len(groups) or 1, 3, dtype=torch.long, device=accelerator.device)
+        self.attachments = torch.zeros(3, dtype=torch.long, device=accelerator.device)
 
     @torch.no_grad()
     def add(self, scores: Any, divisor: torch.Tensor | int) -> None:
-        """`divisor` is what the loss was divided by."""
-        self.loss += scores.loss * divisor
+        """`divisor` is what the loss was divided by. The syntax loss is left out, so that runs compare."""
+        self.loss += scores.get("token_loss", scores.loss) * divisor
+        self.attachments += scores.get("attachments", 0)
         self.counts += scores.counts if self.groups else scores.counts.sum(dim=0)
 
     def drain(self) -> dict[str, float]:
@@ -30,6 +32,9 @@ class Tally:
         for name, (right, total, _) in zip(self.groups, counts.tolist(), strict=False):
             if total:
                 means[f"{self.metric}_{name}"] = right / total
-        self.loss.zero_()
-        self.counts.zero_()
+        attached, labelled, words = self.accelerator.reduce(self.attachments, "sum").tolist()
+        if words:
+            means |= {"uas": attached / words, "las": labelled / words}
+        for total_so_far in (self.loss, self.counts, self.attachments):
+            total_so_far.zero_()
         return means

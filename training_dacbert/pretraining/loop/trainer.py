@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader, Sampler
 from transformers import PreTrainedModel, PrinterCallback, ProgressCallback, Trainer
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 from base_dacbert.checkpoints.run_record import StageRecord
 from base_dacbert.errors import InputError
@@ -21,6 +23,7 @@ from modeling_dacbert.losses_dacbert import IGNORE_INDEX
 from training_dacbert.hardware.cpu_products import use_quickest_products
 from training_dacbert.hardware.throughput import peak_rate
 from training_dacbert.pretraining.data.model_inputs import Batch, Inputs, send, to_device
+from training_dacbert.pretraining.scaffold.scaffold import Scaffold
 from training_dacbert.pretraining.schedule import Clock, Schedule, ramped, triangle
 from training_dacbert.pretraining.stages.stage import Stage
 
@@ -30,6 +33,7 @@ from .stopping import StopRequest, explaining_failed_write, outlive_signals
 from .tally import Tally
 
 ENDLESS = 10**15  # `Trainer` wants numbers of steps, but the clock decides when to log, save and stop
+NEW_WEIGHTS_RATE = 2e-3  # the least peak rate for a new head on a trained model
 
 
 class CursorSampler(Sampler[int]):
@@ -62,7 +66,7 @@ class PretrainingTrainer(Trainer):
             args,
             train_dataset=batches,
             eval_dataset=stage.validation_batches(),
-            processing_class=stage.data.tokenizer,
+            processing_class=stage.tokenizer,
             callbacks=[self.clock, progress],
         )
         self.remove_callback(PrinterCallback)
@@ -88,6 +92,11 @@ class PretrainingTrainer(Trainer):
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> Optimizer:
         adamw = super().create_optimizer(*args, **kwargs)
+        if new := dict.fromkeys(self.stage.new_weights):
+            for group in adamw.param_groups:
+                group["params"] = [weight for weight in group["params"] if weight not in new]
+            rate = max(NEW_WEIGHTS_RATE, self.args.learning_rate)
+            adamw.add_param_group({"params": list(new), "lr": rate, "weight_decay": 0.0})
         if self.stage.muon:
             settings = (self.args.learning_rate, self.args.weight_decay, self.args.bf16)
             self.optimizer: Optimizer = MuonAndAdamW(self.model, adamw, *settings)
@@ -174,6 +183,23 @@ class PretrainingTrainer(Trainer):
             self.control.should_log = False
         else:
             super().log(logs, start_time)
+
+    def _save(self, output_dir: str | None = None, state_dict: dict | None = None) -> None:
+        """Of a scaffold, the model is saved as users get it. Only a checkpoint to resume from has the heads too."""
+        if not isinstance(self.model, Scaffold):
+            super()._save(output_dir, state_dict)
+        elif self.args.should_save:
+            folder = Path(output_dir or self.stage.folder)
+            self.stage.save(self.model, folder)
+            self.stage.tokenizer.save_pretrained(folder)
+            if folder.name.startswith(PREFIX_CHECKPOINT_DIR) and folder.parent == self.stage.folder:
+                self.model.save_heads(folder)
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: nn.Module | None = None) -> None:
+        if isinstance(self.model, Scaffold):
+            self.model.restore(Path(resume_from_checkpoint))
+        else:
+            super()._load_from_checkpoint(resume_from_checkpoint, model)
 
     def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
         with explaining_failed_write(self.stage.folder):

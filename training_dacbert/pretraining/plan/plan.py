@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import psutil
 from tqdm import tqdm
+from transformers import PreTrainedConfig
 
 from base_dacbert.files.disk import check_room, describe_room, size_of
 from base_dacbert.units import as_size, duration
@@ -47,7 +48,7 @@ class Plan:
 def make_plan(
     settings: Settings,
     source: ChunkSource,
-    config: DacbertConfig,
+    config: PreTrainedConfig,
     kinds: list[type[Stage]],
     run: RunFolder,
     data: Estimate,
@@ -87,19 +88,22 @@ def make_plan(
     plan.lines["memory"] = _describe_memory(plan, settings, memory, data.memory)
     needs = data.disk | {run.path: most_disk}
     plan.lines["disk"] = "\n".ljust(14).join(describe_room(needs))
-    if args.device.type == "cpu" and config.hidden_size >= NARROWEST_FOR_A_GPU:
+    if args.device.type == "cpu" and isinstance(config, DacbertConfig) and config.hidden_size >= NARROWEST_FOR_A_GPU:
         plan.warnings.insert(0, "This model is sized for a GPU, but the run is on a CPU. For a CPU, use --recipe tiny.")
     plan.show()
     check_room(needs)
     return plan
 
 
-def _stand_in(settings: Settings, source: ChunkSource, config: DacbertConfig, data: Estimate) -> Job:
-    """A job like the real one, but with random weights and made-up rows that come with chunks."""
-    config = copy_of(config, None)
-    config.vocab_size = config.vocab_size if settings.model.model_name_or_path else data.vocab_size
-    rows = made_up_data(config.vocab_size, data.row_length, data.rows)
+def _stand_in(settings: Settings, source: ChunkSource, config: PreTrainedConfig, data: Estimate) -> Job:
+    """A job like the real one, but with made-up rows that come with chunks. A model of ours gets random weights."""
+    vocab_size = config.vocab_size if settings.model.model_name_or_path else data.vocab_size
+    rows = made_up_data(vocab_size, data.row_length, data.rows, with_trees=bool(data.tree_rows))
     rows.record.sample = data.sample
+    if not isinstance(config, DacbertConfig):
+        return Job(settings, source, config, rows, {})
+    config = copy_of(config, None)
+    config.vocab_size = vocab_size
     settings = replace(settings, model=replace(settings.model, model_name_or_path=None))
     return Job(settings, ChunkSource("spacy" if config.reads_chunks else source.kind), config, rows, {})
 

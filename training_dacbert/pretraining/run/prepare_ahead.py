@@ -11,6 +11,7 @@ from base_dacbert.files.disk import check_room, describe_room
 from base_dacbert.flags.checks import warn_of_unused
 from base_dacbert.launcher import join_processes
 from base_dacbert.units import as_size
+from modeling_dacbert import DacbertConfig
 from preprocessing.arguments import DataArguments
 from preprocessing.rows.estimate import Estimate, estimate
 from preprocessing.rows.prepare import prepare
@@ -23,24 +24,32 @@ logger = logging.getLogger(__name__)
 
 
 def prepare_ahead(
-    model: ModelArguments, args: DataArguments, folder: Path | None, dry_run: bool, given: Sequence[str]
+    model: ModelArguments,
+    args: DataArguments,
+    with_trees: bool,
+    folder: Path | None,
+    dry_run: bool,
+    given: Sequence[str],
 ) -> None:
     """A model that reads no chunks may still take a chunker's vocabulary."""
     config = build_config(model)
-    source = ChunkSource.choose(model, config, stage=None) if config.reads_chunks else ChunkSource(None)
+    reads_chunks = isinstance(config, DacbertConfig) and config.reads_chunks
+    source = ChunkSource.choose(model, config, stage=None) if reads_chunks else ChunkSource(None)
     if checkpoint := model.model_name_or_path or model.chunker_name_or_path:
         warn_of_unused(given, "vocab_size", f"with {checkpoint}, which brings its own vocabulary")
         args = in_terms_of(checkpoint, replace(args, vocab_size=DataArguments.vocab_size))
     if source.to_parse != "sample":
         warn_of_unused(given, "chunker_sample_words", "where no chunker is distilled")
-    if source.to_parse == "nothing":
+    if not with_trees:
+        warn_of_unused(given, "syntax_sample_words", "without --syntax_loss")
+    if source.to_parse == "nothing" and not with_trees:
         warn_of_unused(given, "parser", "where nothing is parsed")
-    plan = estimate(args, source.to_parse, folder, warns=dry_run)
+    plan = estimate(args, source.to_parse, folder, with_trees, warns=dry_run)
     if join_processes()[0] == 0:
         logger.info(_describe(plan))
     check_room(plan.disk)
     if not dry_run:
-        data = prepare(args, source.to_parse, folder)
+        data = prepare(args, source.to_parse, folder, with_trees)
         logger.info(f"{data.report()}\nThe prepared data is in {data.folder}")
 
 

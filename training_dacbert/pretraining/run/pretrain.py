@@ -27,7 +27,7 @@ from training_dacbert.pretraining.chunk_source import ChunkSource
 from training_dacbert.pretraining.data.loading import estimate_data, load_data
 from training_dacbert.pretraining.loop.progress import describe_scores
 from training_dacbert.pretraining.loop.stopping import StopRequest
-from training_dacbert.pretraining.models import build_config, check_attention, load_stored
+from training_dacbert.pretraining.models import build_config, check_attention, check_checkpoint, fit_to_data
 from training_dacbert.pretraining.plan.pace import measure_pace
 from training_dacbert.pretraining.plan.plan import make_plan
 from training_dacbert.pretraining.schedule import group_of_hosts
@@ -51,11 +51,13 @@ def pretrain(settings: Settings, callbacks: Sequence[TrainerCallback] = (), watc
     _check_flags(settings, source, kinds)
     run = RunFolder(settings, [kind.number for kind in kinds])
     run.unfinished_record()  # a folder that is in the way is refused before the data is read
-    if checkpoint:  # and so are damaged weights
-        load_stored(checkpoint)
+    with_trees = any(kind.needs_trees(settings) for kind in kinds)
+    estimate = estimate_data(settings, source, with_trees)
+    if checkpoint:
+        check_checkpoint(checkpoint, config, estimate.row_length)
     check_writable(run.path)
     hosts = group_of_hosts(args)
-    plan = make_plan(settings, source, config, kinds, run, estimate_data(settings, source))
+    plan = make_plan(settings, source, config, kinds, run, estimate)
     if args.dry_run:
         return
     repo = args.repo(run.path) if args.push_to_hub and args.should_save else None
@@ -64,13 +66,9 @@ def pretrain(settings: Settings, callbacks: Sequence[TrainerCallback] = (), watc
 
     with only_run_in(run.path, args.should_save):
         started = time.monotonic()
-        data = load_data(settings, source)
+        data = load_data(settings, source, with_trees)
         logger.info(data.report())
-        if checkpoint:
-            config.max_position_embeddings = max(config.max_position_embeddings, data.record.row_length)
-        else:
-            config.vocab_size, config.pad_token_id = len(data.tokenizer), data.tokenizer.pad_token_id
-            config.max_position_embeddings = data.record.row_length
+        fit_to_data(config, data, is_new=not checkpoint)
         if data.has_chunks:
             logger.info(LEAK_NOTE)
         if repo:
@@ -103,7 +101,9 @@ def _check_flags(settings: Settings, source: ChunkSource, kinds: list[type[Stage
     warn_of_unused(unused, "|".join(kind.uses for kind in STAGES), "on the stages of this run")
     if not source.kind:
         warn_of_unused(given, "share_embeddings", "on Crammed BERT")
-    if source.to_parse == "nothing" and not args.prepared_dir:
+    if not any(kind.needs_trees(settings) for kind in kinds):
+        warn_of_unused(given, "syntax_(share|sample_words)", "without --syntax_loss")
+    if source.to_parse == "nothing" and not args.prepared_dir and not flags["syntax_loss"]:
         warn_of_unused(given, "parser", "in a run that parses nothing")
 
 
@@ -150,7 +150,7 @@ def _summarise(record: RunRecord, folder: Path) -> None:
         )
     if record.chunk_source == "spacy":
         logger.info(LEAK_NOTE)
-    if record.chunk_source == "spacy" or 0 in record.stages:
+    if record.has_parsed:
         parsing = tqdm.format_interval(record.data.parsing_core_seconds)
         logger.info(f"Parsing, which is outside the budget, took {parsing} of one core's time.")
     logger.info(f"The checkpoint, its record and its curves are in {folder}")

@@ -5,11 +5,13 @@ from dataclasses import fields
 
 from base_dacbert.checkpoints.run_record import RunFlags
 from preprocessing.arguments import DataArguments
+from preprocessing.corpus.reading_flags import ReadingFlags
 from training_dacbert.pretraining.arguments import Settings
 
 _MAY_CHANGE = (
     # Where the text is. Its fingerprint is compared once it has been read.
-    r"recipe|prepared_dir|train_file|dataset_.*|streaming|text_column_name|encoding|tokenizer_name|parser|cache_dir",
+    r"recipe|prepared_dir|train_file|dataset_.*|streaming|tokenizer_name|parser|cache_dir",
+    *(field.name for field in fields(ReadingFlags)),
     # How the machine is used.
     r"per_device_.*|bf16|fp16|tf32|optim|attn_implementation|torch_.*|(gradient|activation)_checkpointing.*|use_cpu",
     r"full_determinism|local_rank|ddp_.*|dataloader_.*|preprocessing_num_workers",

@@ -7,8 +7,10 @@ from .stage import Stage
 from .stage0_chunker import ChunkerStage
 from .stage1_submodels import SubmodelStage
 from .stage2_encoder import EncoderStage
+from .stage2_stock import StockStage
+from .stage2_syntax import SyntaxStage
 
-STAGES: list[type[Stage]] = [ChunkerStage, SubmodelStage, EncoderStage]
+STAGES: list[type[Stage]] = [ChunkerStage, SubmodelStage, EncoderStage, SyntaxStage, StockStage]
 
 
 def stages_of(settings: Settings, source: ChunkSource) -> list[type[Stage]]:

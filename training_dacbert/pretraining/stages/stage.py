@@ -19,6 +19,7 @@ from training_dacbert.pretraining.chunk_source import ChunkSource
 from training_dacbert.pretraining.data.batches import Masker, TrainingBatches, validation_batches
 from training_dacbert.pretraining.data.model_inputs import Batch, Inputs
 from training_dacbert.pretraining.data.row_order import STRETCH_ROWS
+from training_dacbert.pretraining.scaffold.scaffold import Scaffold
 from training_dacbert.pretraining.schedule import Limits
 
 FEWEST_STEPS = 20
@@ -33,7 +34,7 @@ class Job:
 
     settings: Settings
     source: ChunkSource
-    config: DacbertConfig
+    config: Any  # a `DacbertConfig`, but for a stock encoder
     data: PreparedData
     folders: dict[int, Path]  # by stage, for its checkpoints and its result
     stretch_rows: int = STRETCH_ROWS
@@ -59,10 +60,16 @@ class Stage(ABC):
         self.makes_chunks = False  # whether batches get their chunks only in `completed`
         self.share = 1.0  # the most that it takes of the budget, unless it is the last
         self.max_steps: int | None = None
+        self.tokenizer: PreTrainedTokenizerBase = job.data.tokenizer  # the one that is saved
+        self.new_weights: list[nn.Parameter] = []  # on a trained model, which need a higher rate than its own
 
     @classmethod
     @abstractmethod
     def is_wanted(cls, settings: Settings, source: ChunkSource) -> bool: ...
+
+    @classmethod
+    def needs_trees(cls, settings: Settings) -> bool:
+        return False
 
     @abstractmethod
     def build_model(self) -> PreTrainedModel: ...
@@ -108,6 +115,10 @@ class Stage(ABC):
 
     def finish(self, model: PreTrainedModel, validation: dict[str, float]) -> None:  # noqa: B027
         """Runs before the result is saved."""
+
+    def save(self, scaffold: Scaffold, folder: Path) -> None:
+        """Save what users get, if `build_model` gives a `Scaffold`."""
+        scaffold.model.save_pretrained(folder)
 
     def limits(self, spent: float) -> Limits:
         """The run's last stage has all that the others left of the budget."""

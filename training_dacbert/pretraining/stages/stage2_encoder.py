@@ -19,7 +19,7 @@ from .stage import Job, Stage
 
 class EncoderStage(Stage):
     number, batch_flag, metric = 2, "total_batch_size", "accuracy"
-    uses = "total_batch_size|probe_treebank|batch_ramp_share|learning_rate|muon"
+    uses = "total_batch_size|probe_treebank|batch_ramp_share|learning_rate|muon|syntax_(loss|control)"
     model_class: ClassVar[type[PreTrainedModel]] = DacbertForMaskedLM
 
     def __init__(self, job: Job) -> None:

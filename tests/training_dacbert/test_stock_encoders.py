@@ -1,0 +1,121 @@
+"""`pretrain` on encoders of other families."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+import transformers
+from huggingface_hub import ModelCard
+from sentence_transformers import SentenceTransformer
+from transformers import AutoConfig, AutoModelForMaskedLM, BertTokenizer
+
+from tests.support import SMALL_BATCHES, error_of, pretrain, stopped_copy, weights
+from training_dacbert.pretraining.scaffold.stock import StockEncoder
+
+SHAPE = {"vocab_size": 600, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "pad_token_id": 0}
+SHAPE |= {"intermediate_size": 16, "max_position_embeddings": 40, "initializer_range": 0.3}
+MASKED_LMS = ["BertForMaskedLM", "DistilBertForMaskedLM", "RobertaForMaskedLM", "XLMRobertaForMaskedLM"]
+MASKED_LMS += ["ModernBertForMaskedLM"]
+
+
+def stored(name, data, folder, **settings):
+    kind = getattr(transformers, name)
+    if "ModernBert" in name:
+        settings |= dict.fromkeys(("bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"), 2)
+    torch.manual_seed(0)
+    kind(kind.config_class(**SHAPE | settings)).save_pretrained(folder)
+    BertTokenizer(vocab=data.tokenizer.get_vocab()).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def flags(tree_data):
+    return [f"--prepared_dir={tree_data.folder}", *SMALL_BATCHES, "--max_steps=2", "--max_eval_samples=4"]
+
+
+@pytest.mark.parametrize("name", [*MASKED_LMS, "BertModel", "BertForPreTraining", "BertForSequenceClassification"])
+def test_the_result_is_a_stock_checkpoint_of_the_same_class(name, data, flags, tmp_path):
+    before, after = stored(name, data, tmp_path / "before"), tmp_path / "after"
+    flags = [*flags, f"--model_name_or_path={before}", "--syntax_loss=0.5", "--save_steps=1"]
+    assert "uas" in pretrain(after, *flags)["stages"]["2"]["validation"]
+    assert json.loads((after / "config.json").read_text()) == json.loads((before / "config.json").read_text())
+    assert not list(after.glob("*.py")) and "acbert" not in (after / "tokenizer_config.json").read_text()
+    old, new = weights(before), weights(after)
+    assert old.keys() == new.keys()
+    unchanged = [key for key in old if torch.equal(old[key], new[key])]
+    assert [key for key in unchanged if not re.search("pooler|classifier|seq_relationship", key)] == []
+    assert ("fine-tune it again" in (after / "README.md").read_text()) == ("Classification" in name)
+
+    stopped_copy(after, "checkpoint-1", tmp_path / "resumed")
+    pretrain(tmp_path / "resumed", *flags)
+    torch.testing.assert_close(weights(tmp_path / "resumed"), new, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", MASKED_LMS)
+def test_only_the_masked_tokens_are_decoded_and_the_loss_is_the_models_own(name, data, tmp_path):
+    scaffold, new = StockEncoder(str(stored(name, data, tmp_path))).scaffold("sdpa")
+    ids = torch.randint(5, 600, (2, 9))
+    labels = ids.where(torch.arange(9) % 3 == 0, -100)
+    ours = scaffold.eval()(input_ids=ids, labels=labels, target_places=(labels.flatten() >= 0).nonzero()[:, 0])
+    torch.testing.assert_close(ours.loss, AutoModelForMaskedLM.from_pretrained(tmp_path)(ids, labels=labels).loss)
+    assert not new
+
+
+def test_a_pooler_that_the_class_does_not_use_is_kept(data, flags, tmp_path):
+    """As in bert-base-uncased, whose config names BertForMaskedLM."""
+    before = stored("BertForPreTraining", data, tmp_path / "before")
+    AutoConfig.from_pretrained(before, architectures=["BertForMaskedLM"]).save_pretrained(before)
+    pretrain(tmp_path / "after", *flags, f"--model_name_or_path={before}", "--muon")
+    assert torch.equal(*(weights(tmp_path / name)["bert.pooler.dense.weight"] for name in ("before", "after")))
+
+
+def test_a_sentence_transformer_keeps_its_files_and_loads_without_this_package(data, flags, tmp_path):
+    before, after = tmp_path / "before", tmp_path / "after"
+    SentenceTransformer(str(stored("BertModel", data, tmp_path / "bert")), device="cpu").save(str(before))
+    record = pretrain(after, *flags, f"--model_name_or_path={before}")
+    assert "uas" not in record["stages"]["2"]["validation"] and record["flags"]["learning_rate"] < 1e-3
+    for name in ("modules.json", "1_Pooling/config.json", "sentence_bert_config.json"):
+        assert (after / name).read_bytes() == (before / name).read_bytes()
+    old, new = (SentenceTransformer(str(folder), device="cpu").encode("a list") for folder in (before, after))
+    assert 0 < abs(old - new).max() < 1
+    card = ModelCard.load(after / "README.md")
+    assert "embeddings have moved" in card.text and card.data.library_name == "sentence-transformers"
+    script = (
+        "import sys; sys.modules['modeling_dacbert'] = None; from transformers import AutoModel, AutoTokenizer;"
+        "AutoModel.from_pretrained('.')(**AutoTokenizer.from_pretrained('.')('a list', return_tensors='pt'))"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=after, check=True, capture_output=True)
+
+
+@pytest.mark.parametrize(
+    "kind, settings, message",
+    [
+        ("gpt2", {}, "this gpt2 is a decoder"),
+        ("bert", {"is_decoder": True}, "this bert is a decoder"),
+        ("t5", {}, "t5 is an encoder-decoder"),
+        ("bart", {}, "bart is an encoder-decoder"),
+        ("vit", {}, "no masked language model for vit"),
+    ],
+)
+def test_other_models_are_refused_by_name(flags, tmp_path, capsys, kind, settings, message):
+    AutoConfig.for_model(kind, **settings).save_pretrained(tmp_path / "model")
+    flags = [*flags, f"--model_name_or_path={tmp_path / 'model'}", f"--output_dir={tmp_path / 'out'}"]
+    assert message in error_of(capsys, "pretrain", *flags)
+
+
+@pytest.mark.parametrize(
+    "flag, message",
+    [
+        ("--recipe=syntax-tiny", "trains from scratch"),
+        ("--hidden_size=64", "--hidden_size cannot change"),
+        ("--stage=1", "has only a stage 2"),
+        ("--seed=1", "takes at most 20 tokens, but the rows have 32"),
+    ],
+)
+def test_flags_that_do_not_suit_a_trained_encoder(data, flags, tmp_path, capsys, flag, message):
+    model = stored("BertModel", data, tmp_path / "model", max_position_embeddings=20)
+    flags = [*flags, f"--model_name_or_path={model}", f"--output_dir={tmp_path / 'out'}", flag]
+    assert message in error_of(capsys, "pretrain", *flags)

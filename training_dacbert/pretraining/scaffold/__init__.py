@@ -1,0 +1,1 @@
+"""What only training uses of a model: the head that predicts trees, and the way into a stock encoder."""

@@ -1,0 +1,109 @@
+"""Any pretrained encoder of transformers: open it for training, and save it as the stock checkpoint that it was."""
+
+import copy
+import json
+import shutil
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import snapshot_download
+from torch import Tensor, nn
+from transformers import AutoConfig, AutoModel, AutoModelForMaskedLM, PreTrainedConfig, PreTrainedModel
+from transformers.modeling_outputs import BaseModelOutputWithPoolingAndCrossAttentions
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
+from transformers.utils import cached_file
+
+from base_dacbert.checkpoints.loading import load_noting_new, loading_model
+
+from .scaffold import Scaffold
+
+MODULES_FILE = "modules.json"  # marks a sentence-transformers model
+_OF_SENTENCE_TRANSFORMERS = (MODULES_FILE, "config_sentence_transformers.json", "sentence_*_config.json")
+
+
+def stock_config(name: str) -> PreTrainedConfig:
+    """Refuses all but an encoder that transformers can train on masked tokens."""
+    with loading_model(name):
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        kind, has_masked_lm = config.model_type, config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
+        instead = "Give an encoder, such as BERT, DistilBERT, RoBERTa, XLM-R, ModernBERT or MiniLM"
+        if config.is_encoder_decoder:
+            raise ValueError(f"{kind} is an encoder-decoder. {instead}")
+        if getattr(config, "is_decoder", False) or (kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and not has_masked_lm):
+            raise ValueError(f"this {kind} is a decoder, whose tokens cannot see those after them. {instead}")
+        if not has_masked_lm:
+            raise ValueError(f"transformers has no masked language model for {kind}. {instead}")
+    return config
+
+
+class StockEncoder:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def scaffold(self, attention: str | None) -> tuple[Scaffold, list[nn.Parameter]]:
+        """And its weights that are new, because the checkpoint has no head for masked tokens."""
+        model, missing = self._load(AutoModelForMaskedLM, attn_implementation=attention)
+        if pooler := getattr(model.base_model, "pooler", None):
+            pooler.requires_grad_(False)  # it gets no gradient, and DDP would wait for one
+        new = [weight for name, weight in model.named_parameters() if name in missing and weight.requires_grad]
+        return Scaffold(model, _TokenHead(model)), new
+
+    def save(self, trained: PreTrainedModel, folder: Path) -> None:
+        result = self._original
+        result.base_model.load_state_dict(trained.base_model.state_dict(), strict=False)
+        result.load_state_dict(trained.state_dict(), strict=False)  # the head for masked tokens, if it has one
+        result.save_pretrained(folder)
+        for source, name in self.other_files:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, folder / name)
+
+    @cached_property
+    def other_files(self) -> list[tuple[Path, Path]]:
+        """What sentence-transformers keeps beside an encoder, each with its name within the checkpoint."""
+        with loading_model(self.name):
+            modules = cached_file(self.name, MODULES_FILE, _raise_exceptions_for_missing_entries=False)
+            if not modules:
+                return []
+            folders = [module["path"] for module in json.loads(Path(modules).read_text(encoding="utf-8"))]
+            if any(Path(folder).is_absolute() or ".." in Path(folder).parts for folder in folders):
+                raise ValueError(f"its {MODULES_FILE} names a folder outside the checkpoint")
+            patterns = [*_OF_SENTENCE_TRANSFORMERS, *(f"{folder}/*" for folder in folders if folder)]
+            root = Path(
+                self.name if Path(self.name).is_dir() else snapshot_download(self.name, allow_patterns=patterns)
+            )
+        return [(path, path.relative_to(root)) for pattern in patterns for path in root.glob(pattern) if path.is_file()]
+
+    @cached_property
+    def _original(self) -> PreTrainedModel:
+        """In its own class, with a pooler that the checkpoint holds though that class has no use for it."""
+        with torch.random.fork_rng(devices=[]):  # a head that is made anew must not change the run's dropout
+            architecture = (stock_config(self.name).architectures or [""])[0]
+            original, _ = self._load(getattr(transformers, architecture, AutoModel))
+            bare, missing = self._load(AutoModel)
+        if getattr(bare, "pooler", None) and not missing:
+            original.base_model.pooler = bare.pooler
+        return original
+
+    def _load(self, kind: Any, **options: Any) -> tuple[PreTrainedModel, set[str]]:
+        with loading_model(self.name):
+            return load_noting_new(kind, self.name, dtype=torch.float32, **options)
+
+
+class _TokenHead(nn.Module):
+    """A masked language model without its encoder. Each family names and arranges its head in its own way."""
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        super().__init__()
+        self.model = copy.copy(model)
+        self.model._modules = model._modules | {model.base_model_prefix: _PassThrough()}
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.model(inputs_embeds=states[None]).logits[0]
+
+
+class _PassThrough(nn.Module):
+    def forward(self, *_: Any, inputs_embeds: Tensor, **__: Any) -> BaseModelOutputWithPoolingAndCrossAttentions:
+        return BaseModelOutputWithPoolingAndCrossAttentions(last_hidden_state=inputs_embeds)

@@ -1,0 +1,15 @@
+# `best-small` as a Crammed BERT that also predicts dependency trees.
+architecture: crammed
+syntax_loss: 0.5
+syntax_sample_words: 20000000
+mlm_probability: 0.3
+muon: true
+hidden_size: 256
+num_hidden_layers: 6
+num_submodel_layers: 2
+position_embedding_type: rotary
+vocab_size: 16384
+budget: 2h
+total_batch_size: 128
+per_device_train_batch_size: 32
+learning_rate: 1.5e-3

@@ -24,12 +24,12 @@ from base_dacbert.files.saved_files import read_list
 from base_dacbert.files.storage import checksum
 from model_cards.curves import CURVES_NAME
 from modeling_dacbert.remote_code_dacbert import public_name
-from preprocessing.rows.prepared import SAMPLE_FOLDER, PreparedData
+from preprocessing.rows.prepared import SAMPLE_FOLDER, TREES_FOLDER, PreparedData
 
 logger = logging.getLogger(__name__)
 
 _DATASET_FILES = re.compile(
-    rf"{TOKENIZER_AND_CODE}|{PREPARED_RECORD}|({SAMPLE_FOLDER}/)?"
+    rf"{TOKENIZER_AND_CODE}|{PREPARED_RECORD}|({SAMPLE_FOLDER}/|{TREES_FOLDER}/)?"
     r"(dataset_dict\.json|(train|validation)/(data-\d+-of-\d+\.arrow|dataset_info\.json|state\.json))"
 )
 _OTHER_KINDS = {

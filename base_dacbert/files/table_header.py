@@ -140,4 +140,4 @@ def _as_named(path: Path, lines: list[_Line], flags: TableFlags) -> Header:
         raise OtherWidth(f"{path} has {width} column(s), but --column_names gives {len(names)}: {shown(names)}")
     delimiter = lines[0].delimiter if len(names) == 1 else fits.most_common(1)[0][0]
     is_quoted = all(cell.startswith('"') and cell.endswith('"') for cell in first.text.split(delimiter))
-    return Header(flags.header_line or 0, delimiter, names, is_quoted)
+    return Header(flags.header_line or (1 if lines[0].text.startswith("sep=") else 0), delimiter, names, is_quoted)

@@ -87,5 +87,7 @@ def _detect_encoding(path: Path, *version: int) -> str:
     if found["encoding"] is None and found["mime_type"] != "application/octet-stream":
         raise InputError(f"{path} is {found['mime_type']}, not text. Unpack it, or save it as plain text")
     if found["encoding"] == "cp1252":
+        if sample.isascii():  # with a terminal's colour codes, say
+            return "utf-8"
         _warn_once(f"{path} is not Unicode, so it is read as Windows-1252. If that is wrong, give --encoding.")
     return (found["encoding"] or "utf-8").replace("ascii", "utf-8")

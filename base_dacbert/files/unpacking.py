@@ -2,8 +2,9 @@
 
 import io
 import os
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -21,6 +22,15 @@ def require_modest_expansion(name: object, packed: int, unpacked: int) -> None:
         raise InputError(
             f"{name} expands more than {MAX_EXPANSION} times, which text does not. If it is sound, save it uncompressed"
         )
+
+
+def require_modest_zlib(path: Path) -> None:
+    """For a file that another library is about to unpack whole. If it is damaged, that library will say so."""
+    unpacker, size = zlib.decompressobj(), 0
+    with path.open("rb") as file, suppress(zlib.error):
+        while not unpacker.eof and (block := file.read(PACKED_STEP)):
+            size += len(unpacker.decompress(block))
+            require_modest_expansion(path, file.tell(), size)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """BLiMP's minimal pairs (Warstadt et al. 2020), from its JSON Lines files or from the Hub."""
 
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -34,7 +35,7 @@ def load_pairs(
         for name, cell in zip(COLUMNS, cells, strict=True):
             if not (isinstance(cell, str) and cell.strip()):
                 raise InputError(f"{where}: {name} holds no text")
-        good, bad, phenomenon, paradigm = (" ".join(cell.split()) for cell in cells)
+        good, bad, phenomenon, paradigm = (" ".join(unicodedata.normalize("NFC", cell).split()) for cell in cells)
         by_paradigm.setdefault(paradigm, []).append(Pair(good, bad, _PHENOMENA.get(phenomenon, phenomenon), paradigm))
     if not by_paradigm:
         raise InputError(f"{data_dir or dataset_name} holds no minimal pairs")

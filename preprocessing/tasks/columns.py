@@ -13,7 +13,7 @@ from conllu.parser import DEFAULT_FIELDS
 from base_dacbert.errors import InputError
 from base_dacbert.files.storage import atomically
 from base_dacbert.files.table_flags import TableFlags
-from base_dacbert.files.table_header import fold
+from base_dacbert.files.table_header import SEARCH_LINES, fold
 from base_dacbert.files.text import content_suffix, read_lines
 from preprocessing.treebanks.conllu import MAX_SENTENCE_LINES
 
@@ -53,6 +53,7 @@ class ColumnFile:
     width: int  # the number of cells on most lines
     is_numbered: bool  # whether the first column counts a sentence's words
     names: tuple[str, ...]  # of the columns, in lower case, if they are known
+    header_line: int  # 0 if there is none
 
     @property
     def is_conllu(self) -> bool:
@@ -70,19 +71,31 @@ def read_columns(path: Path, flags: TableFlags, max_lines: int | None = None) ->
     is_numbered = width > 1 and sum(1 for cells in rows if _ID.fullmatch(cells[0])) > 0.9 * len(rows)
 
     names: tuple[str, ...] = DEFAULT_FIELDS if is_numbered and width >= len(DEFAULT_FIELDS) else ()
-    first = next(place for place, line in enumerate(lines) if line.cells)
-    header, given = tuple(fold(lines[first].cells)), tuple(fold(flags.column_names))
-    is_header = len(header) > 1 and set(header) & set(WORD_NAMES) and set(header[1:]) & set(TAG_NAMES)
-    if declared := _COLUMN_NAMES.fullmatch(texts[first]):
+    given, header_line = tuple(fold(flags.column_names)), 0
+    if declared := _COLUMN_NAMES.fullmatch(next(text for text in texts if text.strip())):
         names = tuple(declared[1].lower().split())
-    elif flags.header_line or (header == given if given else is_header):
-        names, texts, lines = header, texts[first + 1 :], lines[first + 1 :]
+    elif (at := 0 if flags.header_line else _find_header(lines, given)) is not None:
+        header, header_line = lines[at].cells, skip + at + 1
+        kept = [place for place in range(at, len(lines)) if lines[place].cells != header or not header]
+        names, texts, lines = tuple(fold(header)), [texts[place] for place in kept], [lines[place] for place in kept]
     if len(given) == width:
         names = given
     elif given and len(given) != width + 1:  # a test file may lack the tags
         raise InputError(f"{path} has {width} column(s), but --column_names gives {len(given)}")
     blocks = _numbered_blocks(texts, lines) if is_numbered else _blocks(texts, lines, width)
-    return ColumnFile([block for block in blocks if block.lines], width, is_numbered, names)
+    return ColumnFile([block for block in blocks if block.lines], width, is_numbered, names, header_line)
+
+
+def _find_header(lines: list[Line], given: tuple[str, ...]) -> int | None:
+    """The place of a line that names the words and the tags, unless its names are also tags, as `pos` may be."""
+    for at, (_, cells) in enumerate(lines[:SEARCH_LINES]):
+        names = tuple(fold(cells))
+        if names == given if given else set(names) & set(WORD_NAMES) and set(names) & set(TAG_NAMES):
+            column = next((column for column, name in enumerate(names) if name in TAG_NAMES), 0)
+            others = (other for _, other in lines[:SAMPLE_LINES] if other != cells)
+            if not at or not any(other[column : column + 1] == [cells[column]] for other in others):
+                return at
+    return None
 
 
 def _in_modest_sentences(path: Path, encoding: str | None) -> Iterator[str]:
@@ -102,7 +115,9 @@ def has_a_word_on_each_line(path: Path, encoding: str | None) -> bool:
         return True
     texts = list(islice(read_lines(path, encoding), SAMPLE_LINES))
     rows = [cells for text in texts if (cells := _cells(text)) and not text.startswith("#")]
-    if rows and _ID.fullmatch(rows[0][0]) and len(rows[0]) >= len(DEFAULT_FIELDS):
+    if not rows or (content_suffix(path) == ".csv" and re.search("[,;]", "".join(rows[0]))):
+        return False
+    if _ID.fullmatch(rows[0][0]) and len(rows[0]) >= len(DEFAULT_FIELDS) and " " not in "".join(rows[0]):
         return True
     widths = Counter(len(cells) for cells in rows if len(cells) > 1 and " " not in "".join(cells))
     has_gaps = any(text.strip() and not before.strip() for before, text in pairwise(texts))

@@ -136,6 +136,8 @@ def _from_columns(
         raise InputError(f"{path} has no column of tags. Put a tab or a space between each word and its tag")
     if has_tags and tags is None and not file.names:
         _check_last_column(path, file, word_at)
+    if has_tags and file.header_line > 1:
+        logger.info(f"{path}: line {file.header_line} is taken for the header. --header_line settles that.")
     if has_tags and file.width > 2:
         logger.info(f"{path}: the words are in column {word_at + 1}, and the tags in {tag_name or tag_at + 1}.")
 

@@ -7,13 +7,15 @@ from typing import Any
 # These stand before a name or an example, so they end no sentence.
 _BEFORE_MORE = re.compile(
     r"Mr|Mrs|Ms|Mx|Messrs|Drs?|Prof|Rev|Fr|Hon|Pres|Gov|Sen|Rep|Gen|Adm|Col|Maj|Capt|Lt|Sgt|Supt|Insp|Mt|Ft"
-    r"|Mme|Mlle|MM|Sra|Srta|Dra|Sig|Dott|Hrn?|vs|cf|Cf|viz|[Ee]\.g|[Ii]\.e|z\.B|d\.h|bzw|vgl|mrs?|dr|prof"
+    r"|Mme|Mlle|MM|Sra|Srta|Dra|Sig|Dott|Hrn?|vs|cf|Cf|viz|[Ee]\.g|[Ii]\.e|z\.B|d\.h|bzw|vgl|mrs?|dr|prof|sra?"
 )
 # These may end one, so the next word decides. The last two are initials, and letters with stops between them.
 _MAY_END = re.compile(
     r"St|Sr|Jr|Inc|Ltd|Co|Corp|Bros|Ave|Blvd|Rd|Dept|Univ|Nos?|Nr|[Ff]igs?|[Vv]ols?|Eqs?|Ch|Sec|Art|pp?|v|eds?|al|etc"
-    r"|approx|ca|usw|Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec|(?P<initial>[^\W\d_])|([^\W\d_]{1,2}\.-?)+[^\W\d_]"
+    r"|approx|ca|usw|Mio|[Mm]rd|Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec|(?P<initial>[^\W\d_])|([^\W\d_]{1,2}\.-?)+[^\W\d_]"
 )
+# After a number of one or two digits, these show its stop to be an ordinal's.
+_GERMAN_DATE = re.compile(r"(Jan|Febr)uar|März|April|Mai|Ju[nl]i|August|(Septem|Okto|Novem|Dezem)ber|Jahrhunderts?")
 _SELDOM_BEFORE_A_NAME = ("etc", "usw", "No", "Art", "I")
 
 
@@ -41,15 +43,18 @@ def _with_its_openers(doc: Any, place: int, earliest: int) -> int:
 def _ends_sentence(doc: Any, end: int, first_word: int, by_the_rule: bool) -> bool:
     from spacy.lang.en.stop_words import STOP_WORDS
 
-    last = doc[end - 1].text
-    if not last.endswith("."):
-        return by_the_rule
+    last, following = doc[end - 1].text, doc[first_word]
+    if not last.endswith("."):  # as in: "Why?" she asked.
+        return by_the_rule and not (
+            following.is_lower and (last == "," or doc[end - 1].is_quote) and doc[end - 2].text != "."
+        )
     word = doc[end - 2].text if last == "." and end > 1 and not doc[end - 2].whitespace_ else last[:-1]
     if _BEFORE_MORE.fullmatch(word):
         return False
+    if len(word) <= 2 and word.isdecimal() and (following.is_lower or _GERMAN_DATE.fullmatch(following.text)):
+        return False
     if not (match := _MAY_END.fullmatch(word)) or (match["initial"] and not word.isupper()):
         return by_the_rule
-    following = doc[first_word]
     is_initial = len(following) == 1 and first_word + 1 < len(doc) and doc[first_word + 1].text == "."
     opens = word in _SELDOM_BEFORE_A_NAME or following.lower_ in STOP_WORDS or following.text in ("Mr", "Mrs", "Ms")
     return following.text[0].isupper() and opens and not is_initial

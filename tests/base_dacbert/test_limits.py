@@ -3,6 +3,7 @@ import gzip
 import json
 import lzma
 import random
+import zlib
 from functools import partial
 
 import pyarrow as pa
@@ -79,11 +80,13 @@ def test_a_file_that_expands_too_far_is_refused_before_its_lines_are_read(tmp_pa
     assert len(lines) <= 5000
 
 
-def test_parquet_that_expands_too_far_is_refused(tmp_path, monkeypatch):
+def test_parquet_or_zlib_that_expands_too_far_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(unpacking, "FREE_BYTES", 200_000)
     pq.write_table(pa.table({"text": ["a" * 1000] * 1000}), tmp_path / "a.parquet")
     with pytest.raises(InputError, match="expands more than 200 times"):
         list(read_table(tmp_path / "a.parquet", ["text"]))
+    with pytest.raises(InputError, match="expands more than 200 times"):
+        unpacking.require_modest_zlib(saved(tmp_path, "a.spacy", zlib.compress(bytes(1_000_000))))
 
 
 def test_skipping_does_not_read_a_file_again_for_each_of_its_lines(tmp_path):

@@ -76,6 +76,10 @@ def test_another_encoding_is_given_and_one_warning_says_so(tmp_path, caplog, nam
         read(path, encoding="russian")
 
 
+def test_colour_codes_are_no_sign_of_another_encoding(tmp_path, caplog):
+    assert read(saved(tmp_path, "a.txt", "The \x1b[32mgreen\x1b[0m bus was late again today.")) and not caplog.text
+
+
 @pytest.mark.parametrize("width", [60, 72, 100])
 def test_hard_wrapped_paragraphs_are_joined(corpus, tmp_path, width):
     paragraphs = [line for line in corpus.read_text(encoding="utf-8").splitlines() if len(line) > 300][:20]

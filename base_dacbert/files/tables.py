@@ -49,6 +49,15 @@ def read_table(
     return _delimited_rows(path, columns, flags, broken)
 
 
+def lacks_columns(path: Path, columns: Sequence[str], flags: TableFlags) -> bool:
+    """A table that is damaged does not: it is refused when it is read."""
+    try:
+        next(read_table(path, columns, flags, BrokenRows(is_quiet=True)), None)
+    except InputError as error:
+        return isinstance(error, NoSuchColumn)
+    return False
+
+
 def is_json(path: Path, encoding: str | None) -> bool:
     return content_suffix(path) in JSON or (content_suffix(path) not in PARQUET and starts_as_json(path, encoding))
 

@@ -10,8 +10,7 @@ from base_dacbert.files.broken_rows import BrokenRows
 from base_dacbert.files.folders import files_under
 from base_dacbert.files.json_records import read_json_records
 from base_dacbert.files.storage import REPORT_RECORDS
-from base_dacbert.files.table_header import NoSuchColumn
-from base_dacbert.files.tables import DELIMITED, JSON, PARQUET, read_table
+from base_dacbert.files.tables import DELIMITED, JSON, PARQUET, lacks_columns
 from base_dacbert.files.text import content_suffix
 from preprocessing.treebanks import conllu
 
@@ -86,16 +85,11 @@ def _metadata(files: list[Path], flags: ReadingFlags) -> list[Path]:
 
 
 def _lacks_text(file: Path, flags: ReadingFlags, is_named: bool) -> bool:
-    """A table that is damaged does not: it is refused when it is read."""
-    try:
-        if is_named and content_suffix(file) == ".json":  # a bare list of names would pass for one of texts
-            first = next(read_json_records(file, flags.encoding, BrokenRows()), None)
-            if not (first and isinstance(first.value, dict)):
-                return True
-        next(read_table(file, [flags.text_column_name], flags, BrokenRows(is_quiet=True)), None)
-    except InputError as error:
-        return isinstance(error, NoSuchColumn)
-    return False
+    if is_named and content_suffix(file) == ".json":  # a bare list of names would pass for one of texts
+        first = next(read_json_records(file, flags.encoding, BrokenRows()), None)
+        if not (first and isinstance(first.value, dict)):
+            return True
+    return lacks_columns(file, [flags.text_column_name], flags)
 
 
 def _without_suffixes(file: Path) -> str:

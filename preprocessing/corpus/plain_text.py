@@ -10,7 +10,7 @@ from .markup import structure_in
 SAMPLE_LINES, SAMPLE_CHARS = 2000, 1_000_000
 WRAP_WIDTHS = range(38, 133)  # from a narrow column to a wide terminal
 FULL_LINE = 0.85  # of the width; people who wrap by hand break a little early
-MAX_SENTENCE_CHARS = 1000  # on average, in prose; a list of headlines or titles has next to no full stops
+MAX_SENTENCE_CHARS = 400  # on average, in prose; a list of headlines or titles has next to no full stops
 CAPITAL_SHARE = 0.8  # of the lines of verse or headlines start with one, and of wrapped prose far fewer
 
 Say = Callable[[str, str], None]  # takes the kind of guess or doubt, and the words that follow the file's name

@@ -1,5 +1,6 @@
 """BLiMP's minimal pairs (Warstadt et al. 2020), from its JSON Lines files or from the Hub."""
 
+import logging
 import unicodedata
 from collections.abc import Iterator
 from itertools import islice
@@ -9,10 +10,13 @@ from typing import NamedTuple
 import datasets
 
 from base_dacbert.errors import InputError, reported_as
+from base_dacbert.files.folders import each_once
 from base_dacbert.files.table_flags import TableFlags
-from base_dacbert.files.tables import DELIMITED, JSON, PARQUET, Row, read_table
+from base_dacbert.files.tables import DELIMITED, JSON, PARQUET, Row, lacks_columns, read_table
 from base_dacbert.files.text import content_suffix
 from preprocessing.hub_datasets import HubDataset
+
+logger = logging.getLogger(__name__)
 
 HUB_BLIMP = "nyu-mll/blimp"
 COLUMNS = ("sentence_good", "sentence_bad", "linguistics_term", "UID")
@@ -45,9 +49,16 @@ def load_pairs(
 def _from_files(place: Path, encoding: str | None) -> Iterator[Row]:
     if not place.exists():
         raise InputError(f"--data_dir {place}: no such file or folder")
-    files = sorted(path for path in place.glob("[!.]*") if content_suffix(path) in JSON + DELIMITED + PARQUET)
-    for path in files if place.is_dir() else [place]:
-        yield from read_table(path, COLUMNS, TableFlags(encoding))
+    files, flags = [place], TableFlags(encoding)
+    if place.is_dir():
+        files = [path for path in sorted(place.glob("[!.]*")) if content_suffix(path) in JSON + DELIMITED + PARQUET]
+        files = each_once(filter(Path.is_file, files), logger)
+        others = [path for path in files if lacks_columns(path, COLUMNS[:1], flags)]
+        if others and others != files:
+            logger.warning(f"Skipping what has no {COLUMNS[0]} in {place}: {', '.join(path.name for path in others)}")
+            files = [path for path in files if path not in others]
+    for path in files:
+        yield from read_table(path, COLUMNS, flags)
 
 
 def _from_hub(name: str) -> Iterator[Row]:

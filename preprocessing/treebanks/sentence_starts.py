@@ -24,10 +24,14 @@ def split_sentences(doc: Any) -> list[Any]:
     found = {sentence.start for sentence in doc.sents}
     starts = [0]
     for place in range(1, len(doc)):
-        if place not in found and not doc[place - 1].text.endswith("."):
+        if place in found:
+            start, first_word = _with_its_openers(doc, place, starts[-1]), place
+        elif doc[place - 1].text.endswith(".") and doc[place - 1].whitespace_:  # the rule knows no "U.S." at an end
+            is_opener = doc[place].is_punct and not doc[place].whitespace_ and place + 1 < len(doc)
+            start, first_word = place, place + 1 if is_opener else place
+        else:
             continue
-        start = _with_its_openers(doc, place, starts[-1]) if place in found else place
-        if _ends_sentence(doc, start, place, place in found):
+        if start > starts[-1] and _ends_sentence(doc, start, first_word, place in found):
             starts.append(start)
     return [doc[start:end] for start, end in pairwise([*starts, len(doc)])]
 

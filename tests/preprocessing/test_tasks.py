@@ -9,6 +9,7 @@ import pytest
 from base_dacbert.errors import InputError
 from base_dacbert.files.table_flags import TableFlags
 from base_dacbert.files.tables import read_table
+from preprocessing.tasks.blimp import COLUMNS, Pair, load_pairs
 from preprocessing.tasks.glue import GLUE_TASKS, glue_task_names, load_glue_task
 from preprocessing.tasks.own_task import load_own_task
 from tests.support import real_data, saved
@@ -195,3 +196,9 @@ def test_a_question_that_breaks_its_line_in_qqp(tmp_path):
 def test_a_row_that_is_no_example_is_named(tmp_path, caplog, last, warning):
     own(tmp_path, "a.csv", f"text,label\na,0\nb,1\nc,0\nd,1\n{last}")
     assert len(caplog.messages) == 1 and f"a.csv, line 6 {warning}" in caplog.text
+
+
+def test_minimal_pairs_beside_their_metadata_and_a_link(tmp_path, caplog):
+    (tmp_path / "b.jsonl").symlink_to(saved(tmp_path, "a.jsonl", json.dumps(dict(zip(COLUMNS, "wxyz", strict=True)))))
+    saved(tmp_path, "dataset_info.json", '{"name": "pairs"}')
+    assert load_pairs(tmp_path, "", None) == [Pair(*"wxyz")] and "dataset_info.json" in caplog.text

@@ -47,6 +47,14 @@ class BrokenRows:
             else:
                 yield result
 
+    def counted(self, source: object, rows: Iterable[Item]) -> Iterator[Item]:
+        """The rows that were kept, with `finish` after the last."""
+        kept = 0
+        for row in rows:
+            kept += 1
+            yield row
+        self.finish(source, kept)
+
     def finish(self, source: object, kept: int) -> None:
         """Where most rows are broken, the file has been misread, and what is left of it means nothing."""
         if self.count > kept:

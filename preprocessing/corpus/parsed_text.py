@@ -11,11 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from base_dacbert.errors import InputError, reported_as
+from base_dacbert.files.broken_rows import BrokenRows
 from base_dacbert.files.text import content_suffix
+from base_dacbert.files.unpacking import require_modest_zlib
 from modeling_dacbert.chunk_rules_dacbert import LABELS, base_label, find_ud_chunks
 from preprocessing.treebanks.conllu import BrokenSentence, Sentence, read_conllu
 from preprocessing.treebanks.raw_sentences import words_of
 
+from .reading_flags import ReadingFlags
 from .trees import Trees
 
 DOCBIN = (".spacy",)
@@ -49,12 +52,16 @@ class _Token:
         return len(self.text)
 
 
-def read_parsed(path: Path, max_chars: int, encoding: str | None = None) -> Iterator[ParsedDocument]:
-    return join_sentences(read_sentences(path, encoding), max_chars)
+def read_parsed(path: Path, max_chars: int, flags: ReadingFlags | None = None) -> Iterator[ParsedDocument]:
+    return join_sentences(read_sentences(path, flags or ReadingFlags()), max_chars)
 
 
-def read_sentences(path: Path, encoding: str | None = None) -> Iterator[Sentence]:
-    return _docbin_sentences(path) if content_suffix(path) in DOCBIN else _conllu_sentences(path, encoding)
+def read_sentences(path: Path, flags: ReadingFlags, is_quiet: bool = False) -> Iterator[Sentence]:
+    """`is_quiet` is for a sample, whose broken sentences will be listed when the whole file is read."""
+    if content_suffix(path) in DOCBIN:
+        return _docbin_sentences(path)
+    broken = BrokenRows(flags.skip_broken, "sentence", is_quiet)
+    return broken.counted(path, broken.without(_with_tree, read_conllu(path, encoding=flags.encoding)))
 
 
 def count_docs(path: Path) -> int:
@@ -63,9 +70,9 @@ def count_docs(path: Path) -> int:
     return len(DocBin().from_disk(path))
 
 
-def require_chunks(path: Path, encoding: str | None) -> None:
+def require_chunks(path: Path, flags: ReadingFlags) -> None:
     """Trees with any labels can be a target, but chunks need ones that the rule knows."""
-    sample = islice(read_sentences(path, encoding), SAMPLE_SENTENCES)
+    sample = islice(read_sentences(path, flags, is_quiet=True), SAMPLE_SENTENCES)
     labels = {base_label(word.label) for sentence in sample for word in sentence.words}
     if labels and not labels & set(LABELS["SV"]):
         raise InputError(
@@ -99,21 +106,21 @@ def join_sentences(sentences: Iterator[Sentence], max_chars: int) -> Iterator[Pa
         yield ParsedDocument(" ".join(texts), spans, Trees.joined(trees))
 
 
-def _conllu_sentences(path: Path, encoding: str | None) -> Iterator[Sentence]:
-    for sentence in read_conllu(path, encoding=encoding):
-        if isinstance(sentence, BrokenSentence):
-            raise InputError(f"{sentence.where}: {sentence.fault}")
-        if not sentence.is_parsed:
-            raise InputError(f"{sentence.where}: the sentence has no tree. Parse the file, or give its plain text")
-        if len(sentence.words) > 2 and all(word.form == "_" for word in sentence.words):
-            raise InputError(f"{sentence.where}: every FORM is _. This treebank's text has to be merged in first")
-        yield sentence
+def _with_tree(sentence: Sentence | BrokenSentence) -> Sentence:
+    if isinstance(sentence, BrokenSentence):
+        raise InputError(f"{sentence.where}: {sentence.fault}")
+    if not sentence.is_parsed:
+        raise InputError(f"{sentence.where}: the sentence has no tree. Parse the file, or give its plain text")
+    if len(sentence.words) > 2 and all(word.form == "_" for word in sentence.words):
+        raise InputError(f"{sentence.where}: every FORM is _. This treebank's text has to be merged in first")
+    return sentence
 
 
 def _docbin_sentences(path: Path) -> Iterator[Sentence]:
     from spacy.tokens import DocBin
     from spacy.vocab import Vocab
 
+    require_modest_zlib(path)
     with reported_as(f"cannot read {path} as a DocBin", ValueError, KeyError, TypeError):
         docs = DocBin().from_disk(path).get_docs(Vocab())
     for number, doc in enumerate(docs, start=1):

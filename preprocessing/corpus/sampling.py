@@ -139,7 +139,7 @@ def _try(source: Source, chars: int) -> _Trial:
         end = time.perf_counter()
         share = 1.0 if is_whole else _share_of_data_set(source.place, source.text_column, rows)
     elif source.is_parsed:
-        remaining = read_sentences(source.place, source.encoding)
+        remaining = read_sentences(source.place, source.flags, is_quiet=True)
         sentences = list(islice(remaining, 1))
         opened = time.perf_counter()
         sentences += islice(remaining, SAMPLE_SENTENCES)

@@ -76,7 +76,7 @@ class Source:
         if isinstance(self.place, HubDataset):
             return self.from_rows(self.place.rows("train", [self.text_column], piece))
         if self.is_parsed:
-            return read_parsed(self.place, MAX_DOCUMENT_CHARS, self.encoding)
+            return read_parsed(self.place, MAX_DOCUMENT_CHARS, self.flags)
         if self.is_table:
             return self.from_rows(self._table_rows(self.place))
         return self.from_lines(read_lines(self.place, self.encoding))
@@ -101,11 +101,8 @@ class Source:
     def _table_rows(self, path: Path) -> Iterator[Row]:
         if content_suffix(path) not in TABLES:
             self.remarks.say(self, "as JSON", "starts as JSON, and is read as that. --as_plain_text stops that")
-        broken, kept = BrokenRows(self.flags.skip_broken), 0
-        for row in read_table(path, [self.text_column], self.flags, broken):
-            kept += 1
-            yield row
-        broken.finish(path, kept)
+        broken = BrokenRows(self.flags.skip_broken)
+        return broken.counted(path, read_table(path, [self.text_column], self.flags, broken))
 
 
 def find_sources(

@@ -46,7 +46,7 @@ class ParsingPlan:
     def check_labels(self) -> None:
         for source in self.sources if self.chunks != "nothing" else ():
             if source.is_parsed and isinstance(source.place, Path):
-                require_chunks(source.place, self.args.encoding)
+                require_chunks(source.place, source.flags)
 
     def for_chunks(self, corpus: Corpus) -> Parts:
         if self.chunks == "sample":

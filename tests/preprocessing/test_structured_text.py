@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 from base_dacbert.errors import InputError
-from tests.support import saved
+from tests.support import conllu, saved
 
 from .test_sources import read
 
@@ -154,3 +154,10 @@ def test_a_broken_row_of_a_corpus_can_be_skipped(tmp_path, caplog, name, content
         read(saved(tmp_path, name, content))
     assert read(tmp_path / name, skip_broken=True) == ["A.", "B."]
     assert f"Leaving out the row at {tmp_path / name}, line 2" in caplog.text
+
+
+def test_a_broken_tree_of_a_corpus_can_be_skipped(tmp_path, caplog):
+    path = saved(tmp_path, "a.conllu", conllu([0], ["Yes"]) + conllu([2, 1]) + conllu([0], ["No"]))
+    with pytest.raises(InputError, match=r"no root.*--skip_broken"):
+        read(path)
+    assert read(path, skip_broken=True) == ["Yes No"] and "left out 1 broken sentence(s), and kept 2" in caplog.text

@@ -24,21 +24,24 @@ WINDOW = 4096  # sentences that are tokenised and sorted together; a multiple of
 
 def run_pass(encoder: Encoder, sentences: Sequence[Sentence], request: Request, as_written: bool) -> Measurement:
     """Under `accelerate launch` the processes take turns at the batches, and each gets the whole result."""
-    (rank, world_size, _), folds = launcher.place(), fold_numbers(sentences)
+    rank, world_size, _ = launcher.place()
+    lengths = [len(sentence.words) for sentence in sentences]
+    folds = fold_numbers(lengths)
     left_out: dict[int, str] = {}
-    arrays = _empty_arrays(sentences, encoder, request)
-    starts = np.cumsum([0, *(len(sentence.words) for sentence in sentences)])
+    arrays = _empty_arrays(lengths, encoder, request)
+    starts = np.cumsum([0, *lengths])
     is_silent = True if rank > 0 else None  # None: a bar only on a terminal
     with tqdm(total=len(sentences), unit=" sentences", leave=False, disable=is_silent) as bar:
         for start in range(0, len(sentences), WINDOW):
-            rows = dict(enumerate(encode(encoder.tokenizer, sentences[start : start + WINDOW], as_written), start))
-            left_out |= {i: reason for i, row in rows.items() if (reason := encoder.obstacle(sentences[i], row))}
+            window = dict(enumerate(sentences[start : start + WINDOW], start))
+            rows = dict(enumerate(encode(encoder.tokenizer, list(window.values()), as_written), start))
+            left_out |= {i: reason for i, row in rows.items() if (reason := encoder.obstacle(window[i], row))}
             widths = pd.Series({i: len(row) for i, row in rows.items() if i not in left_out}, dtype=int)
             if request.padded:  # each sentence is as wide as the longest of its batch in file order
                 widths = widths.groupby(lambda i: i // PADDED_BATCH).transform("max")
             for turn, places in enumerate(_sorted_batches(widths.to_dict(), encoder.device)):
                 if turn % world_size == rank:
-                    batch = _Batch(encoder, [(sentences[i], rows[i], widths[i]) for i in places])
+                    batch = _Batch(encoder, [(window[i], rows[i], widths[i]) for i in places])
                     batch.add_to(arrays, places, folds[places], request)
                     if request.words:
                         states = batch.states[request.layer_among(len(batch.states) - 1)]
@@ -74,8 +77,8 @@ def _put_words(words: np.ndarray, starts: np.ndarray, places: list[int], vectors
         words[starts[place] : starts[place + 1]] = row[: starts[place + 1] - starts[place]]
 
 
-def _empty_arrays(sentences: Sequence[Sentence], encoder: Encoder, request: Request) -> dict[str, np.ndarray]:
-    count, layers, size = len(sentences), encoder.model.config.num_hidden_layers, encoder.model.config.hidden_size
+def _empty_arrays(lengths: Sequence[int], encoder: Encoder, request: Request) -> dict[str, np.ndarray]:
+    count, layers, size = len(lengths), encoder.model.config.num_hidden_layers, encoder.model.config.hidden_size
     if not 0 <= request.layer_among(layers) <= layers:
         raise InputError(f"--layer {request.vector_layer}: {encoder.source} has layers 0 to {layers}")
     names = [name for name in NORMS if name != "mean_padded" or request.padded]
@@ -85,7 +88,7 @@ def _empty_arrays(sentences: Sequence[Sentence], encoder: Encoder, request: Requ
     if request.probe:
         arrays["probe_sums"] = np.zeros((FOLDS, size + 3, size + 3))
     if request.words:
-        arrays["words"] = np.zeros((sum(len(sentence.words) for sentence in sentences), size), np.float16)
+        arrays["words"] = np.zeros((sum(lengths), size), np.float16)
     return arrays
 
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from base_dacbert.files.storage import atomically
-from preprocessing.treebanks.conllu import Sentence
 from preprocessing.treebanks.reader import Treebank
 
 from .sentence_tables import Excluded
@@ -87,7 +86,10 @@ class Measurement:
         return cls(arrays, dict(notes["left_out"]), notes["reads_parse"])
 
 
-def fold_numbers(sentences: Sequence[Sentence]) -> np.ndarray:
-    """Contiguous folds. They keep most documents whole, and the translations of a sentence in one fold."""
-    counts = np.array([1 if len(sentence.words) > 1 else 0 for sentence in sentences])
+def fold_numbers(lengths: Sequence[int]) -> np.ndarray:
+    """Contiguous folds, given each sentence's number of words.
+
+    They keep most documents whole, and the translations of a sentence in one fold.
+    """
+    counts = np.array([1 if words > 1 else 0 for words in lengths])
     return np.minimum((counts.cumsum() - counts) * FOLDS // max(1, counts.sum()), FOLDS - 1)

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 from warnings import catch_warnings, filterwarnings
 
 import matplotlib
+import pyarrow as pa
 from matplotlib.figure import Figure
+from pyarrow.parquet import ParquetWriter
 
 from analysis.pages import TEMPLATES, as_data_url, render
 from base_dacbert.files.output_folder import OutputFolder
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from .study import NormStudy
 
 LISTED_IN_PAGE = 50  # excluded sentences
+ROWS_AT_ONCE = 50_000
 
 
 def write_report(study: "NormStudy", folder: OutputFolder) -> None:
@@ -33,7 +36,7 @@ def write_report(study: "NormStudy", folder: OutputFolder) -> None:
             write_spreadsheet(getattr(study, name).assign(convention=convention), scratch / f"{name}.csv")
         if study.controls:
             write_spreadsheet(study.correlations.assign(convention=convention), scratch / "correlations.csv")
-            study.norms.assign(convention=convention).to_parquet(scratch / "norms.parquet", index=False)
+            _write_norms(study, scratch / "norms.parquet")
         with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), catch_warnings():
             filterwarnings("ignore", "Glyph .* missing from")  # the tables beside the figure have the name
             parts = _write_parts(study, scratch)
@@ -41,6 +44,19 @@ def write_report(study: "NormStudy", folder: OutputFolder) -> None:
         parts |= {"findings": findings(study), "titles": model_titles(study)}
         page = render(TEMPLATES / "norms.html", study=study, rule=rule, excluded=excluded, **parts)
         (scratch / "report.html").write_text(page, encoding="utf-8", errors="replace")
+
+
+def _write_norms(study: "NormStudy", path: Path) -> None:
+    """A few rows at a time, since the file has plain text where the table has categories."""
+
+    def rows_from(start: int) -> pa.Table:
+        rows = study.norms.iloc[start : start + ROWS_AT_ONCE].assign(convention=study.convention)
+        texts = dict.fromkeys(rows.select_dtypes("category"), str)
+        return pa.Table.from_pandas(rows.astype(texts), preserve_index=False)
+
+    with ParquetWriter(path, rows_from(0).schema) as writer:
+        for start in range(0, len(study.norms), ROWS_AT_ONCE):
+            writer.write_table(rows_from(start))
 
 
 def _write_parts(study: "NormStudy", folder: Path) -> dict[str, Any]:

@@ -17,11 +17,14 @@ Excluded = tuple[str, str, str, str, str]  # a row of `excluded_table`
 
 def measure_trees(treebank: Treebank, convention: Convention, may_be_empty: bool = False) -> pd.DataFrame:
     """A row for each sentence, with NaN for one that has no dependency to measure."""
-    rows = []
-    for sentence in treebank.sentences:
-        metrics = convention.measure(sentence) if sentence.is_parsed else None
-        rows.append((treebank.name, sentence.sent_id, len(sentence.words), *(metrics or (np.nan, np.nan))))
-    trees = pd.DataFrame(rows, columns=["treebank", "sent_id", "n_words", *METRICS])
+    ids, lengths, metrics = [], [], np.full((len(treebank.sentences), len(METRICS)), np.nan)
+    for place, sentence in enumerate(treebank.sentences):
+        ids.append(sentence.sent_id)
+        lengths.append(len(sentence.words))
+        if sentence.is_parsed and (measured := convention.measure(sentence)):
+            metrics[place] = measured
+    columns = {"treebank": treebank.name, "sent_id": ids, "n_words": lengths}
+    trees = pd.DataFrame(columns | dict(zip(METRICS, metrics.T, strict=True)))
     if trees["mdd"].isna().all() and not may_be_empty:
         raise InputError(f"{treebank.name} has no sentence of two words or more")
     return trees

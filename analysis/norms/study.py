@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,7 +32,8 @@ class NormStudy:
         convention: How MDD and MHD were counted.
         sentences: `treebank, sent_id, n_words, mdd, mhd`.
         baseline: How length alone correlates with each metric.
-        norms: A row for each model, sentence and layer, with a column for each norm. Empty without a model.
+        norms: A row for each model, sentence and layer, with a column for each norm. Its text columns are
+            categorical. Empty without a model.
         correlations: A row for each model, treebank, layer, norm and metric. Empty without a model.
         excluded: Each sentence that was left out, by one model or by all, with the reason.
         controls: For each model, the label of its untrained copy, or None.
@@ -76,7 +77,7 @@ def run_study(
 ) -> NormStudy:
     """`controls` has the untrained copies, by their model's label. One that several models share is measured once."""
     convention = find_convention(options.convention)
-    treebanks = options.reader().read(places, needs_trees=True)
+    treebanks = replace(options.reader(), packs=True).read(places, needs_trees=True)
     trees = {treebank.name: measure_trees(treebank, convention) for treebank in treebanks}
     excluded = [row for treebank in treebanks for row in excluded_rows(treebank, trees[treebank.name])]
     warnings = [treebank.warning for treebank in treebanks if treebank.warning]
@@ -100,7 +101,7 @@ def run_study(
         convention.name,
         pd.concat(trees.values(), ignore_index=True).dropna().reset_index(drop=True),
         pd.concat([_labelled(_baseline_rows(t), treebank=name) for name, t in trees.items()], ignore_index=True),
-        _stacked({label: found.norms for label, found in results.items()}),
+        _norm_table({label: found.norms for label, found in results.items()}, trees),
         _stacked({label: found.correlations for label, found in results.items()}),
         excluded_table(excluded),
         {model.label: controls[model.label].label if controls else None for model in models},
@@ -113,19 +114,20 @@ def run_study(
 class _Results:
     """Of one model on all the treebanks."""
 
-    norms: pd.DataFrame
+    norms: pd.DataFrame  # indexed by the sentence's place among those of all the treebanks
     correlations: pd.DataFrame
     excluded: list[Excluded]
     reads_parse: bool
 
 
 def _measure(model: "Measurer", treebanks: list[Treebank], trees: dict[str, pd.DataFrame], padded: bool) -> _Results:
-    norms, correlations, excluded = [], [], []
+    norms, correlations, excluded, first = [], [], [], 0
     for treebank in treebanks:
         measurement = model.measure(treebank.name, treebank.sentences, Request(padded=padded))
         if len(measurement.left_out) == len(treebank.sentences):
             raise InputError(f"{model.label} can read no sentence of {treebank.name} ({measurement.left_out[0]})")
-        norms.append(_labelled(_norm_rows(measurement, trees[treebank.name]), treebank=treebank.name))
+        norms.append(_norm_rows(measurement, trees[treebank.name], first))
+        first += len(treebank.sentences)
         correlations.append(_labelled(_correlation_rows(measurement, trees[treebank.name]), treebank=treebank.name))
         excluded += measurement.excluded_rows(treebank, model.label)
     return _Results(pd.concat(norms), pd.concat(correlations), excluded, measurement.reads_parse)
@@ -144,11 +146,21 @@ def _labelled(table: pd.DataFrame, **labels: str) -> pd.DataFrame:
     return table.assign(**labels)[[*labels, *table.columns]]
 
 
-def _norm_rows(measurement: Measurement, trees: pd.DataFrame) -> pd.DataFrame:
+def _norm_table(by_model: dict[str, pd.DataFrame], trees: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """It has millions of rows, so each name is held once."""
+    if not by_model:
+        return pd.DataFrame()
+    rows, sentences = pd.concat(by_model.values()), pd.concat(trees.values())
+    names = {"model": pd.Categorical(list(by_model)).repeat([len(part) for part in by_model.values()])}
+    names |= {name: pd.Categorical(sentences[name])[rows.index] for name in ("treebank", "sent_id")}
+    return pd.concat([pd.DataFrame(names), rows.reset_index(drop=True)], axis="columns")
+
+
+def _norm_rows(measurement: Measurement, trees: pd.DataFrame, first: int) -> pd.DataFrame:
     kept = np.flatnonzero(trees["mdd"].notna() & ~trees.index.isin(list(measurement.left_out)))
     depth = measurement.arrays["cls"].shape[1]
-    keys = {"sent_id": trees["sent_id"].to_numpy()[kept].repeat(depth), "layer": np.tile(np.arange(depth), len(kept))}
-    return pd.DataFrame(keys | {name: values[kept].ravel() for name, values in measurement.norms.items()})
+    norms = {name: values[kept].ravel() for name, values in measurement.norms.items()}
+    return pd.DataFrame({"layer": np.tile(np.arange(depth), len(kept))} | norms, index=(first + kept).repeat(depth))
 
 
 def _correlation_rows(measurement: Measurement, trees: pd.DataFrame) -> pd.DataFrame:

@@ -182,7 +182,8 @@ def fit_ranker(treebanks: list[Treebank], measurer: Measurer, layer: int | None,
     request = Request(vectors=True, probe=True, words=review, vector_layer=layer)
     gold, vectors, words, excluded, warnings, sums = [], [], [], [], [], np.zeros(())
     for part in treebanks:
-        trees = measure_trees(part, convention).assign(fold=fold_numbers(part.sentences))
+        trees = measure_trees(part, convention)
+        trees["fold"] = fold_numbers(trees["n_words"].tolist())
         measurement = measurer.measure(part.name, part.sentences, request)
         warnings += _warn_of(part, measurer)
         excluded += excluded_rows(part, trees) + measurement.excluded_rows(part, measurer.label)

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from preprocessing.corpus.remarks import Remarks
 
 from .conllu import SUFFIXES, BrokenSentence, Sentence, is_conllu, read_conllu
 from .file_groups import group_files, stem_of
+from .packed import PackedSentences
 from .raw_sentences import read_raw_text
 from .ud_download import UD_NAME, download_treebank
 
@@ -31,7 +32,7 @@ _TEXT = (".txt", ".text", "")
 @dataclass(frozen=True)
 class Treebank:
     name: str
-    sentences: list[Sentence]
+    sentences: Sequence[Sentence]
     broken: list[BrokenSentence]
     pipeline: str | None = None  # the one that read it, if it was plain text
 
@@ -54,6 +55,7 @@ class TreebankReader:
     encoding: str | None = None
     hard_wrapped: bool | None = None
     join_files: bool | None = None
+    packs: bool = False  # for a caller that reads very many sentences in order, and writes none
 
     def read(self, places: Places, needs_trees: bool) -> list[Treebank]:
         """A treebank for each file, but one for the train, dev and test files of a release."""
@@ -89,40 +91,43 @@ class TreebankReader:
         return found
 
     def _read_one(self, name: str, files: list[Path], needs_trees: bool, remarks: Remarks) -> Treebank:
-        items: list[Sentence | BrokenSentence] = []
+        sentences: list[Sentence] | PackedSentences = PackedSentences() if self.packs else []
+        broken: list[BrokenSentence] = []
+        ids: Counter[str] = Counter()
+        items: Iterable[Sentence | BrokenSentence]
         pipeline = None
         for file in files:
             prefix = re.sub(r"[\s/]+", "_", stem_of(file) if len(files) > 1 else name) + "-"
             if is_conllu(file, self.encoding):
-                items += read_conllu(file, prefix if len(files) > 1 else "", self.encoding)
+                items = read_conllu(file, prefix if len(files) > 1 else "", self.encoding)
             elif content_suffix(file) in _TEXT:
-                items += read_raw_text(
+                items = read_raw_text(
                     file, self.pipeline, self.sentence_per_line, prefix, self.encoding, self.hard_wrapped, remarks
                 )
                 pipeline = self.pipeline
             else:
                 raise InputError(f"{file} is not CoNLL-U. If it is plain text, give it a name that ends in .txt")
-        if not items:
+            no_tree = f"{pipeline} has no parser" if pipeline else "the sentence has no tree: every HEAD is _"
+            for item in items:
+                ids[item.sent_id] += 1
+                if isinstance(item, BrokenSentence):
+                    broken.append(item)
+                elif needs_trees and not item.is_parsed:
+                    broken.append(BrokenSentence(item.sent_id, item.where, no_tree, item.block, item.columns))
+                else:
+                    sentences.append(item)
+        if not ids:
             raise InputError(f"{files[0]} holds no sentence")
-        if repeated := [sent_id for sent_id, count in Counter(item.sent_id for item in items).items() if count > 1]:
+        if repeated := [sent_id for sent_id, count in ids.items() if count > 1]:
             logger.warning(f"{name} repeats {len(repeated):,} sent_id(s), such as {repeated[0]}. Every copy counts.")
-        if needs_trees:
-            fault = f"{pipeline} has no parser" if pipeline else "the sentence has no tree: every HEAD is _"
-            items = [
-                BrokenSentence(s.sent_id, s.where, fault, s.block, s.columns)
-                if isinstance(s, Sentence) and not s.is_parsed
-                else s
-                for s in items
-            ]
-        broken = [item for item in items if isinstance(item, BrokenSentence)]
-        if len(broken) == len(items):
+        if not sentences:
             raise InputError(f"{broken[0].where}: {broken[0].fault}. No sentence of {name} can be used")
         if broken and not self.skip_broken:
             raise InputError(
                 f"{broken[0].where}: {broken[0].fault}. "
                 f"--skip_broken leaves out and lists such sentences, {len(broken):,} in {name}"
             )
-        return Treebank(name, [item for item in items if isinstance(item, Sentence)], broken, pipeline)
+        return Treebank(name, sentences, broken, pipeline)
 
 
 def as_names(places: Places) -> list[str]:

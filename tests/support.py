@@ -100,3 +100,18 @@ def saved(folder, name, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path
+
+
+def zero_a_run_of_bytes(path):
+    """In the middle, as a failing disk might. The file is replaced, since it may be mapped into memory."""
+    content = bytearray(path.read_bytes())
+    middle = len(content) // 2
+    content[middle : middle + 64] = bytes(len(content[middle : middle + 64]))
+    path.unlink()
+    path.write_bytes(content)
+
+
+def cut_short(path):
+    content = path.read_bytes()
+    path.unlink()
+    path.write_bytes(content[: len(content) * 4 // 5])

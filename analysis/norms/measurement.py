@@ -1,7 +1,6 @@
 """What one pass of a model over a treebank gives."""
 
 import json
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from base_dacbert.files.storage import atomically
+from base_dacbert.files.cache_entries import is_whole, new_entry
 from preprocessing.treebanks.reader import Treebank
 
 from .sentence_tables import Excluded
@@ -71,18 +70,17 @@ class Measurement:
     def save(self, path: Path) -> None:
         notes = json.dumps({"left_out": list(self.left_out.items()), "reads_parse": self.reads_parse})
         arrays: dict[str, Any] = self.arrays | {"notes": np.array(notes)}
-        with atomically(path) as scratch, scratch.open("wb") as file:
+        with new_entry(path) as scratch, scratch.open("wb") as file:
             np.savez(file, **arrays)
 
     @classmethod
     def load(cls, path: Path) -> "Measurement | None":
         """None if the file is absent or damaged."""
-        try:
-            with np.load(path) as file:
-                arrays = dict(file)
-            notes = json.loads(arrays.pop("notes").item())
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        if not is_whole(path):
             return None
+        with np.load(path) as file:
+            arrays = dict(file)
+        notes = json.loads(arrays.pop("notes").item())
         return cls(arrays, dict(notes["left_out"]), notes["reads_parse"])
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from base_dacbert.errors import InputError
 
 from .records import Record
-from .storage import checksum, remove
+from .storage import checksum, remembered_checksum, remove
 
 logger = logging.getLogger(__name__)
 
@@ -51,8 +51,20 @@ def changed_file(folder: Path, passed_over: tuple[str, ...] = ()) -> str | None:
     present = listed.present(folder)
     names = (name for name in listed.files if not name.endswith(passed_over))
     return next(
-        (name for name in names if (path := folder / name) not in present or checksum(path) != present[path]), None
+        (
+            name
+            for name in names
+            if (path := folder / name) not in present or remembered_checksum(path) != present[path]
+        ),
+        None,
     )
+
+
+def foreign_names(folder: Path) -> set[str]:
+    """What the folder holds at its top, beyond what is listed and what a killed save left."""
+    listed = read_list(folder) or FileList(files={})
+    ours = {SAVED_FILES, *(name.partition("/")[0] for name in listed.files)}
+    return {path.name for path in folder.glob("*") if not path.match(".*partial")} - ours
 
 
 @contextmanager

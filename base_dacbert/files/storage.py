@@ -7,6 +7,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,17 @@ def digest(*values: Any) -> str:
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def remembered_checksum(path: Path) -> str:
+    """For a file that is checked several times. It is read again only when it has changed."""
+    stat = path.stat()
+    return _checksum_of_version(path.absolute(), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+
+@cache
+def _checksum_of_version(path: Path, *_: int) -> str:
+    return checksum(path)
 
 
 @contextmanager

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from base_dacbert.files.storage import atomically, digest
+from base_dacbert.files.cache_entries import is_whole, new_entry
+from base_dacbert.files.storage import digest
 from preprocessing.hub_datasets import WHOLE, HubDataset, Piece
 
 from .parsed_text import ParsedDocument
@@ -69,7 +70,7 @@ class Part:
 
     def read(self) -> None:
         with (
-            atomically(self.path) as scratch,
+            new_entry(self.path) as scratch,
             pq.ParquetWriter(scratch, SCHEMA, compression="zstd", use_dictionary=False, write_statistics=False) as file,
         ):
             rows, chars = [], 0
@@ -116,7 +117,7 @@ def read_parts(sources: Sequence[Source], folder: Path, max_words: int | None, w
     """Read those that are not in `folder`. Under `max_words`, the parts of one name go in turn, and some are left."""
 
     def read(parts: Sequence[Part]) -> None:
-        run_jobs(Part.read, [part for part in parts if not part.path.exists()], workers, "Reading")
+        run_jobs(Part.read, [part for part in parts if not is_whole(part.path)], workers, "Reading")
 
     parts = list(_in_parts(sources, folder))
     if not max_words:

@@ -4,7 +4,6 @@ import heapq
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,8 @@ import pyarrow.parquet as pq
 from filelock import FileLock
 
 from base_dacbert.errors import InputError
-from base_dacbert.files.storage import atomically, digest, remove, write_json
+from base_dacbert.files.cache_entries import is_whole, keep_checksum, new_entry
+from base_dacbert.files.storage import digest, remove, write_json
 
 from .parsed_text import ParsedDocument
 from .parts import READER_VERSION, Part, Stretch, document_hash, parts_folder, read_parts
@@ -45,8 +45,8 @@ class Shard:
             columns |= {column: pa.array(trees[column], kind) for column, kind in TREE_COLUMNS.items()}
             name = f"{digest(documents, spans)}-{digest(trees)}"
         path = cache_dir / "text" / f"{name}.parquet"
-        if not path.exists():
-            with atomically(path) as scratch:
+        if not is_whole(path):
+            with new_entry(path) as scratch:
                 pq.write_table(pa.table(columns), scratch, compression="zstd")
         return cls(path, sum(len(document.split()) for document in documents), bool(parsed))
 
@@ -112,6 +112,7 @@ def read_corpus(
             if not index["shards"]:
                 raise empty_corpus(sources)
             write_json(path, index)
+            keep_checksum(path)
         remove(folder)
     return _corpus(index, path, validation_share)
 
@@ -140,10 +141,10 @@ def _corpus(index: dict[str, Any], path: Path, validation_share: float) -> Corpu
 
 
 def _stored_index(path: Path) -> dict[str, Any] | None:
-    with suppress(OSError, ValueError):
-        index = json.loads(path.read_text(encoding="utf-8"))
-        return index if all(path.with_name(name).exists() for name, *_ in index["shards"]) else None
-    return None
+    if not is_whole(path):
+        return None
+    index = json.loads(path.read_text(encoding="utf-8"))
+    return index if all(is_whole(path.with_name(name)) for name, *_ in index["shards"]) else None
 
 
 def _store_shards(parts: list[Part], cache_dir: Path, workers: int) -> dict[str, Any]:

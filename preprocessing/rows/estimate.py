@@ -25,7 +25,7 @@ from preprocessing.hub_datasets import HubDataset
 
 from .costs import Costs, row_bytes, tree_bytes
 from .parsing_plan import ParsingPlan
-from .prepare import check_request, fingerprint_of, rows_folder, warn_of_unused_flags, work_folder
+from .prepare import check_request, fingerprint_of, is_prepared, rows_folder, warn_of_unused_flags, work_folder
 from .prepared import fetching, read_record
 from .rates import measure_rates
 from .vocabulary import load_tokenizer
@@ -117,7 +117,7 @@ def estimate(
     if corpus:
         fingerprint = fingerprint_of(args, corpus, parsing, given)
         folder = rows_folder(args, fingerprint, output_dir)
-        if (folder / PREPARED_RECORD).exists():
+        if is_prepared(folder, fingerprint, output_dir):
             return _exact(read_record(folder, fingerprint), folder / TOKENIZER_FILE)
         unfinished = work_folder(args, fingerprint, folder)
     rates = measure_rates(text.documents, text.words, given, args)

@@ -13,7 +13,7 @@ import pyarrow as pa
 from datasets.table import MemoryMappedTable, concat_tables
 from tokenizers import Encoding
 
-from base_dacbert.files.storage import atomically, write_json
+from base_dacbert.files.cache_entries import is_whole, new_entry
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.chunk_rules_dacbert import (
     AGREEMENT_TYPES,
@@ -49,7 +49,8 @@ class Packer:
 
     def fill(self, workers: int, is_needless: Callable[[], bool]) -> None:
         def is_done(shard: Shard) -> bool:
-            return all(self._path(shard, split).exists() for split in self.parts) or is_needless()
+            paths = (self._path(shard, split).with_suffix(kind) for split in self.parts for kind in (".arrow", ".json"))
+            return all(map(is_whole, paths)) or is_needless()
 
         shards = [shard for part in self.parts.values() for shard in part.shards]
         finish_shards(self._pack, is_done, shards, workers, "Packing shards")
@@ -83,7 +84,8 @@ class Packer:
                 stream = self.targets.stream((encodings[n], trees[n]) for n in chosen)
                 columns["trees"] = within_rows(pack_rows(stream, self.row_length, 0))
                 counts["targets"] = int(np.count_nonzero(columns["trees"][..., RELATION]))
-            write_json(self._path(shard, split).with_suffix(".json"), counts)
+            with new_entry(self._path(shard, split).with_suffix(".json")) as scratch:
+                scratch.write_text(json.dumps(counts))
             _write_rows(self._path(shard, split), columns)
 
 
@@ -112,7 +114,7 @@ def chunk_column(
 def _write_rows(path: Path, columns: dict[str, np.ndarray]) -> None:
     arrays = [pa.FixedSizeListArray.from_arrays(rows.ravel(), math.prod(rows.shape[1:])) for rows in columns.values()]
     table = pa.table(arrays, list(columns))
-    with atomically(path) as scratch, pa.ipc.new_stream(scratch, table.schema) as writer:
+    with new_entry(path) as scratch, pa.ipc.new_stream(scratch, table.schema) as writer:
         writer.write_table(table)
 
 

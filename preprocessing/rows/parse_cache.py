@@ -16,6 +16,7 @@ import pyarrow as pa
 from datasets import Dataset, Features, List, Value
 from datasets.table import MemoryMappedTable
 
+from base_dacbert.files.cache_entries import checksum_path, is_whole, keep_checksum
 from base_dacbert.files.storage import digest
 from modeling_dacbert.parsing_dacbert import Parser, in_original, load_parser
 from modeling_dacbert.tree_masks_dacbert import find_words
@@ -75,9 +76,14 @@ class ParseCache:
         return _load_for_trees(self.parser_name) if self.keeps_trees else load_parser(self.parser_name)
 
     def has(self, shard: Shard) -> bool:
-        """A lost machine may leave a file empty or cut short, and then its shard is parsed again."""
-        with suppress(OSError, pa.ArrowInvalid):
-            return shard.is_parsed or len(MemoryMappedTable.from_file(str(self._path(shard)))) > 0
+        """Not if its file is damaged. One whose command ended before it kept the checksum need only open."""
+        path = self._path(shard)
+        if shard.is_parsed or checksum_path(path).exists():
+            return shard.is_parsed or is_whole(path)
+        with suppress(OSError, pa.ArrowException):
+            table = MemoryMappedTable.from_file(str(path))
+            table.validate(full=True)
+            return len(table) > 0
         return False
 
     def fill(self, shards: Sequence[Shard], workers: int) -> None:
@@ -129,6 +135,7 @@ class ParseCache:
                 cache_file_name=str(self._path(shard)),
                 load_from_cache_file=self.has(shard),
             )
+        keep_checksum(self._path(shard))
 
     def _chunk(self, documents: Mapping[str, list[str]]) -> dict[str, list]:
         start, texts = time.process_time(), documents["text"]

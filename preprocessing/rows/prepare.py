@@ -3,8 +3,6 @@
 import logging
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,15 @@ from filelock import FileLock
 
 from base_dacbert.checkpoints.run_record import PREPARED_RECORD, PreparedRecord
 from base_dacbert.errors import InputError
+from base_dacbert.files.saved_files import (
+    changed_file,
+    checksums_below,
+    foreign_names,
+    read_list,
+    remove_saved,
+    saving_into,
+    write_list,
+)
 from base_dacbert.files.storage import atomically, digest, remove
 from base_dacbert.flags.checks import warn_of_unused
 from base_dacbert.launcher import join_processes
@@ -33,7 +40,7 @@ from .vocabulary import as_dacbert_tokenizer, load_tokenizer, tokenization_rules
 
 logger = logging.getLogger(__name__)
 
-SCRATCH = ".partial"
+EARLIER_SCRATCH = ".partial"  # what a killed command of the first release left
 ROWS_VERSION = 1  # in the fingerprint, by which stored runs know their data
 
 
@@ -56,9 +63,10 @@ def prepare(
 
     fingerprint = fingerprint_of(args, corpus, parsing, given)
     folder = rows_folder(args, fingerprint, output_dir)
-    if (folder / PREPARED_RECORD).exists():
+    if is_prepared(folder, fingerprint, output_dir):
         logger.info(f"Using the data already prepared in {folder}")
     else:
+        _discard_if_damaged(args, folder, fingerprint, output_dir)
         _build(args, corpus, parsing, given, folder, fingerprint)
     read_record(folder, fingerprint)
     return PreparedData.load(folder)
@@ -67,8 +75,8 @@ def prepare(
 def check_request(args: DataArguments, output_dir: Path | None) -> None:
     if not args.train_file and not args.dataset_name:
         raise InputError("no text to read: give --train_file or --dataset_name")
-    if output_dir and (held := {path.name for path in output_dir.glob("*")}) and not held & {PREPARED_RECORD, SCRATCH}:
-        raise InputError(f"--output_dir {output_dir} is not empty. Choose a new folder")
+    if output_dir and (held := foreign_names(output_dir)) and PREPARED_RECORD not in held:
+        raise InputError(f"--output_dir {output_dir} is not empty: it holds {min(held)}. Choose a new folder")
 
 
 def warn_of_unused_flags(args: DataArguments) -> None:
@@ -99,19 +107,33 @@ def work_folder(args: DataArguments, fingerprint: str, folder: Path) -> Path:
     return args.cache_path / "packing" / digest(fingerprint, str(folder))
 
 
-@contextmanager
-def _filling(folder: Path) -> Iterator[Path]:
-    """Yield a scratch folder inside `folder`, which may be a mount point, and move its files up, the record last."""
-    scratch = folder / SCRATCH
-    remove(scratch)  # what a killed command left
-    scratch.mkdir(parents=True)
+def is_prepared(folder: Path, fingerprint: str, output_dir: Path | None) -> bool:
+    """Not if the rows are damaged, and ours to make anew. A user's folder that holds other rows is refused."""
+    if not (folder / PREPARED_RECORD).exists():
+        return False
+    if output_dir:
+        read_record(folder, fingerprint)
     try:
-        yield scratch
-        for path in sorted(scratch.iterdir(), key=lambda path: path.name == PREPARED_RECORD):
-            remove(folder / path.name)
-            path.replace(folder / path.name)
-    finally:
-        remove(scratch)
+        return PreparedData.load(folder).record.fingerprint == fingerprint
+    except InputError:
+        if output_dir and not read_list(folder):
+            raise
+        return False
+
+
+def _lock_of(args: DataArguments, folder: Path) -> FileLock:
+    return FileLock(args.cache_path / "locks" / digest(str(folder)))
+
+
+def _discard_if_damaged(args: DataArguments, folder: Path, fingerprint: str, output_dir: Path | None) -> None:
+    with _lock_of(args, folder):
+        if (folder / PREPARED_RECORD).exists() and not is_prepared(folder, fingerprint, output_dir):
+            logger.warning(f"The rows in {folder} are damaged, and are made anew.")
+            (folder / PREPARED_RECORD).unlink()
+            if output_dir:
+                remove_saved(folder)
+            else:
+                remove(folder)
 
 
 def _build(
@@ -129,7 +151,7 @@ def _build(
     times.append(time.monotonic())
 
     work = work_folder(args, fingerprint, folder)
-    lock, is_finished = FileLock(args.cache_path / "locks" / digest(str(folder))), (folder / PREPARED_RECORD).exists
+    lock, is_finished = _lock_of(args, folder), (folder / PREPARED_RECORD).exists
     of_rows = parses if parsing.chunks == "all" else None
     with lock:
         if is_finished():
@@ -153,12 +175,13 @@ def _build(
     with lock:
         if is_finished():
             return
-        with _filling(folder) as scratch:
+        remove(folder / EARLIER_SCRATCH)
+        with saving_into(folder) as scratch:
             tokenizer.save_pretrained(scratch)
             record = {"fingerprint": fingerprint, **_describe(args, corpus, parsing, shards)}
             record |= _save(packers, parsing, scratch)
-            seconds = dict(zip(("parsing", "vocabulary", "packing"), np.diff([*times, time.monotonic()]), strict=True))
-            PreparedRecord.model_validate(record | {"seconds": seconds}).write(scratch / PREPARED_RECORD)
+        seconds = dict(zip(("parsing", "vocabulary", "packing"), np.diff([*times, time.monotonic()]), strict=True))
+        PreparedRecord.model_validate(record | {"seconds": seconds}).write(folder / PREPARED_RECORD)
         shutil.rmtree(work, ignore_errors=True)
 
 
@@ -180,7 +203,8 @@ def _save(packers: dict[str, Packer], parsing: ParsingPlan, folder: Path) -> dic
 def _tokenizer(
     args: DataArguments, corpus: Corpus, parses: ParseCache | None, given: Any, kept: Path
 ) -> DacbertTokenizer:
-    if not kept.exists():
+    if changed_file(kept):  # also if it is not there
+        remove(kept)
         if not given:
             logger.info(f"Training a vocabulary of {args.vocab_size:,} word pieces.")
         tokenizer = as_dacbert_tokenizer(
@@ -191,6 +215,7 @@ def _tokenizer(
         )
         with atomically(kept) as scratch:
             tokenizer.save_pretrained(scratch)
+            write_list(scratch, checksums_below(scratch))
     return DacbertTokenizer.from_pretrained(kept)
 
 

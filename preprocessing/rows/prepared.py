@@ -11,6 +11,7 @@ from huggingface_hub import hf_hub_download, snapshot_download
 
 from base_dacbert.checkpoints.run_record import PREPARED_RECORD, PreparedRecord
 from base_dacbert.errors import InputError, first_line
+from base_dacbert.files.saved_files import changed_file, read_list
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 
@@ -33,6 +34,10 @@ class PreparedData:
     @classmethod
     def load(cls, folder: Path) -> "PreparedData":
         record = read_record(folder)
+        if read_list(folder) and (name := changed_file(folder, passed_over=(".py", "tokenizer_config.json"))):
+            raise InputError(
+                f"the prepared data set {folder} is damaged: {name} is not as it was saved. Prepare it again"
+            )
         try:
             splits = datasets.load_from_disk(str(folder)).with_format("arrow")
             parsed = splits if record.chunks else None
@@ -40,7 +45,7 @@ class PreparedData:
                 parsed = datasets.load_from_disk(str(folder / SAMPLE_FOLDER)).with_format("arrow")
             trees = datasets.load_from_disk(str(folder / TREES_FOLDER)).with_format("arrow") if record.trees else None
             tokenizer = DacbertTokenizer.from_pretrained(folder)
-        except (OSError, ValueError, IndexError) as error:
+        except Exception as error:  # `datasets` and `tokenizers` meet damage with whichever error comes first
             raise InputError(f"the prepared data set {folder} is damaged: {first_line(error)}") from error
         return cls(folder, record, tokenizer, splits["train"], splits["validation"], parsed, trees)
 

@@ -2,6 +2,7 @@ import json
 import shutil
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,7 @@ from preprocessing.corpus.sources import Source, find_sources
 from preprocessing.rows.packing import Packer, pack_rows
 from preprocessing.rows.prepare import prepare
 from preprocessing.rows.prepared import PreparedData, read_rows
+from tests.support import cut_short, zero_a_run_of_bytes
 
 
 def prepared(path, cache_dir, with_chunks=True, **settings):
@@ -96,14 +98,37 @@ def test_two_workers_give_the_rows_of_one(corpus, tmp_path, monkeypatch):
     assert one.train.to_dict() == two.train.to_dict()
 
 
-@pytest.mark.parametrize("kept", [0, 0.8])
-def test_a_parse_that_a_lost_machine_cut_short_is_made_again(tmp_path, kept):
+@pytest.mark.parametrize("damage", [zero_a_run_of_bytes, cut_short])
+def test_every_damaged_cache_entry_is_made_anew(damage, tmp_path, monkeypatch):
     (tmp_path / "a.txt").write_text("Davis had seen Mason in the bar. " * 40)
-    first = prepared(tmp_path / "a.txt", tmp_path).train.to_dict()
-    shutil.rmtree(tmp_path / "prepared")
-    parse = next(tmp_path.glob("chunks/*/*.arrow"))
-    parse.write_bytes(parse.read_bytes()[: int(kept * parse.stat().st_size)])
-    assert prepared(tmp_path / "a.txt", tmp_path).train.to_dict() == first
+    cache = tmp_path / "cache"
+    with monkeypatch.context() as patch:  # so that what an interrupted command leaves is there too
+        patch.setattr(corpus_module, "remove", lambda _: None)
+        patch.setattr("preprocessing.rows.prepare.shutil", SimpleNamespace(rmtree=lambda *_, **__: None))
+        first = prepared(tmp_path / "a.txt", cache).train.to_dict()
+    assert {path.name for path in cache.iterdir()} >= {"text", "reading", "chunks", "packing", "prepared"}
+    for path in cache.rglob("*"):
+        if path.suffix in (".arrow", ".parquet") or path.name == "tokenizer.json":
+            damage(path)
+    assert prepared(tmp_path / "a.txt", cache).train.to_dict() == first
+
+
+def test_damaged_rows_in_a_users_folder_are_refused_until_they_are_prepared_again(data, corpus, cache_dir, tmp_path):
+    folder = shutil.copytree(data.folder, tmp_path / "rows")
+    (folder / "train/notes.txt").write_text("mine")
+    zero_a_run_of_bytes(next(folder.glob("train/*.arrow")))
+    with pytest.raises(InputError, match=r"train/data.*arrow is not as it was saved"):
+        PreparedData.load(folder)
+    settings = {"vocab_size": 600, "max_seq_length": 32, "validation_split_percentage": 5}
+    again = prepare(DataArguments(train_file=[str(corpus)], cache_dir=str(cache_dir), **settings), output_dir=folder)
+    assert again.train.to_dict() == data.train.to_dict() and (folder / "train/notes.txt").exists()
+
+
+def test_what_a_killed_command_left_does_not_make_a_full_folder_pass_for_empty(corpus, tmp_path):
+    (tmp_path / ".partial").mkdir()
+    (tmp_path / "train").write_text("mine")
+    with pytest.raises(InputError, match="not empty: it holds train"):
+        prepare(DataArguments(train_file=[str(corpus)]), output_dir=tmp_path)
 
 
 def test_a_given_tokenizer_is_kept_and_special_tokens_in_a_corpus_are_text(data, tmp_path):
@@ -153,7 +178,7 @@ def test_each_run_keeps_its_own_parsers_name(data, corpus, cache_dir, tmp_path, 
 
 def test_data_from_a_later_release_is_refused(data, tmp_path):
     folder = shutil.copytree(data.folder, tmp_path / "rows")
-    (folder / "prepared.json").write_text(json.dumps(data.record.model_dump() | {"format_version": 2}))
+    (folder / "prepared.json").write_text(json.dumps(data.record.model_dump() | {"format_version": 99}))
     with pytest.raises(InputError, match="Upgrade"):
         PreparedData.load(folder)
 

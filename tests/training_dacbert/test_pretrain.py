@@ -14,7 +14,7 @@ from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer, Trainer
 
 from dacbert.commands.pretrain import parse
 from modeling_dacbert import DacbertConfig
-from tests.support import SHORT_RUN, SMALL, SMALL_BATCHES, pretrain, read_record, weights
+from tests.support import SHORT_RUN, SMALL, SMALL_BATCHES, pretrain, read_record, weights, zero_a_run_of_bytes
 from training_dacbert.pretraining import schedule
 from training_dacbert.pretraining.arguments import parse_duration
 from training_dacbert.pretraining.chunk_source import ChunkSource
@@ -154,12 +154,6 @@ def test_a_requeued_job_keeps_its_work_and_passes_over_a_damaged_checkpoint(
     assert "checkpoint-2." in capsys.readouterr().out
     assert (tmp_path / "checkpoint-7").exists()
     assert_close(weights(tmp_path), weights(finished_run), **EXACTLY)
-
-
-def zero_a_run_of_bytes(path):
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2 : len(content) // 2 + 64] = bytes(64)
-    path.write_bytes(content)
 
 
 @pytest.mark.parametrize("has_list", [True, False], ids=["listed", "as the first release saved it"])

@@ -9,7 +9,8 @@ import torch
 from filelock import FileLock
 from transformers import DataCollatorWithPadding
 
-from base_dacbert.files.storage import digest
+from base_dacbert.files.saved_files import changed_file, write_list
+from base_dacbert.files.storage import digest, remembered_checksum
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 from modeling_dacbert.chunker_dacbert import DacbertChunker
@@ -50,7 +51,10 @@ def tokenize(texts: list[tuple[str, ...]], encoder: Encoder, args: TaskArguments
         folder.mkdir(parents=True, exist_ok=True)
         workers = min(args.workers, len(texts) // ROWS_PER_WORKER)
         with FileLock(folder / "lock"):
-            return datasets.Dataset.from_dict(whole).map(
+            if changed_file(folder):
+                for path in folder.glob("*.arrow"):
+                    path.unlink()
+            rows = datasets.Dataset.from_dict(whole).map(
                 tokenize_batch,
                 batched=True,
                 with_indices=True,
@@ -60,6 +64,8 @@ def tokenize(texts: list[tuple[str, ...]], encoder: Encoder, args: TaskArguments
                 new_fingerprint=key,
                 desc="Parsing",
             )
+            write_list(folder, {path.name: remembered_checksum(path) for path in folder.glob("*.arrow")})
+        return rows
     columns = tokenize_batch(whole, range(len(texts)))
     if encoder.chunker:  # once, and where the ablation can take a type's chunks out
         columns["chunk_lengths"] = _learned_chunks(columns["input_ids"], encoder.chunker)

@@ -10,7 +10,7 @@ from base_dacbert.errors import InputError
 
 # By the flag's name, so that it has one limit in every command. docs/data.md lists them.
 LIMITS = {
-    r".*num_workers": 1024,
+    r".*(num_workers|prefetch_factor)": 1024,
     r"(.*_)?hidden_size": 16_384,
     r"(.*_)?intermediate_size": 65_536,
     r".*_(layers|heads)": 256,

@@ -3,13 +3,15 @@
 import dataclasses
 import io
 import logging
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import cast
 
+from jinja2 import TemplateError
 from tqdm import tqdm
 
 from base_dacbert.checkpoints.run_record import RunRecord
-from base_dacbert.errors import InputError
+from base_dacbert.errors import InputError, reported_as
 from model_cards.cards import LOCAL_NAME, CardOptions, dataset_card, model_card, own_record
 from model_cards.curves import CURVES_NAME, plot_curves
 from model_cards.seal import CARD_NAME, Card
@@ -35,7 +37,8 @@ def contents(
     options = CardOptions(repo_id, None if revision == MAIN else revision, args.license, args.base_model)
     files, record = source.files(), own_record(source.folder, source.subject)
     if isinstance(record, RunRecord):  # drawn now, since drawing them at each save would cost budget
-        plot_curves(record, picture := io.BytesIO())
+        with _reading_records_in(source.folder):
+            plot_curves(record, picture := io.BytesIO())
         files[CURVES_NAME] = picture.getvalue()
 
     local = Card.read(source.folder / CARD_NAME)
@@ -61,7 +64,14 @@ def contents(
 def _new_card(source: Shareable, options: CardOptions, with_curves: bool) -> Card:
     if source.repo_type == "dataset":
         return dataset_card(PreparedData.load(source.folder).record, options)
-    return model_card(source.folder, source.subject, options, with_curves)
+    with _reading_records_in(source.folder):
+        return model_card(source.folder, source.subject, options, with_curves)
+
+
+def _reading_records_in(folder: Path) -> AbstractContextManager[None]:
+    """Cards and curves read fields of the config and of the log that nothing has checked before."""
+    kinds = (TemplateError, LookupError, TypeError, AttributeError, ValueError)
+    return reported_as(f"cannot describe {folder}, whose config or record is damaged", *kinds)
 
 
 def push(source: Shareable, repo: HubRepo, args: HubArguments) -> None:

@@ -5,11 +5,13 @@ import zipfile
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
+from transformers import TrainerControl, TrainerState
 
 from base_dacbert.checkpoints.contents import read_trainer_state, weights_digest
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
 from base_dacbert.errors import InputError
 from base_dacbert.files.saved_files import SAVED_FILES, changed_file, set_aside
+from base_dacbert.files.storage import digest
 from training_dacbert.saved_models import remove_model
 
 _NAME = re.compile(r"checkpoint-([0-9]+)")
@@ -49,11 +51,27 @@ def damaged_file(folder: Path) -> str | None:
         return "model.safetensors"
     if not _NAME.fullmatch(folder.name):
         return None
-    if read_trainer_state(folder) is None:
+    if not _has_whole_state(folder, record):
         return "trainer_state.json"
     # Without its optimiser, `Trainer` would resume in silence, with a new one.
     archives = [folder / "optimizer.pt", folder / "scheduler.pt", *folder.glob("rng_state*.pth")]
     return next((path.name for path in archives if not _is_whole_archive(path)), None)
+
+
+def _has_whole_state(checkpoint: Path, record: RunRecord | None) -> bool:
+    """The record, where there is one, has a copy of the log and the clock."""
+    try:
+        state = TrainerState.load_from_json(str(checkpoint / "trainer_state.json"))
+        clock = state.stateful_callbacks["Clock"]["attributes"]
+        counts = (state.global_step, clock["steps"], clock["rows"], clock["seconds"])
+        TrainerControl(**state.stateful_callbacks["TrainerControl"]["args"])
+    except (OSError, ValueError, TypeError, KeyError, RecursionError):
+        return False
+    if not record:
+        return True
+    stage = record.last_stage
+    recorded = (stage.steps, stage.steps, stage.tokens // record.data.row_length, stage.seconds)
+    return digest(counts, state.log_history) == digest(recorded, stage.history)
 
 
 def _is_whole_archive(path: Path) -> bool:

@@ -65,7 +65,8 @@ def _held_out_heads(words: Words, gold: Words | None, device: torch.device) -> H
     if np.count_nonzero(words.lengths > 1) < MIN_GOLD:
         return None
     logger.info("Fitting the head finder on the input's own trees, by folds.")
-    folds, heads = fold_numbers(words.sentences), Heads(words.heads.copy(), np.zeros(len(words.heads)))
+    folds = fold_numbers([len(sentence.words) for sentence in words.sentences])
+    heads = Heads(words.heads.copy(), np.zeros(len(words.heads)))
     fold_of: dict[str, int] = {}  # copies of a sentence go with the first
     folds = np.array(
         [fold_of.setdefault(sentence.text, fold) for sentence, fold in zip(words.sentences, folds, strict=True)]

@@ -1,8 +1,10 @@
 """Open a user's model with one clear line if that fails."""
 
+import logging
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ from huggingface_hub.errors import HFValidationError, HTTPError, StrictDataclass
 from safetensors import SafetensorError
 
 from base_dacbert.errors import InputError, first_line
+from base_dacbert.files.saved_files import read_list
+from base_dacbert.files.storage import remembered_checksum
 
 # A file that is absent or damaged, a Hub out of reach, a config that fails its checks, and a model's missing package.
 _OF_BAD_INPUT = (OSError, ValueError, SafetensorError, HTTPError, StrictDataclassError, ImportError)
@@ -46,6 +50,10 @@ def load_whole(kind: Any, name: str, **options: Any) -> Any:
 
 def load_noting_new(kind: Any, name: str, **options: Any) -> tuple[Any, set[str]]:
     """As `load_whole`, with the names of the head's weights that the checkpoint lacks."""
+    if Path(name).is_dir() and (saved := read_list(Path(name))):
+        for path, value in saved.present(Path(name)).items():
+            if path.suffix == ".safetensors" and (now := remembered_checksum(path)) != value:
+                _warn_once_of_change(path, now)
     lenient = options | {"ignore_mismatched_sizes": True}  # transformers' own refusal points to a report we hold back
     model, report = kind.from_pretrained(name, use_safetensors=True, output_loading_info=True, **lenient)
     misfits = [key for key, *_ in report["mismatched_keys"]]
@@ -56,3 +64,8 @@ def load_noting_new(kind: Any, name: str, **options: Any) -> tuple[Any, set[str]
     if lost := [key for key in (*report["missing_keys"], *misfits) if key.startswith(prefix) and "pooler" not in key]:
         raise ValueError(f"it lacks {len(lost)} of the encoder's weights, such as {min(lost)}")
     return model, set(report["missing_keys"])
+
+
+@cache
+def _warn_once_of_change(path: Path, checksum: str) -> None:
+    logging.getLogger(__name__).warning(f"{path} changed after the run saved it. Unless that was you, it is damaged.")

@@ -10,5 +10,6 @@ _CODE = sorted(path.name for path in Path(modeling_dacbert.__file__).parent.glob
 TOKENIZER_AND_CODE = "|".join([r"tokenizer(_config)?\.json", *map(re.escape, _CODE)])
 MODEL_FILES = re.compile(rf"{TOKENIZER_AND_CODE}|config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
 TRAINER_FILES = re.compile(
-    r"training_args\.bin|trainer_state\.json|(optimizer|scheduler|scaler)\.pt|rng_state(_\d+)?\.pth"
+    r"training_args\.bin|trainer_state\.json|(optimizer|scheduler|scaler)\.pt|rng_state(_\d+)?\.pth|"
+    r"heads\.safetensors"  # those that only training uses
 )

@@ -1,10 +1,13 @@
 import json
+import shutil
 
 import pytest
+from transformers import AutoModel
 
 import dacbert
+from base_dacbert.checkpoints.loading import load_whole
 from modeling_dacbert import DacbertModel
-from tests.support import error_of, small_model
+from tests.support import error_of, small_model, zero_a_run_of_bytes
 
 
 @pytest.fixture
@@ -55,3 +58,11 @@ def test_a_traceback_is_shown_on_request(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("DACBERT_TRACEBACK", "1")
     shown = error_of(capsys, *command)
     assert shown.startswith("Traceback") and "in from_pretrained" in shown and shown.endswith(f"{line}\n")
+
+
+def test_weights_with_zeroed_bytes_are_named_once(crammed_run, tmp_path, caplog):
+    folder = shutil.copytree(crammed_run, tmp_path / "model")
+    zero_a_run_of_bytes(folder / "model.safetensors")
+    for name in (crammed_run, folder, folder):
+        load_whole(AutoModel, str(name))
+    assert caplog.text.count("changed after the run saved it") == 1

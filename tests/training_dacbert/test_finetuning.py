@@ -14,7 +14,7 @@ from dacbert.cli import main
 from modeling_dacbert import DacbertModel
 from modeling_dacbert.parsing_dacbert import Parser
 from tests.hub_stand_in import WRITE_TOKEN
-from tests.support import small_model, weights
+from tests.support import cut_short, small_model, weights
 from training_dacbert.finetuning import sweep
 from training_dacbert.finetuning.encoded import Collator
 
@@ -247,6 +247,16 @@ def test_scores_of_minus_100_accumulate_like_any_other(crammed_run, tmp_path):
         ]  # so that scale shows
         main(["glue", *flags, *batch, *linear, f"--output_dir={tmp_path / str(size)}"])
     assert_close(*(weights(tmp_path / size / "models/crammed/custom") for size in "14"), atol=1e-5, rtol=0)
+
+
+def test_a_damaged_parse_in_the_cache_is_made_anew(glue, finished_run, tmp_path):
+    flags = ["--task_name=stsb", f"--cache_dir={tmp_path / 'own'}", "--overwrite_output_dir"]
+    scores = glue([finished_run], *flags)["runs"][0]["scores"]
+    parses = {path: path.read_bytes() for path in tmp_path.glob("own/finetuning/*/*.arrow")}
+    for path in parses:
+        cut_short(path)
+    assert glue([finished_run], *flags)["runs"][0]["scores"] == scores
+    assert parses and all(path.read_bytes() == content for path, content in parses.items())
 
 
 def test_a_full_disk_is_one_line(glue, finished_run, capsys):

@@ -21,7 +21,14 @@ from .timing import HEADER, Failure, Result
 
 # Each part, and the flag that it needs.
 GPU_PARTS = {"step": None, "command": "prepared_dir", "chunker": None}
-CPU_PARTS = {"baseline": None, "modernbert": None, "run": "prepared_dir", "prepare": "corpus", "norms": "treebank"}
+CPU_PARTS = {
+    "baseline": None,
+    "modernbert": None,
+    "syntax": None,
+    "run": "prepared_dir",
+    "prepare": "corpus",
+    "norms": "treebank",
+}
 RIVALS = [*PEERS, "bf16_residual", "joined", "rows_x2", "batched", "cuda_graphs"]
 
 
@@ -100,13 +107,15 @@ def _on_gpu(args: argparse.Namespace, setup: Setup) -> Iterator[Result | Failure
 
 
 def _on_cpu(args: argparse.Namespace) -> Iterator[Result]:
-    from . import commands, cpu  # these need the whole package's dependencies
+    from . import commands, cpu, syntax_loss  # these need the whole package's dependencies
 
     rows = Rows(args.prepared_dir)
     if "baseline" in args.only:
         yield from cpu.against_the_baseline(rows, args.rounds)
     if "modernbert" in args.only:
         yield from cpu.against_modernbert(rows, args.rounds)
+    if "syntax" in args.only:
+        yield from syntax_loss.cost_of_the_syntax_loss(args.rounds)
     if "run" in args.only:
         yield from commands.whole_run(args.prepared_dir, args.rounds)
     if "prepare" in args.only:

@@ -49,7 +49,9 @@ class Step:
         self.model, self.batches, self.dtype = model.train(), batches, dtype
         self.next_batch = itertools.cycle(batches).__next__
         self.forward: Callable[..., Any] = model
-        self.optimiser = torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.98), eps=1e-12, fused=True)
+        self.optimiser: torch.optim.Optimizer = torch.optim.AdamW(
+            model.parameters(), 1e-4, (0.9, 0.98), eps=1e-12, fused=True
+        )
 
     @classmethod
     def ours(cls, config: DacbertConfig, rows: Rows, size: int, device: str = "cpu", **options: Any) -> "Step":

@@ -102,6 +102,7 @@ def bert(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("models") / "bert"
     torch.manual_seed(0)
     shape = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 16}
+    shape |= {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
     model = BertModel(BertConfig(vocab_size=600, max_position_embeddings=100, initializer_range=0.3, **shape))
     for name, weight in model.named_parameters():
         if "LayerNorm" in name:

@@ -27,7 +27,9 @@ from preprocessing.corpus.sources import Source
 from preprocessing.corpus.trees import TREE_COLUMNS, Trees, read_trees, tree_columns
 from preprocessing.languages import parser_for
 
-RULES_VERSION = 1  # raise it when the same parse would give other spans
+from .content_heads import with_content_heads
+
+RULES_VERSION = 1  # raise it when the same parse would give other spans or trees
 OWN_TREES = "the corpus's own trees"
 FEATURES = Features(spans=List(Value("int32")), seconds=Value("float32"))  # a document's share of its shard's time
 WITH_TREES = Features(FEATURES | Features.from_arrow_schema(pa.schema(TREE_COLUMNS)))
@@ -111,7 +113,7 @@ class ParseCache:
                 spans[number] += in_original(parser.find_chunks(doc), origin).ravel().tolist()
             relations, classes = [word.dep_.lower() for word in doc], [word.tag_ or word.pos_ for word in doc]
             trees[number].append(Trees(in_original(find_words(doc), origin), relations, classes))
-        return {"spans": spans, **tree_columns(map(Trees.joined, trees))}
+        return {"spans": spans, **tree_columns(map(with_content_heads, map(Trees.joined, trees), texts))}
 
     def core_seconds(self, shards: Sequence[Shard]) -> float:
         """What the shards took to parse, whenever that was."""

@@ -110,7 +110,10 @@ def test_flags_that_would_be_ignored_are_refused_by_name(parse):
         ("--model_name_or_path {run} --architecture crammed", "--architecture crammed does not fit"),
         ("--model_name_or_path {run} --vocab_size 99", "--vocab_size has no effect"),
         ("--torch_compile_backend foo", "no such back end"),
-        ("--recipe huge", "nor one of best, best-small, best-tiny, paper, small, tiny"),
+        (
+            "--recipe huge",
+            "nor one of best, best-small, best-tiny, paper, small, syntax, ",
+        ),
         ("--budget 10", "with its unit"),
         ("--max_steps 0", "--max_steps must be at least 1"),
         ("--max_steps many", "invalid int value: 'many'"),

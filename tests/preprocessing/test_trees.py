@@ -12,6 +12,7 @@ from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 from modeling_dacbert.parsing_dacbert import Parser
 from preprocessing.arguments import DataArguments
 from preprocessing.corpus.trees import Trees
+from preprocessing.rows.content_heads import with_content_heads
 from preprocessing.rows.estimate import estimate
 from preprocessing.rows.prepare import prepare
 from preprocessing.rows.prepared import read_rows
@@ -92,6 +93,27 @@ def test_a_word_is_its_first_token(kind):
     places = np.flatnonzero(targets[:, 1])
     assert [text[start:end].strip()[0] for start, end in offsets[places]] == ["C", "d", "'", "s"]
     assert (places + targets[places, 0] == places[-1]).all() and targets[places, 1].tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    "spacys, expected",
+    [
+        ("Cats/2/nsubj sat/2/root on/2/prep the/5/det mat/3/pobj", "2/nsubj 2/root 5/case 5/det 2/prep"),
+        (
+            "He/2/nsubj was/2/root very/4/advmod busy/2/acomp at/2/prep noon/5/pobj",
+            "4/nsubj 4/cop 4/advmod 4/root 6/case 4/prep",
+        ),
+        ("Go/1/root out/1/prep of/2/prep town/3/pobj", "1/root 4/case 4/case 1/prep"),
+        ("It/2/nsubj seems/2/root odd/2/acomp", "2/nsubj 2/root 2/acomp"),
+    ],
+)
+def test_the_parsers_function_words_hang_from_their_content_words(spacys, expected):
+    forms, heads, relations = zip(*(word.split("/") for word in spacys.split()), strict=True)
+    text = "".join(form.ljust(10) for form in forms)
+    places = [(int(heads[n]) - n - 1, 10 * n, 10 * n + len(form)) for n, form in enumerate(forms)]
+    trees = with_content_heads(Trees(np.array(places), list(relations), list(relations)), text)
+    found = [f"{n + 1 + trees.places[n, 0]}/{relation}" for n, relation in enumerate(trees.relations)]
+    assert " ".join(found) == expected
 
 
 def test_a_head_in_another_row_is_no_target():

@@ -10,7 +10,7 @@ from accelerate.commands.config.config_args import load_config_from_file
 from torch.testing import assert_close
 
 from preprocessing.corpus import shards as corpus_module
-from tests.support import SHORT_RUN, SMALL, pretrain, read_record, weights
+from tests.support import SHORT_RUN, SMALL, SMALL_BATCHES, pretrain, read_record, weights
 
 WORKER, LAUNCH = "tests.training_dacbert.distributed_worker", Path(__file__).parents[2] / "launch"
 ENVIRONMENT = {
@@ -60,6 +60,16 @@ def test_two_machines_share_the_preparation_and_give_the_result_of_one_process(c
         for ours, theirs in zip(two["stages"][stage]["history"], one["stages"][stage]["history"], strict=True):
             keys = ours.keys() & {"loss", "grad_norm", "tokens", "eval_loss"}
             assert {key: ours[key] for key in keys} == pytest.approx({key: theirs[key] for key in keys}, rel=1e-4)
+    assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-5, rtol=0)
+
+
+def test_two_processes_teach_a_stock_encoder_the_same_trees_as_one(bert, tree_data, tmp_path):
+    """A process takes one row at a time, so half of its micro-batches have no tree."""
+    flags = [f"--model_name_or_path={bert}", f"--prepared_dir={tree_data.folder}", *SMALL_BATCHES, "--syntax_loss=1"]
+    flags += ["--max_steps=3", "--per_device_train_batch_size=1", "--save_steps=2", "--max_eval_samples=8"]
+    launch(1, "pretrain", f"--output_dir={tmp_path / 'two'}", *flags)
+    one, two = pretrain(tmp_path / "one", *flags), read_record(tmp_path / "two")
+    assert two["stages"]["2"]["validation"] == pytest.approx(one["stages"]["2"]["validation"], rel=1e-4)
     assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-5, rtol=0)
 
 

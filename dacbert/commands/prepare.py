@@ -5,11 +5,13 @@ from dataclasses import fields
 from pathlib import Path
 
 from dacbert.commands.pretrain import DISPLACES, flag_classes
-from dacbert.flags import FlagParser, flag_names
+from dacbert.flags import FlagParser, flag_names, value_of
 from preprocessing.arguments import DataArguments
 from training_dacbert.pretraining.arguments import ModelArguments
+from training_dacbert.pretraining.models import is_stock
 from training_dacbert.pretraining.run.prepare_ahead import prepare_ahead
 from training_dacbert.pretraining.stages.stage2_syntax import SyntaxFlags
+from training_dacbert.recipes.inherited import STOCK_SAMPLE_WORDS
 
 DECIDE_THE_ROWS = {"architecture", "chunker", "chunker_name_or_path", "chunk_control", "model_name_or_path"}
 
@@ -29,6 +31,8 @@ def run(argv: Sequence[str]) -> None:
     parser.add_argument("--syntax_loss", type=float, default=0.0, help="Above 0, trees are kept as a target.")
     of_training = {field.name for kind in flag_classes() if kind is not DataArguments for field in fields(kind)}
     flags = parser.with_recipe(argv, DISPLACES, ignored=of_training - DECIDE_THE_ROWS - {"syntax_loss"})
+    if is_stock(value_of("model_name_or_path", flags)):
+        flags = [f"--syntax_sample_words={STOCK_SAMPLE_WORDS}", *flags]
     args, other = parser.parse(flags)
 
     model = ModelArguments(**{name: getattr(other, name) for name in DECIDE_THE_ROWS & set(flag_names(flags))})

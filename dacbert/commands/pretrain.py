@@ -1,4 +1,4 @@
-"""Pretrain DACBERT or Crammed BERT. Run the same command again to go on with an unfinished run."""
+"""Pretrain DACBERT or Crammed BERT, or train any encoder further. Run the same command again to resume a run."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -40,10 +40,10 @@ def parse(argv: Sequence[str]) -> Settings:
     parser.add_recipe_flag()
     flags = parser.with_recipe(argv, DISPLACES)
     recipe, checkpoint = value_of("recipe", argv), value_of("model_name_or_path", flags)
-    if is_stock(checkpoint):
+    if checkpoint and is_stock(checkpoint):
         if recipe in recipe_names():
             raise InputError(f"--recipe {recipe} trains from scratch, at a rate that would ruin {checkpoint}. Drop it")
-        flags = [*as_arguments(stock_flags()), *flags]
+        flags = [*as_arguments(stock_flags(checkpoint, has_rows=bool(value_of("prepared_dir", flags)))), *flags]
     elif checkpoint and not recipe:
         flags = [*as_arguments(inherited_flags(checkpoint, value_of("output_dir", argv))), *flags]
     model, data, training, *of_stages, other = parser.parse(flags)

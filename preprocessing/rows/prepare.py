@@ -23,11 +23,12 @@ from base_dacbert.files.saved_files import (
 from base_dacbert.files.storage import atomically, digest, remove
 from base_dacbert.flags.checks import warn_of_unused
 from base_dacbert.launcher import join_processes
+from base_dacbert.unknown_tokens import unknown_token_warnings
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.arguments import DataArguments
 from preprocessing.corpus.shards import Corpus, Shard, read_corpus
-from preprocessing.corpus.sources import find_sources
+from preprocessing.corpus.sources import PARAGRAPH_BREAK, find_sources
 from preprocessing.languages import warn_unless_english
 
 from .packing import Packer
@@ -142,6 +143,10 @@ def _build(
     """Any number of processes may run this at once. They share the shards, and one does each step that is not split."""
     logger.info(f"Read {corpus.words:,} words in {corpus.documents:,} documents.")
     parsing.check_labels()
+    if given:
+        paragraphs = [line for text in corpus.spread(1)[0].documents() for line in text.split(PARAGRAPH_BREAK)]
+        for warning in unknown_token_warnings(given, str(args.tokenizer_name), "the corpus", paragraphs, str):
+            logger.warning(warning)
     parses, for_chunks, for_trees = parsing.cache, parsing.for_chunks(corpus), parsing.for_trees(corpus)
     shards, times = shards_of(for_chunks, for_trees), [time.monotonic()]
     if parses:

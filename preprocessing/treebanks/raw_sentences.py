@@ -10,7 +10,6 @@ from typing import Any
 
 from base_dacbert.errors import InputError, reported_as
 from base_dacbert.files.text import read_lines
-from modeling_dacbert.parsing_dacbert import MAX_PASSAGE_CHARS, MAX_WORD_CHARS, cut_at_sentences
 from preprocessing.corpus.plain_text import Say, split_documents
 from preprocessing.corpus.remarks import Remarks
 
@@ -32,6 +31,8 @@ def read_raw_text(
     hard_wrapped: bool | None = None,
     remarks: Remarks | None = None,
 ) -> list[Sentence]:
+    from modeling_dacbert.parsing_dacbert import MAX_PASSAGE_CHARS, cut_at_sentences  # it imports torch
+
     nlp = _load(pipeline)
     is_parsed, say = nlp.has_pipe("parser"), partial((remarks or Remarks(logger)).say, path)
     texts = _paragraphs(path, encoding, say, False if sentence_per_line else hard_wrapped)
@@ -54,7 +55,9 @@ def read_raw_text(
 
 @cache
 def _load(pipeline: str) -> Any:
-    import spacy  # it imports torch
+    import spacy  # these import torch
+
+    from modeling_dacbert.parsing_dacbert import MAX_WORD_CHARS
 
     with reported_as(f"cannot load the spaCy pipeline {pipeline}", OSError, ImportError, AttributeError, ValueError):
         nlp = spacy.load(pipeline, exclude=["ner", "lemmatizer"])

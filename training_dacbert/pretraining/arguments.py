@@ -35,7 +35,7 @@ def parse_duration(text: str, flag: str = "--budget") -> float:
 @dataclass
 class ModelArguments:
     model_name_or_path: str | None = HfArg(
-        default=None, help="Start from this checkpoint's weights and tokenizer: a whole model, or a stage 1 result."
+        default=None, help="Start from this checkpoint: one of ours, a stage 1 result, or any pretrained encoder."
     )
     architecture: Literal["dacbert", "crammed"] | None = HfArg(
         default=None, help="dacbert by default. crammed has no submodels, and their depth added to the encoder."

@@ -7,6 +7,7 @@ from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
 from base_dacbert.flags.yaml_files import Flags
 from training_dacbert.pretraining.arguments import ModelArguments
 from training_dacbert.pretraining.models import build_config
+from training_dacbert.pretraining.scaffold.stock import stock_config
 
 from . import read_recipe
 
@@ -17,22 +18,27 @@ INHERITED = (
     *("learning_rate", "muon", "mlm_probability"),
 )
 WIDEST = {"tiny": 191, "small": 511}  # a wider model gets the paper's settings, which are the defaults
-FOR_A_TRAINED_ENCODER = {
-    "total_batch_size": "16",
-    "per_device_train_batch_size": "16",
-    "batch_ramp_share": "0",
-    "learning_rate": "1e-4",
-    "adam_epsilon": "1e-6",
-    "max_grad_norm": "1",
-    "max_eval_samples": "256",
-    "eval_steps": "0.25",
-    "save_steps": "0.25",
-    "logging_steps": "0.02",
+
+# For a pretrained encoder of another family: many small steps, at a rate that does not wipe out what it knows.
+STOCK_FLAGS = {
+    "total_batch_size": 16,
+    "per_device_train_batch_size": 16,
+    "batch_ramp_share": 0,
+    "adam_epsilon": 1e-6,
+    "max_grad_norm": 1,
+    "max_eval_samples": 256,
+    "logging_steps": 0.02,
+    "eval_steps": 0.25,
+    "save_steps": 0.25,
 }
+STOCK_RATE, STOCK_WIDTH = 1e-4, 768  # the rate falls as the width grows
+STOCK_SAMPLE_WORDS = 2_000_000
 
 
-def stock_flags() -> Flags:
-    return {name: [value] for name, value in FOR_A_TRAINED_ENCODER.items()}
+def stock_flags(checkpoint: str, has_rows: bool) -> Flags:
+    rate = STOCK_RATE * STOCK_WIDTH / max(stock_config(checkpoint).hidden_size, STOCK_WIDTH / 4)
+    flags = STOCK_FLAGS | {"learning_rate": rate} | ({} if has_rows else {"syntax_sample_words": STOCK_SAMPLE_WORDS})
+    return {name: [str(value)] for name, value in flags.items()}
 
 
 def inherited_flags(checkpoint: str, output_dir: str | None) -> Flags:

@@ -1,0 +1,28 @@
+# Does syntax help a task? Equal time at the tiny size. docs/results-syntax.md has the commands.
+seeds: [1, 2, 3]
+pretrain:
+  recipe: best-tiny
+  prepared_dir: out/results/sample_rows
+  chunker_name_or_path: out/results/sample_chunker
+  budget: 3m
+  max_eval_samples: 1024
+  eval_strategy: "no"
+  save_strategy: "no"
+  bf16: true
+  use_cpu: true
+arms:
+  crammed: {architecture: crammed}
+  target: {architecture: crammed, syntax_loss: 0.5}  # the recipe syntax-tiny
+  control: {architecture: crammed, syntax_loss: 0.5, syntax_control: true}
+  spacy: {chunker: spacy}
+  learned: {chunker: learned}
+  random: {chunk_control: random}
+  spacy-target: {chunker: spacy, syntax_loss: 0.5}
+  learned-target: {chunker: learned, syntax_loss: 0.5}
+finetune:
+  roles:
+    train_file: srl/en_ewt-up-dev.conllu
+    validation_file: srl/en_ewt-up-test.conllu
+    num_train_epochs: 8
+    train_sampling_strategy: group_by_length
+    use_cpu: true

@@ -32,7 +32,9 @@ def measure_trees(treebank: Treebank, convention: Convention, may_be_empty: bool
 
 def excluded_rows(treebank: Treebank, trees: pd.DataFrame | None = None) -> list[Excluded]:
     """The broken sentences, and those that `trees` has no metrics for."""
-    single = [] if trees is None else [treebank.sentences[place] for place in np.flatnonzero(trees["mdd"].isna())]
+    single = (
+        [] if trees is None else [treebank.sentences[place] for place in np.flatnonzero(trees["mdd"].isna()).tolist()]
+    )
     return [(treebank.name, s.sent_id, s.where, "", f"broken: {s.fault}") for s in treebank.broken] + [
         (treebank.name, s.sent_id, s.where, "", "one word: it has no dependency to measure") for s in single
     ]

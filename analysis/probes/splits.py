@@ -54,7 +54,7 @@ def split_treebank(treebank: Treebank, max_train: int, max_test: int, spare_test
         train, test, sources = parts[fitted], parts[scored], (f"the {fitted} file", f"the {scored} file")
     else:
         border = len(treebank.sentences) - round(HELD_OUT_SHARE * len(treebank.sentences))
-        train, test = treebank.sentences[:border], treebank.sentences[border:]
+        train, test = list(treebank.sentences[:border]), list(treebank.sentences[border:])
         sources = (f"the first {1 - HELD_OUT_SHARE:.0%}", "the rest")
     train, test = _sample(train, max_train), _sample(test, max_test)
     description = f"fitted on {len(train):,} sentences of {sources[0]}, and scored on {len(test):,} of {sources[1]}"

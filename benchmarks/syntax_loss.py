@@ -37,7 +37,8 @@ def cost_of_the_syntax_loss(rounds: int) -> Iterator[Result]:
 def _step(recipe: str, rows: int, *flags: str) -> Step:
     settings = parse([f"--recipe={recipe}", "--output_dir=unused", "--use_cpu", *flags])
     config, source = build_config(settings.model), ChunkSource(None)
-    data = made_up_data(settings.data.vocab_size, ROW_LENGTH, RowCounts(train=512, validation=1), with_trees=True)
+    counts = RowCounts(train=512, validation=1)
+    data = made_up_data(settings.data.vocab_size, ROW_LENGTH, counts, tree_rows=counts)
     fit_to_data(config, data, is_new=True)
     (kind,) = stages_of(settings, source)
     stage = kind(Job(settings, source, config, data, {kind.number: data.folder}))

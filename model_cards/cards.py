@@ -34,6 +34,9 @@ class Head:
 
 HEADS = {
     "DacbertModel": Head("an encoder with no head", "AutoModel", "feature-extraction"),
+    "DacbertForPreTraining": Head(
+        "an encoder with its family's heads for pretraining", "AutoModel", "feature-extraction"
+    ),
     "DacbertForMaskedLM": Head("a masked language model", "AutoModelForMaskedLM", "fill-mask"),
     "DacbertForChunking": Head("a learned chunker on its own, with no encoder", "AutoModel", None),
     "DacbertForChunkMaskedLM": Head("the agreement submodels after stage 1, with no encoder", "AutoModel", None),
@@ -109,7 +112,7 @@ def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bo
     )
     tags = ["dacbert"] if config.get("agreement_types") else ["dacbert", "crammed-bert"]
     results = _finetuning_results(tuning, head.task or "semantic-role-labeling") if tuning else []
-    if run and run.last_stage.predicts_tokens:
+    if run and run.last_stage.predicts_tokens and head.task in ("fill-mask", None):
         results = _pretraining_results(run)
     metadata = ModelCardData(
         language=language,

@@ -17,6 +17,8 @@ MAX_WORD_CHARS = 200  # the time to split a run of punctuation grows with its sq
 
 _UNUSED_COMPONENTS = ["attribute_ruler", "lemmatizer", "ner", "senter"]
 _TAGGERS = ["tagger", "morphologizer"]
+# Languages in which most adpositions follow their noun.
+_POSTPOSITIONAL = ("bn", "et", "eu", "fi", "gu", "hi", "hu", "hy", "ja", "ko", "mr", "ta", "te", "tr", "ur")
 _PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
 
 
@@ -109,7 +111,7 @@ def _rule_for(labels: Sequence[str], language: str) -> Finder | None:
     if all(label in labels for of_type in LABELS.values() for label in of_type):
         return find_chunks
     if {"nsubj", "obj"} <= set(map(base_label, labels)):
-        return partial(find_ud_chunks, has_postpositions=language != "en")
+        return partial(find_ud_chunks, has_postpositions=language in _POSTPOSITIONAL)
     return None
 
 

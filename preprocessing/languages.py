@@ -1,4 +1,4 @@
-"""What follows from `--language`: the parser, and a check that the text is in the parser's language."""
+"""What follows from `--language`: the parser, and a check that the text is English where none is named."""
 
 import logging
 import re
@@ -45,6 +45,6 @@ def warn_unless_english(documents: Iterable[str]) -> None:
     words = " ".join(documents).lower().split()[:WORDS_CHECKED]
     if sum(word in _COMMON_IN_ENGLISH for word in words) < LOWEST_ENGLISH_SHARE * len(words):
         logger.warning(
-            "The text has few of the commonest English words, but the parser is English. Is it English? "
-            "If not, name its language with --language."
+            "The text has few of the commonest English words. Is it English? If not, name its language with "
+            "--language, which picks the parser and keeps accents."
         )

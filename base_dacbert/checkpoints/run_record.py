@@ -39,6 +39,9 @@ class TreeSample(BaseModel):
     relations: list[str] = Field(min_length=1)
     classes: list[str] = Field(min_length=1)
 
+    def share_of_batch(self, least: float, all_rows: RowCounts) -> float:
+        return min(1.0, max(least, self.rows.train / all_rows.train))
+
 
 class PreparedRecord(Record):
     FORMAT = 2
@@ -92,7 +95,8 @@ class RunFlags(BaseModel, extra="allow"):
     fp16: bool
     license: str | None
     base_model: str | None
-    syntax_loss: float = 0.0  # these two are new in version 3
+    syntax_loss: float = 0.0  # these three are new in version 3
+    syntax_share: float = 1.0
     syntax_control: bool = False
 
 

@@ -45,7 +45,6 @@ class Survey:
     seconds: float = 0  # to read them on one core
     serial_seconds: float = 0  # of the longest stretch that workers cannot share
     documents: list[str] = field(default_factory=list)  # the sample
-    sampled: list[Source] = field(default_factory=list)  # where it is from
     words_by_source: list[int] = field(default_factory=list)
 
 
@@ -76,11 +75,10 @@ def survey(sources: Sequence[Source], max_words: int | None) -> Survey:
                     in_turn = taken[source.named_as] if max_words else words
                     found.serial_seconds = max(found.serial_seconds, per_word * in_turn)
         found.documents += [document for trial in trials.values() for document in trial.documents]
-        found.sampled += [group[place] for place in trials]
     return found
 
 
-def survey_of_read(corpus: Corpus, sources: Sequence[Source]) -> Survey:
+def survey_of_read(corpus: Corpus) -> Survey:
     """The same for text that the cache holds."""
     picks = dict.fromkeys(_spread([shard.words for shard in corpus.shards], FILES_SAMPLED))
     documents = []
@@ -90,8 +88,7 @@ def survey_of_read(corpus: Corpus, sources: Sequence[Source]) -> Survey:
             documents += [document[:room]] if room > 0 else []
             room -= len(document)
     parsed = sum(shard.words for shard in corpus.shards if shard.is_parsed)
-    plain = list(islice((source for source in sources if not source.is_parsed), 1))
-    return Survey(corpus.words, parsed, documents=documents, sampled=plain)
+    return Survey(corpus.words, parsed, documents=documents)
 
 
 def _spread(sizes: Sequence[int], count: int) -> list[int]:

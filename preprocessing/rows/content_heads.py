@@ -1,4 +1,4 @@
-"""Hang prepositions and copulas from their content words, as UD does, so that a verb's arguments are its dependents.
+"""Hang prepositions and copulas from their content words, much as UD does, so a verb's arguments depend on it.
 
 spaCy's English trees go through the function word: "sat" -> "on" -> "mat". Trees with other labels stay as they are.
 """
@@ -10,7 +10,7 @@ import numpy as np
 from preprocessing.corpus.trees import Trees
 
 _PREPOSITIONS = ("prep", "agent", "dative")
-_COPULAS = frozenset({"be", "am", "is", "are", "was", "were", "been", "being"})
+_COPULAS = frozenset({"be", "am", "is", "are", "was", "were", "been", "being", "'m", "'s", "'re"})
 
 
 def with_content_heads(trees: Trees, text: str) -> Trees:
@@ -19,9 +19,11 @@ def with_content_heads(trees: Trees, text: str) -> Trees:
     for word, head in enumerate(heads):
         dependents[head].append(word)
 
-    def is_preposition(word: int) -> bool:
-        """Not a noun that has taken its preposition's relation."""
-        return relations[word] in _PREPOSITIONS and trees.relations[word] in _PREPOSITIONS
+    prepositions = {word for word, relation in enumerate(relations) if relation in _PREPOSITIONS}
+    for word, relation in enumerate(relations):  # the second "to" of "to Mary and to John"
+        if relation == "conj" and heads[word] in prepositions:
+            prepositions.add(word)
+    existentials = {heads[word] for word, relation in enumerate(relations) if relation == "expl"}  # "there is"
 
     def promote(word: int, relation: str) -> None:
         """The word takes its head's place, relation and dependents, and the head hangs from it."""
@@ -37,12 +39,14 @@ def with_content_heads(trees: Trees, text: str) -> Trees:
 
     for word, relation in enumerate(trees.relations):
         if relation in ("pobj", "pcomp"):
-            while heads[word] != word and is_preposition(heads[word]):  # "out of" has two
+            while heads[word] in prepositions and relations[word] != "conj":  # "out of" has two
+                prepositions.remove(heads[word])
                 promote(word, "case")
     for word, relation in enumerate(trees.relations):
         head = heads[word]
         _, start, end = trees.places[head]
-        if relation in ("attr", "acomp") and head != word and text[start:end].lower() in _COPULAS:
+        is_copula = text[start:end].lower().replace("\u2019", "'") in _COPULAS and head not in existentials
+        if relation in ("attr", "acomp") and head != word and is_copula:
             promote(word, "cop")
     to_heads = np.array(heads, dtype=np.int64) - np.arange(len(heads))
     return Trees(np.column_stack([to_heads, trees.places[:, 1:]]), relations, trees.classes)

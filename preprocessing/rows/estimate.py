@@ -107,9 +107,9 @@ def estimate(
         sources = find_sources(args.train_file, args.hub_names, args, args.cache_path, args.streaming, scratch)
         given = load_tokenizer(args.tokenizer_name) if args.tokenizer_name else None
         corpus = stored_corpus(sources, args.cache_path, args.validation_split_percentage / 100, args.max_words)
-        text = survey_of_read(corpus, sources) if corpus else survey(sources, args.max_words)
+        text = survey_of_read(corpus) if corpus else survey(sources, args.max_words)
         downloads = Counter[Path]() if corpus else _downloads(sources, Path(scratch))
-    parsing = ParsingPlan.make(args, text.sampled, to_parse, with_trees)
+    parsing = ParsingPlan.make(args, sources, to_parse, with_trees)
     if not text.words:
         raise empty_corpus(sources)
 

@@ -29,7 +29,8 @@ from preprocessing.languages import parser_for
 
 from .content_heads import with_content_heads
 
-RULES_VERSION = 1  # raise it when the same parse would give other spans or trees
+RULES_VERSION = 1  # raise it when the same parse would give other spans
+TREES_VERSION = 1  # and this, when it would give other trees
 OWN_TREES = "the corpus's own trees"
 FEATURES = Features(spans=List(Value("int32")), seconds=Value("float32"))  # a document's share of its shard's time
 WITH_TREES = Features(FEATURES | Features.from_arrow_schema(pa.schema(TREE_COLUMNS)))
@@ -57,21 +58,21 @@ class ParseCache:
     @classmethod
     def open(cls, args: DataArguments, sources: Sequence[Source], for_chunks: bool, for_trees: bool) -> "ParseCache":
         """The parser is loaded only if it is needed. Where some source has trees, those alone are the target."""
-        with_trees = [source for source in sources if source.is_parsed]
-        needs_parser = len(with_trees) < len(sources) if for_chunks else not with_trees
+        treebanks = [source for source in sources if source.is_parsed]
+        needs_parser = len(treebanks) < len(sources) if for_chunks else not treebanks
         name = args.parser or parser_for(args.language, needs_parser)
         if Path(name).is_dir():  # the tokenizer keeps the name, and may be loaded from anywhere
             name = str(Path(name).resolve())
         if not needs_parser:
             return cls(name, OWN_TREES, args.cache_path / "chunks" / "given")
-        keeps_trees = for_trees and not with_trees
+        keeps_trees = for_trees and not treebanks
         parser = _load_for_trees(name) if keeps_trees else load_parser(name)
         if for_chunks:
             parser.require_chunks()
         args.check_language(parser)
-        identity = f"{parser.identity} and {OWN_TREES}" if with_trees else parser.identity
-        folder = args.cache_path / "chunks" / (f"{parser_key(parser)}-trees" if keeps_trees else parser_key(parser))
-        return cls(name, identity, folder, parser.language, keeps_trees)
+        identity = f"{parser.identity} and {OWN_TREES}" if treebanks else parser.identity
+        key = f"{parser_key(parser)}-trees{TREES_VERSION}" if keeps_trees else parser_key(parser)
+        return cls(name, identity, args.cache_path / "chunks" / key, parser.language, keeps_trees)
 
     @property
     def parser(self) -> Parser:

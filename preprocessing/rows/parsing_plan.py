@@ -1,5 +1,6 @@
 """Which parts of a corpus are parsed, and for what: DACBERT's chunks, a chunker to learn from, or trees as a target."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,8 @@ from preprocessing.corpus.shards import Corpus, Shard
 from preprocessing.corpus.sources import Source
 
 from .parse_cache import OWN_TREES, ParseCache
+
+logger = logging.getLogger(__name__)
 
 SPLITS = ("train", "validation")
 
@@ -43,7 +46,9 @@ class ParsingPlan:
     def language(self) -> str | None:
         return self.args.language or (self.cache.language if self.cache else None)
 
-    def check_labels(self) -> None:
+    def check(self) -> None:
+        if self.with_trees and not self.parses_trees:
+            logger.info("The corpus's own trees are the target, so --parser and --syntax_sample_words add none.")
         for source in self.sources if self.chunks != "nothing" else ():
             if source.is_parsed and isinstance(source.place, Path):
                 require_chunks(source.place, source.flags)

@@ -142,16 +142,11 @@ def _build(
 ) -> None:
     """Any number of processes may run this at once. They share the shards, and one does each step that is not split."""
     logger.info(f"Read {corpus.words:,} words in {corpus.documents:,} documents.")
-    parsing.check_labels()
-    if given:
-        paragraphs = [line for text in corpus.spread(1)[0].documents() for line in text.split(PARAGRAPH_BREAK)]
-        for warning in unknown_token_warnings(given, str(args.tokenizer_name), "the corpus", paragraphs, str):
-            logger.warning(warning)
+    parsing.check()
+    _warn_of_odd_text(args, corpus, parsing, given)
     parses, for_chunks, for_trees = parsing.cache, parsing.for_chunks(corpus), parsing.for_trees(corpus)
     shards, times = shards_of(for_chunks, for_trees), [time.monotonic()]
     if parses:
-        if parses.language == "en" and not args.language:
-            warn_unless_english(next(shard for shard in shards if not shard.is_parsed).documents())
         parses.fill(shards, args.workers)
     times.append(time.monotonic())
 
@@ -188,6 +183,18 @@ def _build(
         seconds = dict(zip(("parsing", "vocabulary", "packing"), np.diff([*times, time.monotonic()]), strict=True))
         PreparedRecord.model_validate(record | {"seconds": seconds}).write(folder / PREPARED_RECORD)
         shutil.rmtree(work, ignore_errors=True)
+
+
+def _warn_of_odd_text(args: DataArguments, corpus: Corpus, parsing: ParsingPlan, given: Any) -> None:
+    """From one shard, before the time is spent."""
+    paragraphs = [line for text in corpus.spread(1)[0].documents() for line in text.split(PARAGRAPH_BREAK)]
+    if given:
+        for warning in unknown_token_warnings(given, str(args.tokenizer_name), "the corpus", paragraphs, str):
+            logger.warning(warning)
+    # An English parser reads the text, now or at inference, or a new vocabulary drops its accents.
+    takes_it_for_english = parsing.language == "en" or (not parsing.language and (parsing.chunks == "all" or not given))
+    if takes_it_for_english and not args.language:
+        warn_unless_english(paragraphs)
 
 
 def _save(packers: dict[str, Packer], parsing: ParsingPlan, folder: Path) -> dict[str, Any]:

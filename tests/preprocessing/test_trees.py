@@ -104,6 +104,9 @@ def test_a_word_is_its_first_token(kind):
             "4/nsubj 4/cop 4/advmod 4/root 6/case 4/prep",
         ),
         ("Go/1/root out/1/prep of/2/prep town/3/pobj", "1/root 4/case 4/case 1/prep"),
+        ("It/2/nsubj 's/2/root odd/2/acomp", "3/nsubj 3/cop 3/root"),
+        ("There/2/expl is/2/root time/2/attr", "2/expl 2/root 2/attr"),
+        ("Go/1/root to/1/prep Ann/2/pobj or/2/cc to/2/conj Al/5/pobj", "1/root 3/case 1/prep 3/cc 6/case 3/conj"),
         ("It/2/nsubj seems/2/root odd/2/acomp", "2/nsubj 2/root 2/acomp"),
     ],
 )

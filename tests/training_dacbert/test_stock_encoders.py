@@ -18,7 +18,7 @@ from training_dacbert.pretraining.scaffold.stock import StockEncoder
 SHAPE = {"vocab_size": 600, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "pad_token_id": 0}
 SHAPE |= {"intermediate_size": 16, "max_position_embeddings": 40, "initializer_range": 0.3}
 MASKED_LMS = ["BertForMaskedLM", "DistilBertForMaskedLM", "RobertaForMaskedLM", "XLMRobertaForMaskedLM"]
-MASKED_LMS += ["ModernBertForMaskedLM"]
+MASKED_LMS += ["ModernBertForMaskedLM", "MPNetForMaskedLM"]  # the last has no SDPA
 
 
 def stored(name, data, folder, **settings):
@@ -77,7 +77,7 @@ def test_a_sentence_transformer_keeps_its_files_and_loads_without_this_package(d
     SentenceTransformer(str(stored("BertModel", data, tmp_path / "bert")), device="cpu").save(str(before))
     record = pretrain(after, *flags, f"--model_name_or_path={before}")
     assert "uas" not in record["stages"]["2"]["validation"] and record["flags"]["learning_rate"] < 1e-3
-    for name in ("modules.json", "1_Pooling/config.json", "sentence_bert_config.json"):
+    for name in ("modules.json", "1_Pooling/config.json", "sentence_bert_config.json", "tokenizer_config.json"):
         assert (after / name).read_bytes() == (before / name).read_bytes()
     old, new = (SentenceTransformer(str(folder), device="cpu").encode("a list") for folder in (before, after))
     assert 0 < abs(old - new).max() < 1

@@ -3,8 +3,9 @@ import torch
 from huggingface_hub import ModelCard
 from transformers import AutoModelForMaskedLM
 
+from dacbert.cli import main
 from modeling_dacbert import DacbertModel
-from tests.support import SMALL, error_of, pretrain, small_model, stopped_copy, weights
+from tests.support import SMALL, SMALL_BATCHES, error_of, pretrain, small_model, stopped_copy, weights
 from training_dacbert.pretraining.data.batches import Masker, TrainingBatches
 from training_dacbert.pretraining.data.model_inputs import masked_lm_inputs
 from training_dacbert.pretraining.data.tree_batches import MixedBatches, WrongTrees
@@ -96,6 +97,21 @@ def test_the_card_names_the_language_only_if_it_is_known(treebank, tmp_path):
         pretrain(folder := tmp_path / str(language), *flags, *named, "--architecture=crammed", "--max_steps=1")
         card = ModelCard.load(folder / "README.md")
         assert card.data.language == language and "English" not in card.text
+    further = [
+        f"--model_name_or_path={tmp_path / 'de'}",
+        *flags[:2],
+        *SMALL_BATCHES,
+        "--max_steps=1",
+        "--syntax_loss=1",
+    ]
+    assert pretrain(tmp_path / "further", *further)["data"]["language"] == "de"
+
+
+def test_the_plan_counts_the_passes_over_few_trees(flags, tree_data, tmp_path, capsys):
+    main(["pretrain", *flags, f"--output_dir={tmp_path}", "--syntax_loss=1", "--max_steps=10000", "--dry_run"])
+    passes, said = 10_000 * 8 * 0.5 / tree_data.record.trees.rows.train, capsys.readouterr()
+    assert f"and {passes:,.1f} of the rows with trees" in said.out + said.err
+    assert f"read about {passes:,.0f} times" in said.out + said.err
 
 
 @pytest.mark.parametrize(

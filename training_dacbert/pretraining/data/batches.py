@@ -58,6 +58,10 @@ class TrainingBatches(torch.utils.data.Dataset):
     def __post_init__(self) -> None:
         self.order, self._block_in_cache = RowOrder(len(self.rows), self.stretch), -1
 
+    @property
+    def rows_per_epoch(self) -> int:
+        return len(self.rows)
+
     def __getitem__(self, cursor: int) -> Batch:
         return self.take(cursor, self.batch_size)
 

@@ -1,8 +1,11 @@
 """The rows that a run trains on: in its checkpoint's or chunker's vocabulary, and parsed as far as it needs."""
 
 import dataclasses
+from pathlib import Path
 
+from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
 from base_dacbert.errors import InputError
+from modeling_dacbert import DacbertConfig
 from preprocessing.arguments import DataArguments
 from preprocessing.rows.estimate import Estimate, estimate, estimate_of_prepared
 from preprocessing.rows.prepare import prepare
@@ -10,6 +13,7 @@ from preprocessing.rows.prepared import PreparedData
 from preprocessing.rows.vocabulary import load_tokenizer, tokenization_rules
 from training_dacbert.pretraining.arguments import Settings
 from training_dacbert.pretraining.chunk_source import ChunkSource
+from training_dacbert.pretraining.models import is_stock
 
 
 def estimate_data(settings: Settings, source: ChunkSource, with_trees: bool) -> Estimate:
@@ -35,7 +39,10 @@ def load_data(settings: Settings, source: ChunkSource, with_trees: bool) -> Prep
         return prepare(in_terms_of(checkpoint, settings.data), source.to_parse, with_trees=with_trees)
     data = PreparedData.find(prepared_dir)
     if checkpoint and tokenization_rules(load_tokenizer(checkpoint)) != tokenization_rules(data.tokenizer):
-        raise InputError(f"{prepared_dir} has another vocabulary than {checkpoint}. Prepare with --tokenizer_name")
+        raise InputError(
+            f"{prepared_dir} has another vocabulary than {checkpoint}. "
+            "Prepare with --model_name_or_path or --chunker_name_or_path"
+        )
     if source.kind == "spacy" and not data.has_chunks:
         purpose = "--chunker learned" if data.parsed else "Crammed BERT"
         raise InputError(f"{prepared_dir} was prepared for {purpose} and has no chunks")
@@ -45,7 +52,7 @@ def load_data(settings: Settings, source: ChunkSource, with_trees: bool) -> Prep
 
 
 def in_terms_of(checkpoint: str | None, args: DataArguments) -> DataArguments:
-    """With the checkpoint's tokenizer and, unless another is asked for, its parser."""
+    """With the checkpoint's tokenizer and, unless others are asked for, its parser and its language."""
     if not checkpoint:
         return args
     given, tokenizer = args.given(), load_tokenizer(checkpoint)
@@ -54,6 +61,17 @@ def in_terms_of(checkpoint: str | None, args: DataArguments) -> DataArguments:
     if named not in (None, tokenization_rules(tokenizer)) or of_a_new_one:
         flag = of_a_new_one[0] if of_a_new_one else "tokenizer_name"
         raise InputError(f"--{flag} has no effect with {checkpoint}, which brings its own vocabulary")
-    return dataclasses.replace(
-        args, tokenizer_name=checkpoint, parser=args.parser or getattr(tokenizer, "parser", None)
-    )
+    if not args.language and not args.parser:
+        args = dataclasses.replace(args, language=_language_of(checkpoint))
+    parser = args.parser or getattr(tokenizer, "parser", None)
+    return dataclasses.replace(args, tokenizer_name=checkpoint, parser=parser)
+
+
+def _language_of(checkpoint: str) -> str | None:
+    """English is the default, and stored runs have it unsaid in their data's fingerprint."""
+    if is_stock(checkpoint):
+        record = RunRecord.read_if_there(Path(checkpoint, RUN_RECORD))
+        language = record.data.language if record else None
+    else:
+        language = DacbertConfig.from_pretrained(checkpoint).language
+    return None if language == "en" else language

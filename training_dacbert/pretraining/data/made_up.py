@@ -20,7 +20,7 @@ TREE_LABELS = 48  # about as many relations, and as many classes, as English has
 
 
 def made_up_data(
-    vocab_size: int, row_length: int, counts: RowCounts, held: int = 512, with_trees: bool = False
+    vocab_size: int, row_length: int, counts: RowCounts, held: int = 512, tree_rows: RowCounts | None = None
 ) -> PreparedData:
     """It holds `held` rows, in memory, but its record says that there are `counts`."""
     random, shape, special = np.random.default_rng(0), (held, row_length, len(AGREEMENT_TYPES)), len(SPECIAL_TOKENS)
@@ -47,11 +47,11 @@ def made_up_data(
     facts = {"fingerprint": "made-up", "row_length": row_length, "rows": counts, "chunks": chunks}
     splits = datasets.DatasetDict(train=rows, validation=rows)
     data = PreparedData(Path(), PreparedRecord.model_validate(no_text | facts), tokenizer, rows, rows, splits)
-    if not with_trees:
+    if not tree_rows:
         return data
     labels = list(map(str, range(TREE_LABELS)))
     data.record.trees = TreeSample(
-        source="made-up", words=1, rows=counts, targets_per_row=row_length, relations=labels, classes=labels
+        source="made-up", words=0, rows=tree_rows, targets_per_row=row_length, relations=labels, classes=labels
     )
     trees = random.integers((-4, 1, 1), (5, TREE_LABELS, TREE_LABELS), (held, row_length, len(TREE_FIELDS)))
     rows = _as_rows(columns | {"trees": within_rows(trees)})

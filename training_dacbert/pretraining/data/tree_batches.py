@@ -8,6 +8,7 @@ import torch
 
 from modeling_dacbert.losses_dacbert import IGNORE_INDEX
 from preprocessing.rows.prepared import read_rows
+from preprocessing.rows.tree_targets import TREE_FIELDS
 
 from .batches import TrainingBatches
 from .model_inputs import Batch
@@ -20,12 +21,16 @@ class MixedBatches(TrainingBatches):
     with_trees: TrainingBatches
     share: float
 
+    @property
+    def rows_per_epoch(self) -> int:
+        return round(len(self.rows) / (1 - self.share))
+
     def take(self, cursor: int, count: int) -> Batch:
         first, end = math.floor(cursor * self.share), math.floor((cursor + count) * self.share)
         parts = [self.with_trees.take(first, end - first)] if end > first else []
         if rest := count - (end - first):
             plain = super().take(cursor - first, rest)
-            parts.append(plain | {"trees": plain["input_ids"].new_zeros(*plain["input_ids"].shape, 3)})
+            parts.append(plain | {"trees": plain["input_ids"].new_zeros(*plain["input_ids"].shape, len(TREE_FIELDS))})
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 

@@ -60,7 +60,7 @@ class PretrainingTrainer(Trainer):
             stage.training_batches(self.micro_batch),
             loss_name(stage.job.source.kind, stage.predicts_tokens),
         )
-        progress = Progress(stage.number, self.clock, len(batches.rows), name)
+        progress = Progress(stage.number, self.clock, batches.rows_per_epoch, name)
         super().__init__(
             model,
             args,
@@ -176,7 +176,7 @@ class PretrainingTrainer(Trainer):
                     f"stage {self.stage.number} diverged: {name} is {logs[name]} at step {clock.steps}. "
                     "Earlier checkpoints are intact. Start anew from one, with --model_name_or_path and a lower rate"
                 )
-        self.state.epoch = clock.rows / len(self.train_dataset.rows)
+        self.state.epoch = clock.rows / self.train_dataset.rows_per_epoch
         logs = logs | {"tokens": tokens, "seconds": clock.seconds}
         if "tokens_per_second" in logs and self.args.logging_strategy == "no":
             self.state.log_history.append(logs | {"step": clock.steps})  # for the record and its curves alone
@@ -190,8 +190,8 @@ class PretrainingTrainer(Trainer):
             super()._save(output_dir, state_dict)
         elif self.args.should_save:
             folder = Path(output_dir or self.stage.folder)
-            self.stage.save(self.model, folder)
             self.stage.tokenizer.save_pretrained(folder)
+            self.stage.save(self.model, folder)
             if folder.name.startswith(PREFIX_CHECKPOINT_DIR) and folder.parent == self.stage.folder:
                 self.model.save_heads(folder)
 
@@ -227,7 +227,7 @@ class PretrainingTrainer(Trainer):
             learning_rate=self.args.learning_rate,
             steps=clock.steps,
             tokens=clock.rows * self.row_length,
-            epochs=clock.rows / len(self.train_dataset.rows),
+            epochs=clock.rows / self.train_dataset.rows_per_epoch,
             seconds=clock.seconds,
             validation={name.removeprefix("eval_"): now[name] for name in now if name.startswith("eval_")},
             history=history,

@@ -98,7 +98,7 @@ def make_plan(
 def _stand_in(settings: Settings, source: ChunkSource, config: PreTrainedConfig, data: Estimate) -> Job:
     """A job like the real one, but with made-up rows that come with chunks. A model of ours gets random weights."""
     vocab_size = config.vocab_size if settings.model.model_name_or_path else data.vocab_size
-    rows = made_up_data(vocab_size, data.row_length, data.rows, with_trees=bool(data.tree_rows))
+    rows = made_up_data(vocab_size, data.row_length, data.rows, tree_rows=data.tree_rows)
     rows.record.sample = data.sample
     if not isinstance(config, DacbertConfig):
         return Job(settings, source, config, rows, {})
@@ -112,7 +112,7 @@ def _describe_stage(stage: Stage, ahead: Forecast) -> str:
     steps, tokens = max(1, round(ahead.steps)), tqdm.format_sizeof(ahead.rows * stage.data.record.row_length)
     return (
         f"{duration(ahead.seconds)}: {steps:,} step(s) of up to {stage.batch_size:,} rows, {tokens} tokens, "
-        f"{ahead.rows / max(1, stage.counts.train):.2g} epochs"
+        f"{stage.describe_epochs(ahead.rows)}"
     )
 
 

@@ -18,6 +18,13 @@ from .tree_head import TreeHead
 HEADS_FILE = "heads.safetensors"
 
 
+def copy_encoder(source: PreTrainedModel, target: PreTrainedModel) -> None:
+    """A pooler is never trained here, and only some of a family's classes have one."""
+    weights = {name: value for name, value in source.base_model.state_dict().items() if "pooler" not in name}
+    own_pooler = {name: value for name, value in target.base_model.state_dict().items() if "pooler" in name}
+    target.base_model.load_state_dict(weights | own_pooler)
+
+
 @dataclass
 class ScaffoldScores(Scores):
     """`loss` is what training minimises, and `token_loss` its part from the masked tokens."""
@@ -57,16 +64,20 @@ class Scaffold(nn.Module):
         return ScaffoldScores(loss=loss, counts=counts, token_loss=token_loss, attachments=attachments)
 
     def save_heads(self, folder: Path) -> None:
-        of_encoder = set(self.base_model.parameters())
-        heads = {name: weight.detach() for name, weight in self.named_parameters() if weight not in of_encoder}
-        save_file(heads, folder / HEADS_FILE)
+        save_file({name: weight.detach() for name, weight in self._heads().items()}, folder / HEADS_FILE)
 
+    @torch.no_grad()
     def restore(self, folder: Path) -> None:
         """The encoder goes through transformers, which may have saved its weights under other names."""
         with loading_model(str(folder)):
-            stored = load_whole(type(self.base_model), str(folder), dtype=torch.float32)
-            self.base_model.load_state_dict(stored.state_dict(), strict=False)
-            self.load_state_dict(load_file(folder / HEADS_FILE), strict=False)
+            copy_encoder(load_whole(type(self.base_model), str(folder), dtype=torch.float32), self.model)
+            stored = load_file(folder / HEADS_FILE)
+        for name, weight in self._heads().items():
+            weight.copy_(stored[name])
+
+    def _heads(self) -> dict[str, nn.Parameter]:
+        of_encoder = set(self.base_model.parameters())
+        return {name: weight for name, weight in self.named_parameters() if weight not in of_encoder}
 
     # The rest is what the trainer and the plan ask of any model.
 

@@ -1,7 +1,6 @@
 """Any pretrained encoder of transformers: open it for training, and save it as the stock checkpoint that it was."""
 
 import copy
-import json
 import shutil
 from functools import cached_property
 from pathlib import Path
@@ -9,19 +8,15 @@ from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import snapshot_download
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, AutoModelForMaskedLM, PreTrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutputWithPoolingAndCrossAttentions
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
-from transformers.utils import cached_file
 
 from base_dacbert.checkpoints.loading import load_noting_new, loading_model
 
-from .scaffold import Scaffold
-
-MODULES_FILE = "modules.json"  # marks a sentence-transformers model
-_OF_SENTENCE_TRANSFORMERS = (MODULES_FILE, "config_sentence_transformers.json", "sentence_*_config.json")
+from .companions import companion_files
+from .scaffold import Scaffold, copy_encoder
 
 
 def stock_config(name: str) -> PreTrainedConfig:
@@ -41,11 +36,14 @@ def stock_config(name: str) -> PreTrainedConfig:
 
 class StockEncoder:
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name, self.companions = name, companion_files(name)
 
     def scaffold(self, attention: str | None) -> tuple[Scaffold, list[nn.Parameter]]:
         """And its weights that are new, because the checkpoint has no head for masked tokens."""
-        model, missing = self._load(AutoModelForMaskedLM, attn_implementation=attention)
+        # Left to itself, transformers takes SDPA wherever the family has it.
+        model, missing = self._load(
+            AutoModelForMaskedLM, attn_implementation=None if attention == "sdpa" else attention
+        )
         if pooler := getattr(model.base_model, "pooler", None):
             pooler.requires_grad_(False)  # it gets no gradient, and DDP would wait for one
         new = [weight for name, weight in model.named_parameters() if name in missing and weight.requires_grad]
@@ -53,28 +51,12 @@ class StockEncoder:
 
     def save(self, trained: PreTrainedModel, folder: Path) -> None:
         result = self._original
-        result.base_model.load_state_dict(trained.base_model.state_dict(), strict=False)
+        copy_encoder(trained, result)
         result.load_state_dict(trained.state_dict(), strict=False)  # the head for masked tokens, if it has one
         result.save_pretrained(folder)
-        for source, name in self.other_files:
+        for source, name in self.companions:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, folder / name)
-
-    @cached_property
-    def other_files(self) -> list[tuple[Path, Path]]:
-        """What sentence-transformers keeps beside an encoder, each with its name within the checkpoint."""
-        with loading_model(self.name):
-            modules = cached_file(self.name, MODULES_FILE, _raise_exceptions_for_missing_entries=False)
-            if not modules:
-                return []
-            folders = [module["path"] for module in json.loads(Path(modules).read_text(encoding="utf-8"))]
-            if any(Path(folder).is_absolute() or ".." in Path(folder).parts for folder in folders):
-                raise ValueError(f"its {MODULES_FILE} names a folder outside the checkpoint")
-            patterns = [*_OF_SENTENCE_TRANSFORMERS, *(f"{folder}/*" for folder in folders if folder)]
-            root = Path(
-                self.name if Path(self.name).is_dir() else snapshot_download(self.name, allow_patterns=patterns)
-            )
-        return [(path, path.relative_to(root)) for pattern in patterns for path in root.glob(pattern) if path.is_file()]
 
     @cached_property
     def _original(self) -> PreTrainedModel:

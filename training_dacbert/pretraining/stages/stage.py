@@ -104,6 +104,9 @@ class Stage(ABC):
     def suit(self, steps_with: Callable[[int], float]) -> None:  # noqa: B027
         """Adapt to a budget in time, which gives so many steps with each batch size."""
 
+    def describe_epochs(self, rows: float) -> str:
+        return f"{rows / max(1, self.counts.train):.2g} epochs"
+
     def shortfall(self, steps: float, rows: float) -> str | None:
         """A warning, if that is too little to be of use."""
         if steps >= FEWEST_STEPS or self.max_steps or self.args.max_steps:

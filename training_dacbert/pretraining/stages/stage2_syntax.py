@@ -18,6 +18,8 @@ from training_dacbert.pretraining.scaffold.tree_head import TreeHead
 from .stage import Job
 from .stage2_encoder import EncoderStage
 
+MOST_PASSES = 30  # over the trees, without a warning. Parsers are trained for about as many epochs
+
 
 @dataclass
 class SyntaxFlags:
@@ -60,7 +62,7 @@ class SyntaxStage(EncoderStage):
     def tree_share(self) -> float:
         """Of a batch's rows."""
         assert self.facts
-        return min(1.0, max(self.flags.syntax_share, self.facts.words / max(1, self.data.record.words)))
+        return self.facts.share_of_batch(self.flags.syntax_share, self.counts)
 
     def build_model(self) -> Any:
         model = super().build_model()
@@ -84,6 +86,21 @@ class SyntaxStage(EncoderStage):
         if self.tree_share == 1:
             return with_trees
         return MixedBatches(**settings, with_trees=with_trees, share=self.tree_share)
+
+    def describe_epochs(self, rows: float) -> str:
+        if not self.facts or self.tree_share == 1:
+            return f"{rows / (self.facts.rows.train if self.facts else self.counts.train):.2g} epochs"
+        of_trees = rows * self.tree_share / self.facts.rows.train
+        return f"{super().describe_epochs(rows * (1 - self.tree_share))}, and {of_trees:,.1f} of the rows with trees"
+
+    def shortfall(self, steps: float, rows: float) -> str | None:
+        with_trees = self.facts.rows.train if self.facts else self.counts.train
+        if with_trees < self.counts.train and (passes := rows * self.tree_share / with_trees) > MOST_PASSES:
+            return (
+                f"The {with_trees:,} rows with trees will be read about {passes:,.0f} times, and may be learned by "
+                "heart. Give more trees, or lower --syntax_share."
+            )
+        return super().shortfall(steps, rows)
 
     def validation_batches(self) -> dict[str, list[Batch]]:
         """The masked tokens are those of any other run. Trees are predicted from unmasked rows, as a parser's are."""

@@ -12,13 +12,14 @@ pretrain:
   use_cpu: true
 arms:
   crammed: {architecture: crammed}
-  target: {architecture: crammed, syntax_loss: 0.5}  # the recipe syntax-tiny
-  control: {architecture: crammed, syntax_loss: 0.5, syntax_control: true}
+  target: {architecture: crammed, syntax_loss: 0.25}  # the recipe syntax-tiny
+  heavier: {architecture: crammed, syntax_loss: 0.5}
+  control: {architecture: crammed, syntax_loss: 0.25, syntax_control: true}
   spacy: {chunker: spacy}
   learned: {chunker: learned}
   random: {chunk_control: random}
-  spacy-target: {chunker: spacy, syntax_loss: 0.5}
-  learned-target: {chunker: learned, syntax_loss: 0.5}
+  spacy-target: {chunker: spacy, syntax_loss: 0.25}
+  learned-target: {chunker: learned, syntax_loss: 0.25}
 finetune:
   roles:
     train_file: srl/en_ewt-up-dev.conllu

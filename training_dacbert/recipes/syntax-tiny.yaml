@@ -1,6 +1,6 @@
 # `best-tiny` as a Crammed BERT that also predicts dependency trees.
 architecture: crammed
-syntax_loss: 0.5
+syntax_loss: 0.25
 syntax_sample_words: 2000000
 mlm_probability: 0.3
 muon: true

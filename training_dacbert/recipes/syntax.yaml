@@ -1,6 +1,6 @@
 # `best` as a Crammed BERT that also predicts dependency trees. It is untried at this size.
 architecture: crammed
-syntax_loss: 0.5
+syntax_loss: 0.25
 syntax_sample_words: 100000000
 mlm_probability: 0.3
 muon: true

@@ -24,7 +24,7 @@ MOST_PASSES = 30  # over the trees, without a warning. Parsers are trained for a
 @dataclass
 class SyntaxFlags:
     syntax_loss: float = HfArg(
-        default=0.0, help="The weight of predicting dependency trees, beside the masked tokens' 1. Try 0.5."
+        default=0.0, help="The weight of predicting dependency trees, beside the masked tokens' 1. Try 0.25."
     )
     syntax_share: float = HfArg(
         default=0.5, help="Where only some of the text has trees, its least share of each batch's rows."

@@ -12,6 +12,7 @@ from base_dacbert.files.storage import checksum, digest
 from modeling_dacbert.remote_code_dacbert import public_name
 
 STAGE_FOLDERS = {0: "chunker", 1: "stage1"}  # below a run's folder, for the stages before its last
+BEGUN_MARK = ".begun"  # in a checkpoint that is being saved, which a stopped run may delete as its own
 
 
 class _LogLine(BaseModel):

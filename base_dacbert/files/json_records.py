@@ -49,8 +49,12 @@ def _goes_on_as_array(stream: "_Stream") -> bool:
 
 def _has_a_record_on_each_line(path: Path, encoding: str | None) -> bool:
     start = next((block.lstrip() for block in read_blocks(path, encoding) if not block.isspace()), "")
-    line, ends, _ = start.partition("\n")
-    return not (line.startswith("[") or (ends and line.rstrip().endswith(_OPEN_AT_THE_END)))
+    first, _, rest = start.partition("\n")
+    second = rest.partition("\n")[0].rstrip()
+    if first.startswith("[") or second.lstrip().startswith(","):
+        return False
+    is_open = bool(rest) and first.rstrip().endswith(_OPEN_AT_THE_END)
+    return not is_open or (first.rstrip()[-1] != "[" and second.startswith("{") and second.endswith("}"))  # cut short
 
 
 def read_json_records(path: Path, encoding: str | None, broken: BrokenRows) -> Iterator[Record]:

@@ -1,6 +1,7 @@
 """Where a CSV or TSV file's header is, and which delimiter it has."""
 
 import csv
+import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -12,6 +13,8 @@ from base_dacbert.errors import InputError
 
 from .table_flags import TableFlags
 from .text import content_suffix, read_lines
+
+logger = logging.getLogger(__name__)
 
 DELIMITERS = "\t,;|"
 SEARCH_LINES = 20  # a title or notes may stand above the header
@@ -90,12 +93,14 @@ def _first_lines(path: Path, flags: TableFlags) -> list[_Line]:
     for number, text in enumerate(texts, start=skip + 1):
         for delimiter in dict.fromkeys(usual + DELIMITERS) if text.strip(f' "{DELIMITERS}') else ():
             cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=delimiter != "\t"))
-            while cells and not cells[-1].strip():
-                cells.pop()
-            lines.append(_Line(number, delimiter, cells, text))
+            lines.append(_Line(number, delimiter, _trimmed(cells), text))
     if not lines:
         raise InputError(f"{path} is empty" + (f" from line {flags.header_line} on" if skip else ""))
     return lines
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    return cells[: max((place + 1 for place, cell in enumerate(cells) if cell.strip()), default=0)]
 
 
 def _start_of_table(lines: list[_Line]) -> _Line:
@@ -118,6 +123,11 @@ def _require_no_doubt(path: Path, header: _Line, found: set[str], lines: list[_L
             f"If the header is line {header.number}, give --header_line {header.number}; "
             "if there is none, --column_names"
         )
+    if any(len(cell.split()) > MAX_NAME_WORDS and cell.endswith((".", "!")) for cell in header.folded):
+        raise InputError(
+            f"{path}, line {header.number} may be a row and not the header, since it holds a sentence. "
+            f"Give --column_names, or --header_line {header.number}"
+        )
     at = header.folded.index(name)
     again = [line for line in lines if line.folded[at : at + 1] == [name] and line.cells != header.cells]
     if again and not header.has_only_names:
@@ -133,11 +143,19 @@ def _as_named(path: Path, lines: list[_Line], flags: TableFlags) -> Header:
     for line in lines:
         if line.number == lines[0].number and sorted(line.folded) == sorted(fold(names)):
             return Header(line.number, line.delimiter, line.cells, '"' in line.text)
-    first = next((line for line in lines if len(line.cells) == len(names)), None)
-    fits = Counter(line.delimiter for line in lines if len(line.cells) == len(names))
-    if first is None:
+    texts = list({line.number: f"{line.text}\n" for line in lines}.values())
+    fits = {  # by whole rows, since a quoted cell may span lines
+        mark: sum(len(names) in (len(row), len(_trimmed(row))) for row in csv.reader(texts, delimiter=mark))
+        for mark in dict.fromkeys(line.delimiter for line in lines)
+    }
+    if not any(fits.values()):
         width = len(_start_of_table(lines).cells)
         raise OtherWidth(f"{path} has {width} column(s), but --column_names gives {len(names)}: {shown(names)}")
-    delimiter = lines[0].delimiter if len(names) == 1 else fits.most_common(1)[0][0]
+    delimiter = lines[0].delimiter if len(names) == 1 else max(fits, key=fits.__getitem__)
+    first = next(line for line in lines if line.delimiter == delimiter)
+    if not flags.header_line and len(names) > 1 and set(enumerate(fold(names))) & set(enumerate(first.folded)):
+        logger.warning(
+            f"{path}, line {first.number} is read as a row. If it is a header, add --header_line {first.number}."
+        )
     is_quoted = all(cell.startswith('"') and cell.endswith('"') for cell in first.text.split(delimiter))
     return Header(flags.header_line or (1 if lines[0].text.startswith("sep=") else 0), delimiter, names, is_quoted)

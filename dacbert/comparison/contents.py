@@ -4,7 +4,7 @@ from pathlib import Path
 
 from analysis.probes.splits import split_treebank
 from base_dacbert.checkpoints.finetuning_records import SWEEP_RECORD, SweepRecord
-from base_dacbert.files.storage import checksum, digest
+from base_dacbert.files.storage import digest, remembered_checksum
 from base_dacbert.flags.yaml_files import as_arguments
 from dacbert.commands import blimp, probe
 from dacbert.comparison.plan import Plan, portable
@@ -54,4 +54,4 @@ def _local_text(settings: Settings) -> list[str]:
         folder = Path(settings.training.prepared_dir).expanduser()
         return [read_record(folder).fingerprint] if folder.exists() else []
     sources = find_sources(settings.data.train_file, [], settings.data, settings.data.cache_path)
-    return [checksum(source.place) for source in sources if isinstance(source.place, Path)]
+    return [remembered_checksum(source.place) for source in sources if isinstance(source.place, Path)]

@@ -24,6 +24,12 @@ class Point(BaseModel):
     leak_free_loss: float
 
 
+class Begun(Record):
+    """`runs/ARM-SEED/begun.json`, so that a stopped run is not finished on files that were edited since."""
+
+    contents: Contents
+
+
 class Result(Record):
     """`results/ARM-SEED.json`."""
 

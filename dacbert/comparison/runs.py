@@ -19,7 +19,7 @@ from dacbert.commands import pretrain
 from dacbert.comparison.contents import contents_of_sweeps, read_contents
 from dacbert.comparison.plan import Plan, portable
 from dacbert.comparison.report import write_report
-from dacbert.comparison.results import LOSS, Contents, Point, Result, check_comparable, difference_in_contents
+from dacbert.comparison.results import LOSS, Begun, Contents, Point, Result, check_comparable, difference_in_contents
 from dacbert.comparison.scoring import score_model
 from dacbert.watched_run import pretrain_and_watch
 from preprocessing.rows.vocabulary import load_tokenizer, tokenization_rules
@@ -129,15 +129,24 @@ class Comparison:
         """Unless it is done, or another process is at it."""
         with suppress(Timeout), FileLock(self.folder / ".locks" / f"{arm}-{seed}", timeout=0):
             if not self._result(arm, seed):
+                self._require_unedited(arm, seed, contents)
                 self._distil()
                 logger.info(f"\nArm {arm}, seed {seed}")
                 result = self._run(arm, seed, contents)
-                if difference := difference_in_contents(contents, self._contents()):
-                    raise InputError(
-                        f"a file was edited while {self._run_folder(arm, seed)} was made, and now gives {difference}. "
-                        "Undo the edit and delete that folder, or choose another --output_dir"
-                    )
+                self._require_unedited(arm, seed, self._contents())
                 result.write(self._result_path(arm, seed))
+
+    def _require_unedited(self, arm: str, seed: int, contents: Contents) -> None:
+        """Since the run began. The first call notes what it begins with."""
+        path = self._run_folder(arm, seed) / "begun.json"
+        if not (begun := Begun.read_if_there(path)):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Begun(contents=contents).write(path)
+        elif difference := difference_in_contents(begun.contents, contents):
+            raise InputError(
+                f"a file was edited after {path.parent} was begun, and now gives {difference}. "
+                "Delete that folder, or choose another --output_dir"
+            )
 
     def _distil(self) -> None:
         if self.has_chunker and "chunker_name_or_path" not in self.plan.pretrain:

@@ -13,13 +13,15 @@ _PROLOGUE = re.compile(r"<(\?xml|!doctype|html)\b", re.IGNORECASE)
 _TAG = re.compile(r"</?(?!unk>)[a-zA-Z][^<>]{0,1000}>")
 _KEY = re.compile(r"""(?:^|[{,]) ?["'][\w -]{1,40}["'] ?:""", re.MULTILINE)
 _SYMBOL = re.compile(r"[!-@\[-`{-~]")  # ASCII's digits and punctuation
+_UNSPACED_PROSE = re.compile("[\u0e00-\u0eff\u3001\u3002\u3040-\u9fff]{6}")  # Thai, Lao, Japanese or Chinese
 _DELIMITERS = [re.compile(pattern) for pattern in ("\t", r",(?! )", r";(?! )", r"\|")]
 
 
 def structure_in(lines: Sequence[str]) -> str | None:
     """What the lines look like, unless that is prose."""
     text = "\n".join(filter(None, (line[:SAMPLE_CHARS].strip() for line in lines)))[:SAMPLE_CHARS]
-    if _PROLOGUE.match(text) or _share(_TAG, text) > TAG_SHARE:
+    bare_tags = [bool(_TAG.fullmatch(line)) for line in text.split("\n")]
+    if _PROLOGUE.match(text) or _share(_TAG, text) > TAG_SHARE or sum(bare_tags) > TAG_SHARE * len(bare_tags):
         return "HTML or XML"
     if _share(_KEY, text) > KEY_SHARE or text.startswith(('{"', "{'", '[{"', "[{'")):
         return "JSON"
@@ -38,6 +40,8 @@ def _are_columns(lines: list[str]) -> bool:
         return False
     if any(sum(1 for line in lines if mark.search(line)) > COLUMN_SHARE * len(lines) for mark in _DELIMITERS):
         return True
+    if any(map(_UNSPACED_PROSE.search, lines)):
+        return False
     rows = [line.split() for line in lines]
     ((width, count),) = Counter(map(len, rows)).most_common(1)
     tags = {row[-1] for row in rows if len(row) == width}

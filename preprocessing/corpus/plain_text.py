@@ -40,7 +40,8 @@ def split_documents(
     """
     stripped = (line.rstrip() for line in lines)
     sample = _first_lines(stripped)
-    if not is_plain and _ARTICLE_BORDER.fullmatch(next(filter(None, sample), "")):
+    borders = sum(1 for line in sample if _ARTICLE_BORDER.fullmatch(line))  # a file that was split starts in an article
+    if not is_plain and (borders > 1 or _ARTICLE_BORDER.fullmatch(next(filter(None, sample), ""))):
         say("articles", "is read as WikiExtractor's output, with a document in each <doc>")
         warn_of_structure([line for article in _articles(sample) for line in article], say)
         yield from _articles(chain(sample, stripped))

@@ -88,7 +88,7 @@ class Source:
 
     def from_rows(self, rows: Iterable[Row]) -> Iterator[str]:
         """Each row is a document, and each line of its text a paragraph."""
-        texts = _texts(rows)
+        texts = (text for _, (text,) in map(_with_text, rows) if text is not None)
         first, size = [], 0
         while size < SAMPLE_CHARS and (text := next(texts, None)) is not None:
             first.append(text)
@@ -102,7 +102,8 @@ class Source:
         if content_suffix(path) not in TABLES:
             self.remarks.say(self, "as JSON", "starts as JSON, and is read as that. --as_plain_text stops that")
         broken = BrokenRows(self.flags.skip_broken)
-        return broken.counted(path, read_table(path, [self.text_column], self.flags, broken))
+        rows = read_table(path, [self.text_column], self.flags, broken)
+        return broken.counted(path, broken.without(_with_text, rows))
 
 
 def find_sources(
@@ -126,12 +127,15 @@ def find_sources(
     return files + [Source(dataset, flags, dataset.name, remarks) for dataset in on_hub]
 
 
-def _texts(rows: Iterable[Row]) -> Iterator[str]:
-    for where, (text,) in rows:
-        if isinstance(text, str):
-            yield text
-        elif text is not None and text == text:  # NaN is how pandas has an empty cell
-            raise InputError(f"{where}: the text column holds {type(text).__name__}, not text")
+def _with_text(row: Row) -> Row:
+    """Or with None, for an empty cell."""
+    where, (text,) = row
+    if isinstance(text, str):
+        return row
+    if text is None or text != text:  # NaN is how pandas has an empty cell
+        return where, [None]
+    hint = ". From pandas, save with orient='records'" if isinstance(text, dict | list) else ""
+    raise InputError(f"{where}: the text column holds {type(text).__name__}, not text{hint}")
 
 
 def _as_documents(paragraphs: Iterable[str]) -> Iterator[str]:

@@ -14,7 +14,8 @@ from pathlib import Path, PurePosixPath
 from filelock import FileLock
 
 from base_dacbert.errors import InputError, first_line
-from base_dacbert.files.storage import atomically
+from base_dacbert.files.saved_files import changed_file, checksums_below, read_list, write_list
+from base_dacbert.files.storage import atomically, remove
 from base_dacbert.files.unpacking import require_modest_expansion
 
 logger = logging.getLogger(__name__)
@@ -31,11 +32,13 @@ def download_treebank(name: str, release: str | None, cache: Path) -> Path:
     folder = cache / "treebanks" / f"{name}-{release}"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
-        if not folder.is_dir():
+        if not folder.is_dir() or (read_list(folder) and changed_file(folder)):  # the first release wrote no list
             url = f"{os.environ.get('DACBERT_UD_URL', GITHUB).rstrip('/')}/{name}/archive/r{release}.tar.gz"
             logger.info(f"Downloading {url}")
             with atomically(folder) as scratch:
                 _unpack(url, scratch)
+                write_list(scratch, checksums_below(scratch))
+                remove(folder)
     return folder
 
 

@@ -143,6 +143,10 @@ def test_runs_from_before_and_after_an_edit_are_not_averaged(version, tmp_path, 
     main([*command, "--seeds=2"])
     assert ("An earlier release made a-1" in Path("out/report.html").read_text()) == (version == 1)
 
+    shutil.rmtree("out/results")  # as if each run had been stopped while it was scored
+    Path("text.txt").write_text(files["text.txt"].replace(" the ", " teh ", 1))
+    assert "a-1 was begun, and now gives other text" in error_of(capsys, *command)
+
 
 def test_results_of_other_contents_are_refused_without_their_files(tmp_path):
     with pytest.raises(InputError, match="best-2 was made with another recipe than best-1"):

@@ -101,8 +101,9 @@ def test_a_long_book_is_cut_between_sentences_and_loses_nothing(tmp_path, separa
 
 
 def test_a_folder_is_read_in_order_once_and_says_what_it_skips(tmp_path, caplog):
-    for name in ("b.txt", "a.txt", "sub/c.txt", ".git/d.txt", "._a.txt", "out/run.json", "notes.pdf"):
+    for name in ("b.txt", "a.txt", "sub/c.txt", ".git/d.txt", "._a.txt", "out/e.txt", "notes.pdf"):
         saved(tmp_path, name, name)
+    saved(tmp_path, "out/run.json", '{"format_version": 1}')
     assert read(tmp_path, tmp_path / "b.txt") == ["a.txt", "b.txt", "sub/c.txt"]
     assert "notes.pdf" in caplog.text
 

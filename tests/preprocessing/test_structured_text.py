@@ -1,5 +1,6 @@
 """Files that hold more than prose, and the guesses that are made about them."""
 
+import gzip
 import json
 import logging
 import os
@@ -161,3 +162,44 @@ def test_a_broken_tree_of_a_corpus_can_be_skipped(tmp_path, caplog):
     with pytest.raises(InputError, match=r"no root.*--skip_broken"):
         read(path)
     assert read(path, skip_broken=True) == ["Yes No"] and "left out 1 broken sentence(s), and kept 2" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "name, content, flags",
+    [
+        ("a.csv", "".join(f'1,"{text}\n",x\n' for text in TEXTS), {"column_names": ["id", "text", "label"]}),
+        ("a.csv", "".join(f"1,{text},\n" for text in TEXTS), {"column_names": ["id", "text", "label"]}),
+        ("a.jsonl", "\n".join(['{"text": "cut",', *map(json.dumps, RECORDS)]), {"skip_broken": True}),
+        ("a.jsonl", "\n".join([*map(json.dumps, RECORDS), '{"text": 1984}']), {"skip_broken": True}),
+        ("a.json", f'{{"version": 1\n, "data": {json.dumps(RECORDS)}}}', {}),
+        ("a.txt", "\n</doc>\n<doc id='1'>\n".join(TEXTS), {}),
+    ],
+)
+def test_awkward_files_give_their_texts(tmp_path, name, content, flags):
+    assert read(saved(tmp_path, name, content), **flags) == TEXTS
+
+
+def test_a_first_row_is_neither_header_nor_data_in_silence(tmp_path, caplog):
+    rows = [f"{number},{'image' if number else 'text'},{text}" for number, text in enumerate(TEXTS)]
+    with pytest.raises(InputError, match="line 1 may be a row and not the header"):
+        read(saved(tmp_path, "a.csv", "\n".join(rows)))
+    read(saved(tmp_path, "b.csv", f"id,text\n1,{TEXTS[0]}"), column_names=["number", "text"])
+    assert "If it is a header, add --header_line 1" in caplog.text
+
+
+def test_lines_of_tags_get_a_warning_and_chinese_gets_none(tmp_path, caplog):
+    read(saved(tmp_path, "a.txt", "今天天气很好。\n这是一个句子。\n" * 9))
+    assert not caplog.text
+    read(saved(tmp_path, "b.txt", "".join(f"<P>\n{text * 9}\n</P>\n" for text in TEXTS)))
+    assert "looks like HTML or XML" in caplog.text
+
+
+def test_a_name_alone_does_not_make_text_metadata(tmp_path):
+    files = {"2020/a.txt": TEXTS[0], "2020/results.json": "{}", "config.json": "// none\n{}", "metadata.csv": ""}
+    for name, content in files.items():
+        saved(tmp_path, name, content)
+    (tmp_path / "2020/a.txt.gz").write_bytes(gzip.compress(TEXTS[0].encode()))
+    assert read(tmp_path) == TEXTS[:1]
+    saved(tmp_path, "state_of_the_union.csv", "speech\n" + "\n".join(TEXTS))
+    with pytest.raises(InputError, match="has no column 'text'"):
+        read(tmp_path)

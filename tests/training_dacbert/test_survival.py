@@ -20,7 +20,7 @@ from torch.testing import assert_close
 
 from preprocessing.corpus import shards as corpus_module
 from preprocessing.rows import parse_cache
-from tests.support import SHORT_RUN, SMALL, error_of, pretrain, weights
+from tests.support import SHORT_RUN, SMALL, error_of, pretrain, small_model, stopped_copy, weights
 from training_dacbert.pretraining import schedule
 from training_dacbert.pretraining.data.batches import TrainingBatches
 from training_dacbert.pretraining.loop.trainer import PretrainingTrainer
@@ -168,6 +168,16 @@ def test_a_full_disk_leaves_the_last_checkpoint(finished_run, data, tmp_path, mo
     pretrain(tmp_path, *flags)
     assert "checkpoint-4." in capsys.readouterr().out
     assert_close(weights(tmp_path), weights(finished_run), **EXACTLY)
+
+
+def test_a_users_model_under_a_checkpoints_name_outlives_resuming(data, tmp_path):
+    flags = [f"--prepared_dir={data.folder}", *SMALL, "--architecture=crammed", "--max_steps=2", "--save_steps=1"]
+    pretrain(tmp_path / "whole", *flags)
+    stopped_copy(tmp_path / "whole", "checkpoint-1", tmp_path / "out")
+    small_model().save_pretrained(tmp_path / "out" / "checkpoint-9000")
+    mine = weights(tmp_path / "out" / "checkpoint-9000")
+    pretrain(tmp_path / "out", *flags)
+    assert_close(weights(tmp_path / "out" / "kept-1-checkpoint-9000"), mine, rtol=0, atol=0)
 
 
 def test_a_dead_data_worker_is_named(data, tmp_path, monkeypatch, capsys):

@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader, Sampler
 from transformers import PreTrainedModel, PrinterCallback, ProgressCallback, Trainer
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
+from base_dacbert.checkpoints.contents import BEGUN_MARK
 from base_dacbert.checkpoints.run_record import StageRecord
 from base_dacbert.errors import InputError
 from model_cards.curves import loss_name
@@ -203,6 +204,10 @@ class PretrainingTrainer(Trainer):
 
     def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
         with explaining_failed_write(self.stage.folder):
+            if self.args.should_save:
+                folder = self.stage.folder / f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}"
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / BEGUN_MARK).touch()
             super()._save_checkpoint(model, trial)
 
     def _save_rng_state(self, output_dir: str) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 from transformers import TrainerControl, TrainerState
 
-from base_dacbert.checkpoints.contents import read_trainer_state, weights_digest
+from base_dacbert.checkpoints.contents import BEGUN_MARK, read_trainer_state, weights_digest
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
 from base_dacbert.errors import InputError
 from base_dacbert.files.saved_files import SAVED_FILES, changed_file, set_aside
@@ -30,6 +30,10 @@ def was_saved_to_the_end(checkpoint: Path) -> bool:
 
 
 def remove_checkpoint(checkpoint: Path) -> None:
+    if not any((checkpoint / name).exists() for name in (RUN_RECORD, SAVED_FILES, BEGUN_MARK)):
+        set_aside(checkpoint, "has no record of being this run's own")
+        return
+    (checkpoint / BEGUN_MARK).unlink(missing_ok=True)
     remove_model(checkpoint, RUN_RECORD)
     if checkpoint.exists():
         set_aside(checkpoint, "is deleted, but for files that are not listed as dacbert's own")

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from base_dacbert.checkpoints.contents import STAGE_FOLDERS, weights_digest
+from base_dacbert.checkpoints.contents import BEGUN_MARK, STAGE_FOLDERS, weights_digest
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord, StageRecord
 from base_dacbert.errors import InputError
 from base_dacbert.files.saved_files import checksums_below, read_list, saving_into, set_aside, write_list
@@ -96,7 +96,7 @@ class RunFolder:
         instead = f"resumes from {chosen}" if chosen else f"begins stage {stage} anew"
         for path in checkpoints[checkpoints.index(chosen) + 1 :] if chosen else checkpoints:
             if not was_saved_to_the_end(path):
-                logger.warning(f"{path} was not saved to the end. It is deleted, and the run {instead}.")
+                logger.warning(f"{path} was not saved to the end. The run {instead}.")
                 remove_checkpoint(path)
             elif self.go_back_to:
                 kept = path.replace(path.with_name(f"abandoned-{path.name}-{weights_digest(path)[:6]}"))
@@ -117,6 +117,7 @@ class RunFolder:
         """Describe and list what `Trainer` has just saved, and only then delete older checkpoints."""
         checkpoint = self.stage_folders[stage] / f"checkpoint-{step}"
         describe_checkpoint(checkpoint, record, with_curves=False)
+        (checkpoint / BEGUN_MARK).unlink(missing_ok=True)
         files = checksums_below(checkpoint)
         del files[CARD_NAME]  # its seal says whether it is still ours
         write_list(checkpoint, files)

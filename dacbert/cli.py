@@ -42,19 +42,16 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     _ignore_working_directory()
     from base_dacbert.errors import InputError, Stopped
-    from base_dacbert.files.disk import lack_of_room
     from dacbert.console import set_up_console, stopping_on_sigterm
+    from dacbert.failures import as_input_errors
 
     set_up_console()
     try:
-        with stopping_on_sigterm():
+        with stopping_on_sigterm(), as_input_errors():
             import_module(f"dacbert.commands.{command.replace('-', '_')}").run(argv[1:])
         atexit.register(_close_process_group)  # not after an error, when it could wait for the other processes for ever
-    except Exception as error:
-        reason = None if isinstance(error, InputError) else lack_of_room(error)
-        if not (reason or isinstance(error, InputError | OSError)):
-            raise
-        _fail(f"dacbert {command}: error: {' '.join((reason or str(error)).splitlines())}", 2)
+    except InputError as error:
+        _fail(f"dacbert {command}: error: {' '.join(str(error).splitlines())}", 2)
     except KeyboardInterrupt as stop:
         if isinstance(stop, Stopped):
             atexit.register(_close_process_group)

@@ -1,6 +1,8 @@
 """Import our generically named packages in a program that has an `analysis.py` or `preprocessing.py` of its own."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
@@ -14,7 +16,13 @@ _ours: dict[str, ModuleType] = {}  # the modules that are kept out of `sys.modul
 
 
 def import_ours(name: str) -> ModuleType:
-    """Where the user has a module under one of our names, theirs is set aside for the import and then put back."""
+    with our_packages():
+        return import_module(name)
+
+
+@contextmanager
+def our_packages() -> Iterator[None]:
+    """Where the user has a module under one of our names, theirs is set aside for the block and then put back."""
     clashes = [package for package in GENERIC_NAMES if _is_the_users(package)]
     theirs = _take(clashes)
     try:
@@ -24,7 +32,7 @@ def import_ours(name: str) -> ModuleType:
                 assert spec is not None
                 _ours[package] = module_from_spec(spec)  # its __init__.py is only a docstring
         sys.modules.update({key: module for key, module in _ours.items() if key.partition(".")[0] in clashes})
-        return import_module(name)
+        yield
     finally:
         _ours.update(_take(clashes))
         sys.modules.update(theirs)

@@ -1,4 +1,7 @@
-"""The `dacbert` command and the analyses, each imported when first used. The model is in `modeling_dacbert`."""
+"""The `dacbert` command and its Python functions, each imported when first used.
+
+The model itself is in `modeling_dacbert`.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +17,30 @@ if TYPE_CHECKING:
     from analysis.ranking.ranker import Ranker as Ranker
     from analysis.ranking.ranking import Ranking as Ranking
     from base_dacbert.errors import InputError as InputError
+    from dacbert.api.evaluation import blimp as blimp
+    from dacbert.api.evaluation import probe as probe
+    from dacbert.api.finetuning import finetune as finetune
+    from dacbert.api.pretraining import prepare as prepare
+    from dacbert.api.pretraining import pretrain as pretrain
+    from dacbert.api.results import BlimpResult as BlimpResult
+    from dacbert.api.results import FinetuneResult as FinetuneResult
+    from dacbert.api.results import PrepareResult as PrepareResult
+    from dacbert.api.results import PretrainResult as PretrainResult
+    from dacbert.api.results import ProbeResult as ProbeResult
 
 __version__ = "0.1.0"
 
 _HOMES = {
+    "prepare": "dacbert.api.pretraining",
+    "pretrain": "dacbert.api.pretraining",
+    "finetune": "dacbert.api.finetuning",
+    "probe": "dacbert.api.evaluation",
+    "blimp": "dacbert.api.evaluation",
+    "PrepareResult": "dacbert.api.results",
+    "PretrainResult": "dacbert.api.results",
+    "FinetuneResult": "dacbert.api.results",
+    "ProbeResult": "dacbert.api.results",
+    "BlimpResult": "dacbert.api.results",
     "explain": "analysis.chunk_view.explain",
     "Chunk": "analysis.chunk_view.explanation",
     "Explanation": "analysis.chunk_view.explanation",
@@ -35,3 +58,8 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'dacbert' has no attribute {name!r}")
     return getattr(import_ours(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    """For completion in a notebook."""
+    return sorted({*globals(), *__all__})

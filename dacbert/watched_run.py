@@ -3,15 +3,16 @@
 from functools import cache
 from typing import Any
 
+from base_dacbert.checkpoints.run_record import RunRecord
 from base_dacbert.errors import InputError
 from training_dacbert.pretraining.arguments import Settings
 from training_dacbert.pretraining.run.pretrain import pretrain
 from training_dacbert.pretraining.stages.stage import Watch
 
 
-def pretrain_and_watch(settings: Settings) -> None:
+def pretrain_and_watch(settings: Settings) -> RunRecord | None:
     treebank = settings.training.probe_treebank
-    pretrain(settings, watch=_uas_on(treebank, settings) if treebank else None)
+    return pretrain(settings, watch=_uas_on(treebank, settings) if treebank else None)
 
 
 def _uas_on(treebank: str, settings: Settings) -> Watch:

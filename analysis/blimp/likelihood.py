@@ -1,5 +1,6 @@
 """Pseudo-log-likelihood: each token's log-probability when masked, summed. No chunk comes from a masked word."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, Literal
@@ -14,6 +15,8 @@ from base_dacbert.errors import InputError
 from modeling_dacbert import DacbertConfig
 from modeling_dacbert.chunk_rules_dacbert import align_chunks
 from modeling_dacbert.parsing_dacbert import load_parser
+
+logger = logging.getLogger(__name__)
 
 # Salazar et al. 2020; Kauf and Ivanova 2023, who also mask the word's rest.
 Scoring = Literal["original", "within_word_l2r"]
@@ -47,7 +50,8 @@ class Scorer:
         by_length = sorted(zip(distinct, encodings, strict=True), key=lambda pair: -len(pair[1]))
         if len(by_length[0][1]) > self.limit:
             raise InputError(f"the sentence {by_length[0][0][:40]!r}... has more than {self.limit} tokens")
-        with tqdm(total=len(distinct), unit=" sentences", leave=False, disable=None) as bar:
+        is_hidden = None if logger.isEnabledFor(logging.INFO) else True  # None: shown only on a terminal
+        with tqdm(total=len(distinct), unit=" sentences", leave=False, disable=is_hidden) as bar:
             for _, group in groupby(by_length, lambda pair: len(pair[1])):  # so that nothing is padded
                 members = list(group)
                 for start in range(0, len(members), SENTENCES_AT_ONCE):

@@ -7,6 +7,7 @@ from pathlib import Path
 from dacbert.commands.pretrain import DISPLACES, flag_classes
 from dacbert.flags import FlagParser, flag_names, value_of
 from preprocessing.arguments import DataArguments
+from preprocessing.rows.prepared import PreparedData
 from training_dacbert.pretraining.arguments import ModelArguments
 from training_dacbert.pretraining.models import is_stock
 from training_dacbert.pretraining.run.prepare_ahead import prepare_ahead
@@ -17,6 +18,10 @@ DECIDE_THE_ROWS = {"architecture", "chunker", "chunker_name_or_path", "chunk_con
 
 
 def run(argv: Sequence[str]) -> None:
+    prepare_from_flags(argv)
+
+
+def prepare_from_flags(argv: Sequence[str]) -> PreparedData | None:
     parser = FlagParser("prepare", __doc__, [DataArguments])
     parser.add_recipe_flag()
     parser.add_argument("--output_dir", type=Path, help="A new folder for the rows; by default one in the cache.")
@@ -37,4 +42,5 @@ def run(argv: Sequence[str]) -> None:
 
     model = ModelArguments(**{name: getattr(other, name) for name in DECIDE_THE_ROWS & set(flag_names(flags))})
     folder = other.output_dir and other.output_dir.expanduser()
-    prepare_ahead(model, args, SyntaxFlags(other.syntax_loss).syntax_loss > 0, folder, other.dry_run, flag_names(argv))
+    with_trees = SyntaxFlags(other.syntax_loss).syntax_loss > 0
+    return prepare_ahead(model, args, with_trees, folder, other.dry_run, flag_names(argv))

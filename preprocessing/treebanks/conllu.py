@@ -125,7 +125,7 @@ def write_conllu(path: Path, sentences: Iterable[Sentence | BrokenSentence]) -> 
     columns: tuple[str, ...] = DEFAULT_FIELDS
     with atomically(path) as scratch, scratch.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
         for sentence in sentences:
-            block = sentence.block if isinstance(sentence, BrokenSentence) else sentence.block or _new_block(sentence)
+            block = sentence.block if isinstance(sentence, BrokenSentence) else sentence.block or new_block(sentence)
             ending = match[0] if (match := re.search(r"\r\n|\r|\n", block)) else "\n"
             if sentence.columns != columns and "global.columns" not in block:
                 file.write(f"# global.columns = {' '.join(sentence.columns).upper()}{ending}")
@@ -133,11 +133,13 @@ def write_conllu(path: Path, sentences: Iterable[Sentence | BrokenSentence]) -> 
             file.write(block + ending * (1 if block.endswith(("\n", "\r")) else 2))
 
 
-def _new_block(sentence: Sentence) -> str:
-    lines = [f"# sent_id = {sentence.sent_id}", f"# text = {sentence.text}"]
+def new_block(sentence: Sentence, with_upos: bool = False) -> str:
+    lines = ["# newdoc"] if sentence.starts_document else []
+    lines += [f"# sent_id = {sentence.sent_id}", f"# text = {sentence.text}"]
     for number, word in enumerate(sentence.words, start=1):
         head, misc = BLANK if word.head is None else word.head, BLANK if word.space_after else "SpaceAfter=No"
-        lines.append(f"{number}\t{word.form}\t_\t_\t_\t_\t{head}\t{word.label}\t_\t{misc}")
+        upos = word.upos if with_upos else BLANK
+        lines.append(f"{number}\t{word.form}\t_\t{upos}\t_\t_\t{head}\t{word.label}\t_\t{misc}")
     return "\n".join(lines) + "\n"
 
 

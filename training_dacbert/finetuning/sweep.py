@@ -40,7 +40,8 @@ MODELS, PREDICTIONS, SCORES, ABLATION, CHART = "models", "predictions", "results
 REPORTS = (SCORES, ABLATION, CHART)
 
 
-def run_sweep(task_args: GlueArguments | OwnTaskArguments, args: FinetuningArguments) -> None:
+def run_sweep(task_args: GlueArguments | OwnTaskArguments, args: FinetuningArguments) -> dict[Path, list[Run]]:
+    """For each model and task, the folder of its best run, and its runs at the best learning rate."""
     folder = Path(args.output_dir)
     check_writable(folder)
     whole_tasks = task_args.load_tasks(args.do_predict)
@@ -82,6 +83,7 @@ def run_sweep(task_args: GlueArguments | OwnTaskArguments, args: FinetuningArgum
             sweep.report(encoders, tasks, warnings)
     if repo:
         push(Shareable.find(sweep.best_model(encoders[0], tasks[0]).folder), repo, args)
+    return {sweep.best_model(*pair).folder: sweep.chosen(*pair) for pair in product(encoders, tasks)}
 
 
 def _unknown_tokens(task: TaskKind, encoder: Encoder) -> list[str]:
@@ -173,7 +175,7 @@ class Sweep:
         for rate, seed in product(self._rates(encoder), self.args.seeds):
             ensure(seed, rate, None)
         if "finetuning" in self.args.ablate:
-            for run, name in product(self._chosen(encoder, task), encoder.submodels):
+            for run, name in product(self.chosen(encoder, task), encoder.submodels):
                 ensure(run.seed, run.learning_rate, name)
         best, kept = self.results.best_run(encoder.label, task.name), self.best_model(encoder, task)
         if best and kept.is_beaten_by(best):  # its folder has been deleted
@@ -186,7 +188,7 @@ class Sweep:
             logger.warning(f"No run of {encoder.label} on {task.name} has a score, so none is saved.")
 
     def report(self, encoders: list[Encoder], tasks: list[TaskKind], warnings: list[str]) -> None:
-        chosen = {encoder.label: {task.name: self._chosen(encoder, task) for task in tasks} for encoder in encoders}
+        chosen = {encoder.label: {task.name: self.chosen(encoder, task) for task in tasks} for encoder in encoders}
         table = score_table({task.name: self.results.tasks[task.name] for task in tasks}, chosen, self.args.rates)
         table.notes.extend(warnings)
         logger.info(f"\n{table}")
@@ -208,7 +210,7 @@ class Sweep:
     def _rates(self, encoder: Encoder) -> list[float]:
         return self.args.rates_for(encoder.config.hidden_size)
 
-    def _chosen(self, encoder: Encoder, task: TaskKind) -> list[Run]:
+    def chosen(self, encoder: Encoder, task: TaskKind) -> list[Run]:
         return self.results.at_best_rate(encoder.label, task.name, self._rates(encoder), self.args.seeds)
 
     def _run(self, subject: Subject, key: RunKey) -> None:

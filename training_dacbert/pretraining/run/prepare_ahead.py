@@ -15,6 +15,7 @@ from modeling_dacbert import DacbertConfig
 from preprocessing.arguments import DataArguments
 from preprocessing.rows.estimate import Estimate, estimate
 from preprocessing.rows.prepare import prepare
+from preprocessing.rows.prepared import PreparedData
 from training_dacbert.pretraining.arguments import ModelArguments
 from training_dacbert.pretraining.chunk_source import ChunkSource
 from training_dacbert.pretraining.data.loading import in_terms_of
@@ -30,8 +31,8 @@ def prepare_ahead(
     folder: Path | None,
     dry_run: bool,
     given: Sequence[str],
-) -> None:
-    """A model that reads no chunks may still take a chunker's vocabulary."""
+) -> PreparedData | None:
+    """None for a dry run. A model that reads no chunks may still take a chunker's vocabulary."""
     config = build_config(model)
     reads_chunks = isinstance(config, DacbertConfig) and config.reads_chunks
     source = ChunkSource.choose(model, config, stage=None) if reads_chunks else ChunkSource(None)
@@ -48,9 +49,11 @@ def prepare_ahead(
     if join_processes()[0] == 0:
         logger.info(_describe(plan))
     check_room(plan.disk)
-    if not dry_run:
-        data = prepare(args, source.to_parse, folder, with_trees)
-        logger.info(f"{data.report()}\nThe prepared data is in {data.folder}")
+    if dry_run:
+        return None
+    data = prepare(args, source.to_parse, folder, with_trees)
+    logger.info(f"{data.report()}\nThe prepared data is in {data.folder}")
+    return data
 
 
 def _describe(plan: Estimate) -> str:

@@ -40,8 +40,10 @@ from .one_stage import run_stage
 logger = logging.getLogger(__name__)
 
 
-def pretrain(settings: Settings, callbacks: Sequence[TrainerCallback] = (), watch: Watch | None = None) -> None:
-    """Run the stages that are not yet done in `--output_dir`."""
+def pretrain(
+    settings: Settings, callbacks: Sequence[TrainerCallback] = (), watch: Watch | None = None
+) -> RunRecord | None:
+    """Run the stages that are not yet done in `--output_dir`. A dry run has no record."""
     model_args, args, checkpoint = settings.model, settings.training, settings.model.model_name_or_path
     config = build_config(model_args)
     check_attention(model_args, args)
@@ -59,7 +61,7 @@ def pretrain(settings: Settings, callbacks: Sequence[TrainerCallback] = (), watc
     hosts = group_of_hosts(args)
     plan = make_plan(settings, source, config, kinds, run, estimate)
     if args.dry_run:
-        return
+        return None
     repo = args.repo(run.path) if args.push_to_hub and args.should_save else None
     if repo:
         repo.log_in(args.license)
@@ -87,6 +89,7 @@ def pretrain(settings: Settings, callbacks: Sequence[TrainerCallback] = (), watc
         push(Shareable.find(run.path), repo, args)
     if request.signal:
         raise StoppedAtTheEnd(f"stopped after the run in {run.path} had finished", request.signal)
+    return record
 
 
 def _check_flags(settings: Settings, source: ChunkSource, kinds: list[type[Stage]]) -> None:

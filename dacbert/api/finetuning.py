@@ -1,0 +1,60 @@
+"""`dacbert.finetune`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from base_dacbert.checkpoints.finetuning_records import SWEEP_RECORD, SweepRecord
+from base_dacbert.errors import InputError
+from dacbert.commands.finetune import parse
+from training_dacbert.finetuning.sweep import run_sweep
+from training_dacbert.finetuning.task_sources import OWN_TASK
+
+from .calls import python_call
+from .input_files import as_file
+from .keywords import Name, as_flags
+from .results import FinetuneResult
+from .rows import Data
+
+
+def finetune(
+    model_name_or_path: Name | Sequence[Name],
+    train_file: Data,
+    validation_file: Data,
+    *,
+    output_dir: Name,
+    test_file: Data | None = None,
+    quiet: bool = False,
+    **flags: Any,
+) -> FinetuneResult:
+    """Fine-tune encoders on classes, scores, tags or semantic roles. The same call does only the runs that are missing.
+
+    Args:
+        model_name_or_path: One encoder or several: folders, Hub names or results of `pretrain`.
+        train_file: A file, a data frame, a data set or a list of dicts. The columns are `text` and `label` unless
+            `text_column_names` and `label_column_name` say otherwise. Lists of words and of tags make a tagger.
+        validation_file: The same, to score on.
+        output_dir: The folder for the scores, and for each encoder's best run.
+        test_file: The same, to write predictions for. It needs no labels.
+        quiet: Show warnings alone, and no progress.
+        **flags: Those of `dacbert finetune --help_all`.
+    """
+    with python_call(quiet):
+        given = {"train_file": train_file, "validation_file": validation_file, "test_file": test_file}
+        files = {name: as_file(data, name, flags.get("cache_dir")) for name, data in given.items()}
+        flags = {"model_name_or_path": model_name_or_path, "disable_tqdm": quiet, **files, **flags}
+        task_args, args = parse(as_flags(output_dir=output_dir, **flags))
+        by_folder = run_sweep(task_args, args)
+        output = Path(args.output_dir).absolute()
+        task = SweepRecord.read(output / SWEEP_RECORD).tasks[OWN_TASK]
+
+    rows, folders = [], {}
+    for folder, runs in by_folder.items():
+        rows += [(run.model, run.seed, run.learning_rate, run.scores[OWN_TASK]) for run in runs]
+        folders |= {run.model: folder.absolute() for run in runs if run.scores[OWN_TASK] is not None}
+    if not folders:
+        raise InputError(f"no run has a score. {output / 'results.md'} says why")
+    table = pd.DataFrame(rows, columns=["model", "seed", "learning_rate", "score"]).astype({"score": float})
+    return FinetuneResult(output, task.metric, task.label_names, table, task.majority[OWN_TASK], folders)

@@ -1,0 +1,101 @@
+"""`dacbert.prepare` and `dacbert.pretrain`."""
+
+from pathlib import Path
+from typing import Any, Literal, overload
+
+import pandas as pd
+
+from base_dacbert.checkpoints.run_record import RunRecord
+from dacbert.commands import prepare as prepare_command
+from dacbert.commands import pretrain as pretrain_command
+from dacbert.watched_run import pretrain_and_watch
+from model_cards.curves import LEAK_NOTE
+
+from .calls import python_call
+from .input_files import as_file, names_files
+from .keywords import Name, as_flags
+from .results import PrepareResult, PretrainResult
+from .rows import Data
+from .treebanks import as_treebank
+
+
+@overload
+def prepare(train_file: Data | None = None, *, dry_run: Literal[True], **flags: Any) -> None: ...
+@overload
+def prepare(train_file: Data | None = None, **flags: Any) -> PrepareResult: ...
+def prepare(train_file: Data | None = None, *, quiet: bool = False, **flags: Any) -> PrepareResult | None:
+    """Parse a corpus, build its vocabulary and pack it into rows. `pretrain` does this by itself where needed.
+
+    Args:
+        train_file: Files or folders, or a list of texts, a data frame or a data set. Each row is a document.
+        quiet: Show warnings alone, and no progress.
+        **flags: Those of `dacbert prepare --help_all`. With `dry_run=True` it shows the plan and returns None.
+    """
+    with python_call(quiet):
+        data = prepare_command.prepare_from_flags(as_flags(train_file=_as_corpus(train_file, flags), **flags))
+    if data is None:
+        return None
+    record = data.record
+    return PrepareResult(
+        folder=data.folder,
+        words=record.words,
+        documents=record.documents,
+        train_rows=record.rows.train,
+        validation_rows=record.rows.validation,
+        rows_with_trees=record.trees.rows.train if record.trees else 0,
+        row_length=record.row_length,
+        vocab_size=len(data.tokenizer),
+    )
+
+
+@overload
+def pretrain(train_file: Data | None = None, *, output_dir: Name, dry_run: Literal[True], **flags: Any) -> None: ...
+@overload
+def pretrain(train_file: Data | None = None, *, output_dir: Name, **flags: Any) -> PretrainResult: ...
+def pretrain(
+    train_file: Data | None = None,
+    *,
+    output_dir: Name,
+    probe_treebank: Data | None = None,
+    quiet: bool = False,
+    **flags: Any,
+) -> PretrainResult | None:
+    """Pretrain an encoder from a `recipe`, or train `model_name_or_path` further. The same call resumes a run.
+
+    Args:
+        train_file: Files or folders, or a list of texts, a data frame or a data set. Each row is a document.
+        output_dir: The folder for the model, its card and its checkpoints.
+        probe_treebank: A treebank as `probe` takes it, on which each validation also logs the attachment score.
+        quiet: Show warnings alone, and no progress.
+        **flags: Those of `dacbert pretrain --help_all`. With `dry_run=True` it shows the plan and returns None.
+    """
+    with python_call(quiet):
+        inputs = {
+            "train_file": _as_corpus(train_file, flags),
+            "probe_treebank": as_treebank(probe_treebank, "probe_treebank", flags.get("cache_dir")),
+        }
+        settings = pretrain_command.parse(as_flags(output_dir=output_dir, **inputs, **{"disable_tqdm": quiet} | flags))
+        record = pretrain_and_watch(settings)
+    return _result_of(record, Path(settings.training.output_dir).absolute()) if record else None
+
+
+def _as_corpus(data: Data | None, flags: dict[str, Any]) -> Any:
+    if names_files(data):
+        return data
+    return as_file(data, "train_file", flags.get("cache_dir"), flags.get("text_column_name") or "text")
+
+
+def _result_of(record: RunRecord, folder: Path) -> PretrainResult:
+    stages = [
+        {"stage": number, **stage.model_dump(include={"steps", "tokens", "epochs", "seconds"}), **stage.validation}
+        for number, stage in record.stages.items()
+    ]
+    history = [{"stage": number, **line} for number, stage in record.stages.items() for line in stage.history]
+    return PretrainResult(
+        folder=folder,
+        parameters=record.last_stage.parameters,
+        validation=record.last_stage.validation,
+        stages=pd.DataFrame(stages).set_index("stage"),
+        history=pd.DataFrame(history),
+        notes=[LEAK_NOTE] if record.chunk_source == "spacy" else [],
+    )

@@ -1,6 +1,7 @@
 """What the command shows as one line."""
 
-from collections.abc import Iterator
+import difflib
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -18,6 +19,12 @@ class Stopped(KeyboardInterrupt):
 
 class StoppedAtTheEnd(Stopped):
     """The signal came so late that the work was finished. A caller with more to do should stop all the same."""
+
+
+def did_you_mean(name: str, known: Iterable[str], prefix: str = "") -> str:
+    """The end of a message about a name that may be mistyped, or nothing if no known name is like it."""
+    close = difflib.get_close_matches(name.lower(), list(known), n=1)
+    return f". Did you mean {prefix}{close[0]}?" if close else ""
 
 
 def first_line(error: BaseException) -> str:

@@ -8,14 +8,17 @@ from typing import ClassVar, Literal, Self
 import torch
 from transformers import TrainingArguments
 from transformers.hf_argparser import HfArg
-from transformers.integrations import get_available_reporting_integrations
+from transformers.integrations import INTEGRATION_TO_CALLBACK, get_available_reporting_integrations
 from transformers.utils import is_torch_tf32_available
 
-from base_dacbert.errors import InputError
+from base_dacbert.errors import InputError, did_you_mean
 from base_dacbert.flags.checks import require_at_least, require_positive, require_shares
 from model_cards.upload.arguments import HubArguments
 
 from .hardware.compiler import obstacle_to_compiling
+
+USUAL_BACK_ENDS = ("tensorboard", "wandb", "mlflow", "trackio")
+PACKAGE_OF_BACK_END = {"azure_ml": "azureml-sdk", "flyte": "flytekit"}  # where it has another name
 
 
 @dataclass
@@ -68,8 +71,16 @@ class RunArguments(HubArguments, TrainingArguments):
             # transformers sets only PyTorch's newer switch. Autotuning reads the older ones, and fails if they differ.
             torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
             torch.backends.cudnn.allow_tf32 = precision == "tf32"
-        if missing := set(self.report_to) - set(get_available_reporting_integrations()):
-            raise InputError(f"--report_to {' '.join(sorted(missing))}: no such logging back end is installed")
+        self._check_logging_back_ends()
+
+    def _check_logging_back_ends(self) -> None:
+        for name in self.report_to:
+            if name not in INTEGRATION_TO_CALLBACK:
+                hint = did_you_mean(name, INTEGRATION_TO_CALLBACK) or f". Try {', '.join(USUAL_BACK_ENDS)}"
+                raise InputError(f"--report_to {name}: there is no such logging back end{hint}")
+            if name not in get_available_reporting_integrations():
+                package = PACKAGE_OF_BACK_END.get(name, name)
+                raise InputError(f"--report_to {name} needs a package that is not installed: pip install {package}")
 
     def check_rate_and_seed(self) -> None:
         require_positive(self, "learning_rate")

@@ -9,7 +9,7 @@ from pathlib import Path
 from base_dacbert.errors import InputError
 
 from .records import Record
-from .storage import checksum, remembered_checksum, remove
+from .storage import checksum, follow_umask, remembered_checksum, remove
 
 logger = logging.getLogger(__name__)
 
@@ -75,6 +75,7 @@ def saving_into(folder: Path) -> Iterator[Path]:
     scratch.mkdir(parents=True)
     try:
         yield scratch
+        follow_umask(scratch)
         new, listed = checksums_below(scratch), read_list(folder) or FileList(files={})
         for name, value in new.items():
             _make_way(folder / name, {value, listed.files.get(name)})

@@ -6,7 +6,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -57,6 +57,8 @@ def atomically(path: Path) -> Iterator[Path]:
         if scratch.is_file():  # or a machine that is lost may leave it empty under its final name
             with scratch.open("rb+") as file:
                 os.fsync(file.fileno())
+        else:
+            follow_umask(scratch)
         scratch.replace(path)
     finally:
         remove(scratch)
@@ -72,3 +74,15 @@ def remove(path: Path) -> None:
 def write_json(path: Path, value: Any) -> None:
     with atomically(path) as scratch:
         scratch.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
+
+
+def follow_umask(folder: Path) -> None:
+    """Give the files below a folder that we made the mode of any new file. safetensors saves for the owner alone.
+
+    The folder's own mode shows the umask, which cannot be read without changing it for every thread.
+    """
+    mode = folder.stat().st_mode & 0o666
+    for path in folder.rglob("*"):
+        if path.is_file() and not path.is_symlink():
+            with suppress(OSError):  # some file systems have no modes
+                path.chmod(mode)

@@ -37,7 +37,7 @@ from .parsing_plan import SPLITS, ParsingPlan, shards_of
 from .prepared import SAMPLE_FOLDER, TREES_FOLDER, PreparedData, read_record
 from .saving import save_rows
 from .tree_targets import TreeTargets
-from .vocabulary import as_dacbert_tokenizer, load_tokenizer, tokenization_rules, train_wordpiece
+from .vocabulary import as_dacbert_tokenizer, load_tokenizer, save_without_code, tokenization_rules, train_wordpiece
 
 logger = logging.getLogger(__name__)
 
@@ -177,7 +177,7 @@ def _build(
             return
         remove(folder / EARLIER_SCRATCH)
         with saving_into(folder) as scratch:
-            tokenizer.save_pretrained(scratch)
+            save_without_code(tokenizer, scratch)
             record = {"fingerprint": fingerprint, **_describe(args, corpus, parsing, shards)}
             record |= _save(packers, parsing, scratch)
         seconds = dict(zip(("parsing", "vocabulary", "packing"), np.diff([*times, time.monotonic()]), strict=True))
@@ -226,7 +226,7 @@ def _tokenizer(
             model_max_length=args.max_seq_length,
         )
         with atomically(kept) as scratch:
-            tokenizer.save_pretrained(scratch)
+            save_without_code(tokenizer, scratch)
             write_list(scratch, checksums_below(scratch))
     return DacbertTokenizer.from_pretrained(kept)
 

@@ -5,11 +5,12 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
 from tokenizers.trainers import WordPieceTrainer
-from transformers import AutoTokenizer, BertTokenizer
+from transformers import AutoTokenizer, BertTokenizer, TokenizersBackend
 
 from base_dacbert.errors import InputError, reported_as
 from modeling_dacbert import DacbertTokenizer
@@ -83,6 +84,12 @@ def as_dacbert_tokenizer(tokenizer: Any, **settings: Any) -> DacbertTokenizer:
     special = {role: getattr(tokenizer, role) for role in (*TOKEN_ROLES, "unk_token")}
     add_prefix_space = getattr(tokenizer, "add_prefix_space", False)
     return DacbertTokenizer(tokenizer_object=backend, add_prefix_space=add_prefix_space, **special, **settings)
+
+
+def save_without_code(tokenizer: DacbertTokenizer, folder: Path) -> None:
+    """For prepared data, which only this package reads. A checkpoint's tokenizer takes the model's code along."""
+    tokenizer.init_kwargs.pop("auto_map", None)
+    TokenizersBackend.save_pretrained(tokenizer, folder)
 
 
 def tokenization_rules(tokenizer: Any) -> str:

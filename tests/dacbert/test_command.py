@@ -126,6 +126,8 @@ def test_flags_that_would_be_ignored_are_refused_by_name(parse):
         ("--architecture crammed --stage 1", "no stage 1"),
         ("--attn_implementation flash_attention_2 --use_cpu", "needs a GPU"),
         ("--report_to nowhere", "no such logging back end"),
+        ("--report_to wanbd", "Did you mean wandb?"),
+        ("--report_to swanlab", "pip install swanlab"),
         ("--output_dir text.txt", "is a file"),
     ],
 )

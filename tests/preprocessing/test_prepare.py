@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers import AutoTokenizer
 
 from base_dacbert.errors import InputError
 from dacbert.cli import main
@@ -273,3 +274,10 @@ def test_a_process_that_is_overtaken_uses_the_others_rows(corpus, tmp_path, monk
 
     monkeypatch.setattr("preprocessing.rows.packing.Packer.fill", overtaken)
     assert len(prepare(args, "nothing").train) > 100
+
+
+def test_prepared_data_has_its_tokenizer_and_no_code(data, finished_run):
+    assert not list(data.folder.rglob("*.py"))
+    assert "auto_map" not in (data.folder / "tokenizer_config.json").read_text()
+    assert type(AutoTokenizer.from_pretrained(data.folder)) is type(data.tokenizer)
+    assert "auto_map" in (finished_run / "tokenizer_config.json").read_text()

@@ -10,6 +10,7 @@ from base_dacbert.checkpoints.contents import BEGUN_MARK, STAGE_FOLDERS, weights
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord, StageRecord
 from base_dacbert.errors import InputError
 from base_dacbert.files.saved_files import checksums_below, read_list, saving_into, set_aside, write_list
+from base_dacbert.files.storage import follow_umask
 from model_cards.cards import write_model_card
 from model_cards.curves import CURVES_NAME, plot_curves
 from model_cards.seal import CARD_NAME
@@ -116,6 +117,7 @@ class RunFolder:
     def complete_checkpoint(self, stage: int, step: int, record: RunRecord) -> None:
         """Describe and list what `Trainer` has just saved, and only then delete older checkpoints."""
         checkpoint = self.stage_folders[stage] / f"checkpoint-{step}"
+        follow_umask(checkpoint)
         describe_checkpoint(checkpoint, record, with_curves=False)
         (checkpoint / BEGUN_MARK).unlink(missing_ok=True)
         files = checksums_below(checkpoint)

@@ -1,6 +1,5 @@
-"""The `dacbert` command. It imports nothing heavy until a subcommand is chosen."""
+"""The `dacbert` command. It imports nothing heavy until a subcommand has work to do."""
 
-import argparse
 import atexit
 import gc
 import os
@@ -11,37 +10,48 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
+from base_dacbert.errors import InputError, Stopped, did_you_mean
 from dacbert import __version__
+from dacbert.help import help_page
 
 COMMANDS = {
-    "demo": "pretrain a small model in a few minutes, and use it",
+    "demo": "train a small model in minutes, and see the syntax it learned",
     "doctor": "check that this machine is fit for a run, and time it",
     "prepare": "parse a corpus, build its vocabulary and pack it into rows",
-    "pretrain": "pretrain DACBERT or Crammed BERT, preparing the data if needed",
-    "add-chunker": "put a learned chunker into a checkpoint, so that it needs no parser",
-    "glue": "fine-tune and score encoders on GLUE, or on your own labelled text",
+    "pretrain": "pretrain an encoder, or teach syntax to a pretrained one",
+    "add-chunker": "put a learned chunker into a DACBERT, so that it needs no parser",
+    "glue": "fine-tune and score encoders on GLUE",
     "probe": "measure how much syntax each frozen layer of an encoder holds",
-    "finetune": "fine-tune encoders on your own classes, scores, tags or semantic roles",
-    "norms": "measure tree complexity, and correlate it with encoders' vector norms",
-    "rank": "order sentences by predicted complexity, and split them among annotators",
+    "finetune": "fine-tune encoders on your own classes, scores, tags or roles",
+    "norms": "measure tree complexity, and correlate it with vector norms",
+    "rank": "order sentences for annotators, or find wrong heads in a treebank",
     "explain": "show a text's chunks, and what each submodel attends to",
     "blimp": "score masked language models on minimal pairs",
-    "compare": "train and evaluate several arms over seeds, and report the differences",
+    "compare": "train several variants over seeds, and report the differences",
     "push": "upload a checkpoint or a prepared data set to the Hub",
 }
+OVERVIEW = """\
+usage: dacbert COMMAND [--flag value ...]
+
+Pretrain a syntax-aware encoder, or teach syntax to one that you already use.
+To see what that gives, start with `dacbert demo`.
+
+Commands:
+{commands}
+
+`dacbert COMMAND --help` shows an example and the usual flags, and
+`dacbert --version` shows the version."""
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     argv = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(prog="dacbert", description="Pretrain a syntax-aware encoder on one GPU in a day.")
-    parser.add_argument("--version", action="version", version=f"dacbert {__version__}")
-    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", title="commands")
-    for name, summary in COMMANDS.items():
-        subparsers.add_parser(name, help=summary)
-    command = parser.parse_args(argv[:1] or ["--help"]).command
-
     _ignore_working_directory()
-    from base_dacbert.errors import InputError, Stopped
+    command = _choose_command(argv[0] if argv else "--help")
+    if {"-h", "--help"} & set(argv) and "torch" not in sys.modules:
+        # The command's parser shows the same page, but building it imports torch, which takes seconds.
+        print(help_page(command), end="")
+        sys.exit(0)
+
     from dacbert.console import set_up_console, stopping_on_sigterm
     from dacbert.failures import as_input_errors
 
@@ -58,8 +68,22 @@ def main(argv: Sequence[str] | None = None) -> None:
         _fail(f"dacbert {command}: {str(stop) or 'interrupted'}", 128 + getattr(stop, "signal", signal.SIGINT))
 
 
+def _choose_command(word: str) -> str:
+    if word in COMMANDS:
+        return word
+    if word == "--version":
+        print(f"dacbert {__version__}")
+    elif word in ("-h", "--help", "--help_all", "help"):
+        commands = "\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items())
+        print(OVERVIEW.format(commands=commands))
+    else:
+        hint = did_you_mean(word, COMMANDS) or ". dacbert --help lists the commands"
+        _fail(f"dacbert: error: unknown command {word!r}{hint}", 2)
+    sys.exit(0)
+
+
 def _fail(line: str, status: int) -> None:
-    if os.environ.get("DACBERT_TRACEBACK") == "1":
+    if os.environ.get("DACBERT_TRACEBACK") == "1" and sys.exception():
         traceback.print_exc()
     print(line, file=sys.stderr)
     sys.exit(status)

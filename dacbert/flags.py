@@ -1,7 +1,6 @@
 """Flags into dataclasses, with a recipe beneath them and one-line errors."""
 
 import argparse
-import difflib
 from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NoReturn
@@ -9,10 +8,19 @@ from typing import Any, NoReturn
 from transformers import HfArgumentParser
 from transformers.hf_argparser import string_to_bool
 
-from base_dacbert.errors import InputError, first_line
+from base_dacbert.errors import InputError, did_you_mean, first_line
 from base_dacbert.flags.checks import require_within_limits
 from base_dacbert.flags.yaml_files import as_arguments
+from dacbert.help import help_page
 from training_dacbert.recipes import read_recipe, recipe_names
+
+HELP_ALL = ("--help_all", "--help-all")
+
+
+class _HelpAll(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
+        print(argparse.ArgumentParser.format_help(parser), end="")
+        parser.exit()
 
 
 class FlagParser(HfArgumentParser):
@@ -24,9 +32,15 @@ class FlagParser(HfArgumentParser):
     def __init__(
         self, command: str, description: str, types: Sequence[type], refused: Mapping[str, str] | None = None
     ) -> None:
-        self.refused, self.names = refused or {}, set[str]()
+        self.command, self.refused, self.names = command, refused or {}, set[str]()
         usage = "%(prog)s [--flag value ...]"
         super().__init__(types, prog=f"dacbert {command}", description=description, usage=usage, allow_abbrev=False)
+        self.add_argument(
+            "--help_all", "--help-all", action=_HelpAll, nargs=0, default=argparse.SUPPRESS, help="Show this list."
+        )
+
+    def format_help(self) -> str:
+        return help_page(self.command)
 
     def add_argument(self, *options: str, **kwargs: Any) -> argparse.Action:
         name = _name_of(options[0])
@@ -68,8 +82,8 @@ class FlagParser(HfArgumentParser):
         if reason := self.refused.get(name) or self.refused.get(name.removeprefix("no_")):
             raise InputError(f"{where}--{name} is not supported: {reason}")
         if name not in self.names | {"help"}:
-            close = difflib.get_close_matches(name, self.names - set(self.refused), n=1)
-            raise InputError(f"{where}unknown flag --{name}" + (f". Did you mean --{close[0]}?" if close else ""))
+            hint = did_you_mean(name, self.names - set(self.refused), "--") or ". --help_all lists the flags"
+            raise InputError(f"{where}unknown flag --{name}{hint}")
 
     def add_recipe_flag(self) -> None:
         self.add_argument("--recipe", help=f"{', '.join(recipe_names())}, or a YAML file of flags. Flags override it.")

@@ -1,5 +1,5 @@
 """Train the arms of a YAML file with the same data, vocabulary and budget, evaluate each, and report the differences.
-Run the same command again, or on other machines, to go on."""
+Run the same command again, or on other machines, to resume."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Fine-tune and score encoders on GLUE or on your own task. Run the same command again to go on with a sweep."""
+"""Fine-tune and score encoders on GLUE or on your own task. Run the same command again to resume a sweep."""
 
 from collections.abc import Sequence
 from typing import Any

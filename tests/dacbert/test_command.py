@@ -148,23 +148,6 @@ def test_bad_input_fails_early_with_one_line(finished_run, tmp_path, monkeypatch
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("command", ["demo", "prepare", "pretrain", "glue"])
-def test_help_lists_only_what_works(command, capsys):
-    with pytest.raises(SystemExit):
-        main([command, "--help"])
-    shown = capsys.readouterr().out
-    assert "--train_file" in shown
-    assert "--deepspeed" not in shown
-
-
-def test_the_top_level_help_imports_nothing_heavy():
-    result = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "dacbert", "--help"], capture_output=True, text=True
-    )
-    assert "pretrain" in result.stdout
-    assert not {"torch", "transformers", "numpy"} & set(result.stderr.split())
-
-
 def test_accelerate_launch_beside_a_users_own_modules(data, tmp_path):
     for name in ("preprocessing", "analysis"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")

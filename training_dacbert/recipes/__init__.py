@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from base_dacbert.errors import InputError
+from base_dacbert.errors import InputError, did_you_mean
 from base_dacbert.flags.yaml_files import Flags, read_flags
 
 FOLDER = Path(__file__).parent
@@ -15,7 +15,8 @@ def recipe_names() -> list[str]:
 def read_recipe(name: str) -> Flags:
     path = FOLDER / f"{name}.yaml" if name in recipe_names() else Path(name).expanduser()
     if not path.is_file():
-        raise InputError(f"--recipe {name} is not a file, nor one of {', '.join(recipe_names())}")
+        hint = did_you_mean(name, recipe_names())
+        raise InputError(f"--recipe {name} is not a file, nor one of {', '.join(recipe_names())}{hint}")
     if "recipe" in (flags := read_flags(path)):
         raise InputError(f"{path}: a recipe cannot name another. Copy its lines")
     return flags

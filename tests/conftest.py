@@ -17,7 +17,7 @@ import torch
 from hypothesis import settings
 from transformers import BertConfig, BertModel, BertTokenizer
 
-from dacbert.commands.demo import python_reference
+from dacbert.demo.text import python_reference
 from preprocessing.arguments import DataArguments
 from preprocessing.rows.prepare import prepare
 from preprocessing.treebanks.conllu import write_conllu

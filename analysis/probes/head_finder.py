@@ -57,6 +57,11 @@ class HeadFinder(Probe):
             heads.doubt[rows[is_word]] = (scores.max(axis=-1) - annotated)[is_word]
         return heads
 
+    @torch.no_grad()
+    def scores_in_sentence(self, vectors: np.ndarray) -> np.ndarray:
+        """`(dependents, heads)` for the words of one sentence. The diagonal scores each as the root."""
+        return self._scores(self.standardised(vectors[None]), np.ones((1, len(vectors)), bool))[0].cpu().numpy()
+
     def _scores(self, vectors: Tensor, is_word: np.ndarray) -> Tensor:
         """`(sentences, dependents, heads)`, from vectors `(sentences, words, hidden)`."""
         dependent, head, as_any_head, as_root = (vectors @ self.projection).split([RANK, RANK, 1, 1], dim=-1)

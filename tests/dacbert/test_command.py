@@ -157,17 +157,6 @@ def test_accelerate_launch_beside_a_users_own_modules(data, tmp_path):
     assert (tmp_path / "out" / "model.safetensors").exists()
 
 
-def test_the_demo_shows_chunks_and_masks_and_keeps_an_earlier_one(corpus, cache_dir, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("base_dacbert.files.storage.HF_HOME", cache_dir)
-    (tmp_path / "out" / "demo").mkdir(parents=True)
-    main(["demo", "--budget=10s", f"--train_file={corpus}"])
-    shown = capsys.readouterr().out
-    assert "POBJ  of the expression" in shown
-    assert shown.count("%)") == 9
-    assert (tmp_path / "out" / "demo-2" / "model.safetensors").exists()
-
-
 def test_getting_the_parser_tries_each_way_and_then_names_the_command(monkeypatch):
     tried = []
     monkeypatch.setattr(get_parser, "PARSER", "en_not_installed")

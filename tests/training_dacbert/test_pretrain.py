@@ -109,7 +109,7 @@ def test_training_lowers_the_loss_and_says_when_the_corpus_runs_out(rows, tmp_pa
     losses = [entry["eval_loss"] for entry in record["stages"]["2"]["history"] if "eval_loss" in entry]
     assert losses[0] > losses[1] > losses[2]
     assert losses[2] < losses[0] - 0.5
-    assert "read again (epoch 2)" in capsys.readouterr().out
+    assert capsys.readouterr().out.count("the first epoch is over") == 1
 
 
 def test_accumulation_gives_the_weights_of_the_full_batch(rows, tmp_path):

@@ -63,7 +63,7 @@ class FinetuningArguments(RunArguments):
         r"|num_train_epochs|warmup_steps|lr_scheduler_type|gradient_accumulation_steps|do_predict|train_sampling_strategy"
     )
     INSTEAD_OF: ClassVar[dict[str, str]] = {
-        "resume_from_checkpoint": "run the same command again, and it goes on from the runs that are done",
+        "resume_from_checkpoint": "run the same command again, and it skips the runs that are done",
         "load_best_model_at_end": "the last epoch counts, as in the paper",
         "eval_strategy": "the last epoch counts, as in the paper",
         "save_strategy": "the best run of each model and task is saved",

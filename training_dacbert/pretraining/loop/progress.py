@@ -17,9 +17,9 @@ class Progress(TrainerCallback):
         self.name, self.clock, self.rows_per_epoch = f"Stage {stage}", clock, rows_per_epoch
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        self.epoch = self._current_epoch()
+        self.was_in_first_epoch = self._is_in_first_epoch()
         self.bar = tqdm(
-            desc=self.name,
+            desc="Training",
             total=1.0,
             initial=self.clock.share,
             bar_format="{l_bar}{bar}| [{elapsed}<{remaining}]",
@@ -29,16 +29,16 @@ class Progress(TrainerCallback):
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
         self.bar.update(min(self.clock.share - self.bar.n, 1 - self.bar.n))
-        if (epoch := self._current_epoch()) > self.epoch:
-            logger.info(f"{self.name}: the corpus has run out. It is shuffled and read again (epoch {epoch + 1}).")
-            self.epoch = epoch
+        if self.was_in_first_epoch and not self._is_in_first_epoch():
+            logger.info(f"{self.name}: the first epoch is over. Each further one reads the text in a new order.")
+            self.was_in_first_epoch = False
 
     def on_log(self, *_: Any, logs: dict[str, float], **__: Any) -> None:
         parts = [f"{self.name} {self.clock.share:4.0%}", f"step {self.clock.steps:,}"]
         if "tokens_per_second" in logs:
             parts += [
                 describe_scores(logs, self.loss_name),
-                f"rate {logs['learning_rate']:.1e}",
+                f"learning rate {logs['learning_rate']:.1e}",
                 f"{logs['tokens_per_second']:,.0f} tokens/s"
                 + (f" ({logs['share_of_peak']:.0%} of peak)" if "share_of_peak" in logs else ""),
                 f"{tqdm.format_interval(logs['seconds_left'])} left",
@@ -50,8 +50,8 @@ class Progress(TrainerCallback):
     def on_train_end(self, *_: Any, **__: Any) -> None:
         self.bar.close()
 
-    def _current_epoch(self) -> int:
-        return max(0, self.clock.rows - 1) // self.rows_per_epoch
+    def _is_in_first_epoch(self) -> bool:
+        return self.clock.rows <= self.rows_per_epoch
 
 
 def describe_scores(logs: dict[str, float], loss_name: str) -> str:

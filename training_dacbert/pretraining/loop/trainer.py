@@ -175,7 +175,7 @@ class PretrainingTrainer(Trainer):
             if not math.isfinite(logs.get(name, 0)):
                 raise InputError(
                     f"stage {self.stage.number} diverged: {name} is {logs[name]} at step {clock.steps}. "
-                    "Earlier checkpoints are intact. Start anew from one, with --model_name_or_path and a lower rate"
+                    "Earlier checkpoints are intact. Give one as --model_name_or_path, with a lower --learning_rate"
                 )
         self.state.epoch = clock.rows / self.train_dataset.rows_per_epoch
         logs = logs | {"tokens": tokens, "seconds": clock.seconds}

@@ -61,7 +61,7 @@ class RunFolder:
             if not pending or not self._is_asked_for(self.checkpoint_to_resume(pending[0])):
                 raise InputError(
                     f"--resume_from_checkpoint {chosen} is not a whole checkpoint of an unfinished stage in "
-                    f"{self.path}. Drop the flag to go on from the last one, or use --model_name_or_path"
+                    f"{self.path}. Drop the flag to resume from the last one, or use --model_name_or_path"
                 )
         return record
 
@@ -69,7 +69,7 @@ class RunFolder:
         """Let go of an unfinished run that differs from this one, if that was asked for."""
         if not self.args.overwrite_output_dir:
             raise InputError(
-                f"{self.path} holds an unfinished run with {difference}. To go on with it, repeat its command; "
+                f"{self.path} holds an unfinished run with {difference}. To resume it, repeat its command; "
                 "to replace it, add --overwrite_output_dir"
             )
 

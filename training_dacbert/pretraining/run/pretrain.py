@@ -123,7 +123,7 @@ def _open_record(run: RunFolder, job: Job, seconds: float) -> RunRecord:
             before = (record.flags.per_device_train_batch_size, record.hardware.processes)
             if before != (args.per_device_train_batch_size, args.world_size):
                 logger.warning("The micro-batch or the number of processes has changed, so the ramp's steps will too.")
-            logger.info(f"Going on with the unfinished run in {run.path}")
+            logger.info(f"Resuming the unfinished run in {run.path}")
             return record
         record = RunRecord(
             finished=False,
@@ -148,7 +148,8 @@ def _open_record(run: RunFolder, job: Job, seconds: float) -> RunRecord:
 def _summarise(record: RunRecord, folder: Path) -> None:
     for number, stage in record.stages.items():
         logger.info(
-            f"Stage {number} saw {stage.tokens:,} tokens in {tqdm.format_interval(stage.seconds)}. "
+            f"Stage {number} saw {stage.tokens:,} tokens ({stage.epochs:,.2f} epochs) in "
+            f"{tqdm.format_interval(stage.seconds)}. "
             f"Validation {describe_scores(stage.validation, loss_name(record.chunk_source, stage.predicts_tokens))}"
         )
     if record.chunk_source == "spacy":

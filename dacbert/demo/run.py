@@ -1,0 +1,106 @@
+"""The demo from start to end, and all that it says."""
+
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from analysis.probes.splits import Split
+from base_dacbert.files.output_folder import OutputFolder
+from dacbert.api.calls import python_call
+from dacbert.api.keywords import as_flags
+from dacbert.commands.pretrain import parse
+from dacbert.get_parser import ensure_parser
+from training_dacbert.pretraining.arguments import Settings
+from training_dacbert.pretraining.run.folder import RunFolder
+from training_dacbert.pretraining.run.pretrain import pretrain
+
+from .drawing import draw_tree
+from .reader import TreeReader
+from .text import MAX_WORDS, TEST_NAME, TRAIN_NAME, parse_and_split, plainest_sentence, read_paragraphs, write_treebank
+
+RECIPE = "syntax-tiny"
+VOCAB_SIZE = 2048  # the text has too few words to train a larger one
+TREEBANK_FOLDER = "treebank"
+NEXT_STEPS = """
+The model is in {folder}. Next, try one of these.
+
+  Fine-tune it to tag parts of speech:
+    {dacbert} finetune --model_name_or_path {folder} --seed 1 --output_dir {tagger} \\
+      --train_file {train} \\
+      --validation_file {test}
+
+  Train a better one on more text of your own:
+    {dacbert} pretrain --recipe {recipe} --train_file my_text/ --output_dir out/mine
+
+  Teach syntax to an encoder from the Hub:
+    {dacbert} pretrain --model_name_or_path sentence-transformers/all-MiniLM-L6-v2 \\
+      --train_file my_text/ --syntax_loss 1 --budget 10m --output_dir out/minilm"""
+
+say = partial(print, flush=True)
+
+
+def run_demo(train_files: Sequence[str], encoding: str | None, folder: Path, budget: str, seed: int) -> None:
+    with python_call(quiet=True):
+        settings = _settings(folder, budget, seed, language=None if train_files else "en")
+        RunFolder(settings, [2]).unfinished_record()  # a folder that is in the way is refused before the work
+        treebank = OutputFolder(folder / TREEBANK_FOLDER, "demo", overwrite=False)
+        treebank.check(train_files)
+        paragraphs = read_paragraphs(train_files, encoding)
+        ensure_parser()
+
+        words = sum(len(paragraph.split()) for paragraph in paragraphs)
+        source = "your text" if train_files else "Python's language reference"
+        say(f"1. Parsing {'the first ' if words == MAX_WORDS else ''}{words:,} words of {source} with spaCy.")
+        split = parse_and_split(paragraphs)
+        with treebank.writing() as scratch:
+            write_treebank(split, scratch)
+
+        say(f"2. Training a small encoder for {budget} on {len(split.train):,} sentences (recipe {RECIPE}).")
+        say("   It learns to fill in masked words, and to predict the parser's dependency trees.")
+        pretrain(settings)
+
+        say(f"3. Testing it on {len(split.test):,} sentences that it has never seen, without the parser.")
+        _show_what_it_learned(folder, split)
+    _show_next_steps(folder)
+
+
+def _settings(folder: Path, budget: str, seed: int, language: str | None) -> Settings:
+    flags = as_flags(
+        recipe=RECIPE,
+        train_file=folder / TREEBANK_FOLDER / TRAIN_NAME,
+        output_dir=folder,
+        budget=budget,
+        seed=seed,
+        language=language,
+        vocab_size=VOCAB_SIZE,
+        validation_split_percentage=3,
+        save_strategy="no",
+    )
+    return parse(flags)
+
+
+def _show_what_it_learned(folder: Path, split: Split) -> None:
+    trained, untrained = (TreeReader(folder, split, is_untrained) for is_untrained in (False, True))
+    sentence = plainest_sentence(split)
+    say(f'\nIts tree for "{sentence.text}"')
+    say("Each word stands below its head, the word that it depends on.\n")
+    say("\n".join(f"  {line}" for line in draw_tree(trained.tree_of(sentence), sentence)))
+    say(f"\nOf the {len(trained.test.heads):,} held-out words, the share that get the same head as from spaCy:\n")
+    say(f"  trained model    {trained.share_of_right_heads():.1%}")
+    say(f"  untrained model  {untrained.share_of_right_heads():.1%}")
+    say("\nBoth are frozen, and the same kind of small classifier is fitted to read the heads from each.")
+
+
+def _show_next_steps(folder: Path) -> None:
+    is_off_path = Path(sys.argv[0]).name == "dacbert" and not shutil.which("dacbert")  # as under `make demo`
+    names = {
+        "dacbert": sys.argv[0] if is_off_path else "dacbert",
+        "folder": folder,
+        "tagger": f"{folder}-tagger",
+        "train": folder / TREEBANK_FOLDER / TRAIN_NAME,
+        "test": folder / TREEBANK_FOLDER / TEST_NAME,
+    }
+    say(NEXT_STEPS.format(recipe=RECIPE, **{key: shlex.quote(str(name)) for key, name in names.items()}))

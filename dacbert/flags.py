@@ -14,8 +14,6 @@ from base_dacbert.flags.yaml_files import as_arguments
 from dacbert.help import help_page
 from training_dacbert.recipes import read_recipe, recipe_names
 
-HELP_ALL = ("--help_all", "--help-all")
-
 
 class _HelpAll(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:

@@ -12,7 +12,8 @@ from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 
 CURVES_NAME = "curves.png"
 LEAK_NOTE = (
-    "Leaky: chunks come from the unmasked text and hint at the masked words. Not comparable with a baseline's loss."
+    "This loss is leaky: the parser's chunks come from the unmasked text, so they hint at the masked words. "
+    "Do not compare it with a baseline's loss."
 )
 
 

@@ -17,6 +17,7 @@ _PARSERS = {"en": DEFAULT_PARSER, "zh": "zh_core_web_sm", "no": "nb_core_news_sm
 }
 _COMMON_IN_ENGLISH = frozenset({"the", "of", "and", "to", "that", "it", "with", "you", "is", "this"})
 LOWEST_ENGLISH_SHARE = 0.04  # of the words; prose has about 0.17
+NAME_THE_LANGUAGE = "name its language with --language, which picks the parser and keeps accents"
 WORDS_CHECKED = 20_000
 
 
@@ -41,10 +42,7 @@ def same_language(one: str, other: str) -> bool:
     return _PARSERS.get(one, one) == _PARSERS.get(other, other)
 
 
-def warn_unless_english(documents: Iterable[str]) -> None:
+def warn_unless_english(documents: Iterable[str], advice: str = NAME_THE_LANGUAGE) -> None:
     words = " ".join(documents).lower().split()[:WORDS_CHECKED]
     if sum(word in _COMMON_IN_ENGLISH for word in words) < LOWEST_ENGLISH_SHARE * len(words):
-        logger.warning(
-            "The text has few of the commonest English words. Is it English? If not, name its language with "
-            "--language, which picks the parser and keeps accents."
-        )
+        logger.warning(f"The text has few of the commonest English words. Is it English? If not, {advice}.")

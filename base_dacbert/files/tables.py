@@ -134,6 +134,6 @@ def _delimited_rows(path: Path, columns: Sequence[str], flags: TableFlags, broke
     hint = "" if flags.column_names else ", or --column_names if the file has no header"
     indices = find_columns(columns, header.names, path, hint)
     if header.is_below_text and not broken.is_quiet:
-        logger.info(f"{path}: line {header.line} is taken for the header, below a title. --header_line settles that.")
+        logger.info(f"{path}: line {header.line} is taken for the header, below a title. --header_line overrides this.")
     for where, cells in read_delimited(path, header, flags.encoding, broken):
         yield where, [cells[index] for index in indices]

@@ -13,6 +13,7 @@ from dacbert.api.calls import python_call
 from dacbert.api.keywords import as_flags
 from dacbert.commands.pretrain import parse
 from dacbert.get_parser import ensure_parser
+from preprocessing.languages import warn_unless_english
 from training_dacbert.pretraining.arguments import Settings
 from training_dacbert.pretraining.run.folder import RunFolder
 from training_dacbert.pretraining.run.pretrain import pretrain
@@ -44,11 +45,12 @@ say = partial(print, flush=True)
 
 def run_demo(train_files: Sequence[str], encoding: str | None, folder: Path, budget: str, seed: int) -> None:
     with python_call(quiet=True):
-        settings = _settings(folder, budget, seed, language=None if train_files else "en")
+        settings = _settings(folder, budget, seed)
         RunFolder(settings, [2]).unfinished_record()  # a folder that is in the way is refused before the work
         treebank = OutputFolder(folder / TREEBANK_FOLDER, "demo", overwrite=False)
         treebank.check(train_files)
         paragraphs = read_paragraphs(train_files, encoding)
+        warn_unless_english(paragraphs, "the demo's trees will be wrong. Use `dacbert pretrain --language`")
         ensure_parser()
 
         words = sum(len(paragraph.split()) for paragraph in paragraphs)
@@ -67,14 +69,14 @@ def run_demo(train_files: Sequence[str], encoding: str | None, folder: Path, bud
     _show_next_steps(folder)
 
 
-def _settings(folder: Path, budget: str, seed: int, language: str | None) -> Settings:
+def _settings(folder: Path, budget: str, seed: int) -> Settings:
     flags = as_flags(
         recipe=RECIPE,
         train_file=folder / TREEBANK_FOLDER / TRAIN_NAME,
         output_dir=folder,
         budget=budget,
         seed=seed,
-        language=language,
+        language="en",
         vocab_size=VOCAB_SIZE,
         validation_split_percentage=3,
         save_strategy="no",

@@ -64,7 +64,7 @@ def load_tags(
     shown = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
     scored = "entity F1" if has_entities else "accuracy"
     if metric is None:
-        scored += f", since {'most' if has_entities else 'few'} tags mark entities (--metric_name settles that)"
+        scored += f", since {'most' if has_entities else 'few'} tags mark entities (--metric_name overrides this)"
     logger.info(f"Read {len(train):,} training and {len(dev):,} dev sentences, to score by {scored}. Tags: {shown}")
     metric = ENTITY_F1 if has_entities else "accuracy"
     return Task(name, metric, names, _split(files[0], train), {name: _split(files[1], dev)}, test)
@@ -137,7 +137,7 @@ def _from_columns(
     if has_tags and tags is None and not file.names:
         _check_last_column(path, file, word_at)
     if has_tags and file.header_line > 1:
-        logger.info(f"{path}: line {file.header_line} is taken for the header. --header_line settles that.")
+        logger.info(f"{path}: line {file.header_line} is taken for the header. --header_line overrides this.")
     if has_tags and file.width > 2:
         logger.info(f"{path}: the words are in column {word_at + 1}, and the tags in {tag_name or tag_at + 1}.")
 

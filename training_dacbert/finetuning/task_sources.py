@@ -51,7 +51,7 @@ class OwnTaskArguments(TaskArguments):
         if name is None:
             name, sign = kind_of(self.files[0], self.text_column_names, self.label_column_name, self)
             logger.info(
-                f"Reading {self.train_file} as {KINDS[name].DESCRIPTION}, since {sign}. --task_kind settles that."
+                f"Reading {self.train_file} as {KINDS[name].DESCRIPTION}, since {sign}. --task_kind overrides this."
             )
         return [_read_own(KINDS[name], self, with_test)]
 

@@ -57,4 +57,15 @@ def finetune(
     if not folders:
         raise InputError(f"no run has a score. {output / 'results.md'} says why")
     table = pd.DataFrame(rows, columns=["model", "seed", "learning_rate", "score"]).astype({"score": float})
-    return FinetuneResult(output, task.metric, task.label_names, table, task.majority[OWN_TASK], folders)
+    means = table.groupby("model")["score"].mean()
+    best = max(folders, key=means.__getitem__)
+    return FinetuneResult(
+        folder=folders[best],
+        output_dir=output,
+        score=float(means[best]),
+        metric=task.metric,
+        labels=task.label_names,
+        runs=table,
+        majority=task.majority[OWN_TASK],
+        folders=folders,
+    )

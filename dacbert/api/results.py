@@ -1,6 +1,5 @@
 """What the Python functions return. A result that names a folder can be given wherever that folder can."""
 
-import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from html import escape
@@ -25,10 +24,22 @@ class Shown(ABC):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class PrepareResult(Shown):
-    """Give it to `pretrain` as `prepared_dir`."""
+class InFolder(Shown):
+    """As a path or a string it is its folder. transformers reads a path with `str`."""
 
     folder: Path
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __str__(self) -> str:
+        return str(self.folder)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PrepareResult(InFolder):
+    """Give it to `pretrain` as `prepared_dir`."""
+
     words: int
     documents: int
     train_rows: int
@@ -37,16 +48,13 @@ class PrepareResult(Shown):
     row_length: int
     vocab_size: int
 
-    def __fspath__(self) -> str:
-        return os.fspath(self.folder)
-
     def _parts(self) -> list[str | pd.DataFrame]:
         counts = {name: f"{count:,}" for name, count in vars(self).items() if name != "folder"}
         return [f"The prepared data is in {self.folder}", pd.DataFrame({"count": counts})]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class PretrainResult(Shown):
+class PretrainResult(InFolder):
     """Give it to any function, or to `from_pretrained`, as the model.
 
     Args:
@@ -56,54 +64,35 @@ class PretrainResult(Shown):
         notes: What a reader of the scores must know.
     """
 
-    folder: Path
     parameters: int
     validation: dict[str, float]
     stages: pd.DataFrame
     history: pd.DataFrame
     notes: list[str]
 
-    def __fspath__(self) -> str:
-        return os.fspath(self.folder)
-
     def _parts(self) -> list[str | pd.DataFrame]:
         return [f"A model of {self.parameters:,} parameters is in {self.folder}", self.stages.round(3), *self.notes]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class FinetuneResult(Shown):
-    """Give it to any function, or to `from_pretrained`, as the model. It stands for `folder`.
+class FinetuneResult(InFolder):
+    """Give it to any function, or to `from_pretrained`, as the model.
 
     Args:
+        folder: The best run of the model whose mean score is highest.
+        score: That mean.
         runs: `model, seed, learning_rate, score`, on the validation rows, at each model's best learning rate.
         majority: The score of always giving the commonest label, where that is defined.
         folders: For each model that has a score, the folder of its best run.
     """
 
     output_dir: Path
+    score: float
     metric: str
     labels: list[str]
     runs: pd.DataFrame
     majority: float | None
     folders: dict[str, Path]
-
-    @property
-    def scores(self) -> pd.Series:
-        """Each model's mean over its seeds."""
-        return self.runs.groupby("model", sort=False)["score"].mean()
-
-    @property
-    def score(self) -> float:
-        """That of the best model."""
-        return float(self.scores.max())
-
-    @property
-    def folder(self) -> Path:
-        """The best run of the best model."""
-        return self.folders[self.scores[list(self.folders)].idxmax()]
-
-    def __fspath__(self) -> str:
-        return os.fspath(self.folder)
 
     def _parts(self) -> list[str | pd.DataFrame]:
         table = self.runs.groupby("model", sort=False)["score"].agg(["mean", "std", "count"])

@@ -105,7 +105,7 @@ def test_blimp_takes_bare_pairs(crammed_run):
         (lambda: dacbert.prepare(["a text"], vocab_size="many"), "invalid int value"),
         (lambda: dacbert.prepare(["a text"], help=True), "help is no keyword"),
         (lambda: dacbert.prepare(datasets.DatasetDict(train=datasets.Dataset.from_dict({}))), "has the splits"),
-        (lambda: dacbert.blimp(torch.nn.Linear(1, 1)), "not an object of type Linear"),
+        (lambda: dacbert.blimp(torch.nn.GELU()), "not an object of type GELU"),
         (lambda: dacbert.probe("model", [{"tokens": ["a"]}]), "treebank, row 1: a tree needs"),
         (lambda: dacbert.probe("model", [{"tokens": ["a"], "head": [0, 1]}]), "one item for each of the tokens"),
     ],

@@ -25,7 +25,8 @@ def test_the_short_help_fits_a_screen_and_the_long_one_has_every_flag(command, c
     page, everything = shown(capsys, command, "--help"), shown(capsys, command, "--help_all")
     assert page == help_page(command) and f"\n  dacbert {command}" in page
     assert len(page.splitlines()) <= 60 and max(map(len, page.splitlines())) <= 80
-    assert set(re.findall(r"--\w+", page)) <= set(re.findall(r"--\w+", everything)) & actions_of(command).keys()
+    named = set(re.findall(r"--\w+", page)) - {"--flag"}
+    assert named <= set(re.findall(r"--\w+", everything)) & actions_of(command).keys()
     assert all(flag in page for flag, action in actions_of(command).items() if action.required and "_" in flag)
     assert "--deepspeed" not in everything
 

@@ -62,7 +62,7 @@ def parse_and_split(paragraphs: Sequence[str]) -> Split:
         path = Path(scratch, "text.txt")
         path.write_text("\n".join(paragraphs), encoding="utf-8")
         parsed = read_raw_text(path, DEFAULT_PARSER, sentence_per_line=False, hard_wrapped=False)
-    sentences = list({s.text.casefold(): s for s in parsed if len(s.words) in SENTENCE_LENGTHS}.values())
+    sentences = list({s.text.casefold(): s for s in parsed if _is_prose(s)}.values())
     if len(sentences) < MIN_SENTENCES:
         raise InputError(
             f"the demo needs {MIN_SENTENCES} different sentences, and --train_file has {len(sentences)}. "
@@ -70,6 +70,11 @@ def parse_and_split(paragraphs: Sequence[str]) -> Split:
         )
     border = round((1 - HELD_OUT_SHARE) * len(sentences))
     return Split("the demo's text", sentences[:border], sentences[border:], "its last sentences are held out")
+
+
+def _is_prose(sentence: Sentence) -> bool:
+    length = len(sentence.words)
+    return length in SENTENCE_LENGTHS and 2 * sum(word.form.isalpha() for word in sentence.words) > length
 
 
 def write_treebank(split: Split, folder: Path) -> None:

@@ -42,11 +42,11 @@ def test_a_users_text_is_read_as_far_as_needed(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "flag, message",
-    [("--train_file=short.txt", "needs 100 different"), ("--train_file=no.txt", "no such"), ("--budget=5", "unit")],
+    [("--train_file=short.txt", "--train_file has 1."), ("--train_file=no.txt", "no such"), ("--budget=5", "unit")],
 )
 def test_bad_input_leaves_nothing_behind(tmp_path, monkeypatch, capsys, flag, message):
     monkeypatch.chdir(tmp_path)
-    saved(tmp_path, "short.txt", "This is one sentence.")
+    saved(tmp_path, "short.txt", "This is one sentence.\n_ _ _ _ _")
     assert message in error_of(capsys, "demo", flag)
     assert not (tmp_path / "out").exists()
 

@@ -87,6 +87,7 @@ class FinetuningRecord(Record):
     metric: str
     splits: dict[str, SplitFacts]
     is_pair: bool
+    text_column_names: tuple[str, ...] = ()  # if they were given
     is_untrained: bool
     started_from: str | None
     flags: Settings

@@ -8,7 +8,17 @@ from huggingface_hub import ModelCard
 from seqeval.metrics import f1_score
 from tokenizers import ByteLevelBPETokenizer
 from torch.testing import assert_close
-from transformers import AutoModel, RobertaConfig, RobertaModel, RobertaTokenizer, pipeline
+from transformers import (
+    AutoModel,
+    AutoTokenizer,
+    ModernBertConfig,
+    ModernBertForMaskedLM,
+    ModernBertForSequenceClassification,
+    RobertaConfig,
+    RobertaModel,
+    RobertaTokenizer,
+    pipeline,
+)
 
 from dacbert.cli import main
 from dacbert.commands.finetune import parse
@@ -151,7 +161,7 @@ def test_texts_are_classed_at_the_rate_for_the_models_width(bert, finetune, caps
 @pytest.mark.parametrize(
     "content, flag, message",
     [
-        (TAGGED, "--task_kind=roles", "line 1: roles need the ten columns"),
+        (TAGGED, "--task_kind=roles", "roles need the ten columns"),
         (TAGGED, "--task_kind=text", "has no column 'text'"),
         (TAGGED, "--metric_name=pearson", "accuracy or f1"),
         (ROLES, "--metric_name=f1", "--metric_name has no effect on roles"),
@@ -165,3 +175,27 @@ def test_a_flag_that_does_not_fit_the_file_is_refused(content, flag, message, tm
         capsys, "finetune", "--model_name_or_path=m", f"--output_dir={tmp_path}", *files, flag
     ).splitlines()
     assert message in line
+
+
+def test_a_second_test_file_gets_predictions_of_its_own(bert, finetune, tmp_path):
+    task, folder = "text,label\nIt is.,a\nIt is not.,b\n", tmp_path / "predictions" / "bert"
+    finetune(bert, task)
+    first = (folder / "custom.tsv").read_text()
+    (tmp_path / "new.csv").write_text("text\nOne.\nTwo.\nThree.\n")
+    for _ in range(2):
+        finetune(bert, task, f"--test_file={tmp_path / 'new.csv'}")
+    assert sorted(path.name for path in folder.iterdir()) == ["custom-new.tsv", "custom.tsv"]
+    assert (folder / "custom.tsv").read_text() == first
+    assert len((folder / "custom-new.tsv").read_text().splitlines()) == 4
+
+
+@pytest.mark.parametrize("kind", [ModernBertForMaskedLM, ModernBertForSequenceClassification])
+def test_only_the_layer_for_the_labels_starts_anew(kind, bert, finetune, tmp_path):
+    shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    tokens = {f"{role}_token_id": 0 for role in ("pad", "bos", "eos", "cls", "sep")}
+    kind(ModernBertConfig(vocab_size=600, **shape, **tokens)).save_pretrained(tmp_path / "modern")
+    AutoTokenizer.from_pretrained(bert).save_pretrained(tmp_path / "modern")
+    finetune(tmp_path / "modern", "text,label\nIt is.,a\nIt is not.,b\n", "--learning_rate=1e-9")
+    before, after = weights(tmp_path / "modern"), weights(tmp_path / "models/modern/custom")
+    assert_close(after["head.dense.weight"], before["head.dense.weight"])
+    assert not torch.allclose(after["classifier.weight"], before.get("classifier.weight", torch.zeros(())), atol=1e-3)

@@ -11,7 +11,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 from transformers import AutoConfig, AutoTokenizer, PreTrainedModel
 
 from base_dacbert.checkpoints.finetuning_records import ModelFacts
-from base_dacbert.checkpoints.loading import load_whole, loading_model
+from base_dacbert.checkpoints.loading import load_noting_new, loading_model
 from base_dacbert.checkpoints.names import model_fingerprint, short_labels
 from base_dacbert.errors import InputError
 from modeling_dacbert import DacbertConfig, DacbertTokenizer
@@ -47,7 +47,7 @@ class Encoder:
         return ModelFacts(name=public_name(self.source), variant=self.variant, fingerprint=self.fingerprint)
 
     def model(self, auto_class: Any, label_names: Sequence[str], problem_type: str | None = None) -> PreTrainedModel:
-        """The encoder under a new head, even if the checkpoint has one that would fit."""
+        """The layer that gives the labels is new, even if the checkpoint has one that would fit."""
         config = copy.deepcopy(self.config)
         config.id2label = dict(enumerate(label_names))
         config.label2id = {label: number for number, label in config.id2label.items()}
@@ -56,11 +56,25 @@ class Encoder:
         with loading_model(self.source):
             model = auto_class.from_config(config, **options)
             if self.variant != "untrained":
-                stored = load_whole(auto_class, self.source, config=config, ignore_mismatched_sizes=True, **options)
+                stored, lacking = load_noting_new(
+                    auto_class, self.source, config=config, ignore_mismatched_sizes=True, **options
+                )
                 model.base_model.load_state_dict(stored.base_model.state_dict())
+                anew = lacking | _weights_of_labels(model, auto_class, options)
+                kept = {name: weight for name, weight in stored.state_dict().items() if name not in anew}
+                model.load_state_dict(kept, strict=False)  # such as ModernBERT's pretrained `head.dense`
             elif self.chunker:  # it stands for the parser, which an untrained model has too
                 model.base_model.chunker.load_state_dict(self.chunker.state_dict())
         return model
+
+
+def _weights_of_labels(model: PreTrainedModel, auto_class: Any, options: dict[str, Any]) -> set[str]:
+    """The names of those that would have another shape with one more label."""
+    config = copy.deepcopy(model.config)
+    config.num_labels += 1
+    with torch.device("meta"), torch.random.fork_rng(devices=[]):
+        wider = auto_class.from_config(config, **options).state_dict()
+    return {name for name, weight in model.state_dict().items() if weight.shape != wider[name].shape}
 
 
 def find_encoders(args: FinetuningArguments, tasks: TaskArguments, for_words: bool) -> list[Encoder]:

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from functools import cache, partial
-from itertools import product
+from itertools import chain, count, product
 from pathlib import Path
 
 from base_dacbert.checkpoints.finetuning_records import (
@@ -18,6 +18,7 @@ from base_dacbert.errors import InputError
 from base_dacbert.files.disk import check_writable
 from base_dacbert.files.locking import only_run_in
 from base_dacbert.files.saved_files import read_list, remove_empty, remove_saved, saving_into, withdraw
+from base_dacbert.files.storage import checksum
 from base_dacbert.unknown_tokens import unknown_token_warnings
 from model_cards.upload.publish import push
 from model_cards.upload.shareable import Shareable
@@ -151,6 +152,7 @@ class Sweep:
             task=task.name,
             **facts.model_dump(include={"is_glue", "metric", "splits"}),
             is_pair=task.is_pair,
+            text_column_names=self.task_args.text_column_names,
             is_untrained=is_untrained,
             started_from=None if is_untrained else public_name(encoder.source),
             flags=self.results.settings.model_copy(update=of_card),
@@ -220,7 +222,7 @@ class Sweep:
         if self.args.should_save:
             if (kept := self.best_model(encoder, task)).is_beaten_by(run):
                 for name in task.dev:  # a test split has its dev split's name
-                    withdraw(self.folder / _predictions_path(encoder, task, name), self.folder)
+                    self._withdraw_predictions(_predictions_path(encoder, task, name))
                 kept.save(trainer, run)
             self.results.write(self.folder / SWEEP_RECORD)
         trainer.accelerator.wait_for_everyone()
@@ -238,7 +240,29 @@ class Sweep:
                 raise InputError(f"{folder} gives outputs that are not finite on {split.source}")
             if self.args.should_save:
                 with saving_into(self.folder) as scratch:
-                    task.write_predictions(scratch / _predictions_path(encoder, task, name), split, predictions)
+                    path = _predictions_path(encoder, task, name)
+                    task.write_predictions(scratch / path, split, predictions)
+                    if self.task_args.test_file:
+                        free = self._beside_other_predictions(path, checksum(scratch / path), Path(split.source))
+                        (scratch / path).rename(scratch / free)
+                        logger.info(f"The predictions for {split.source} are in {self.folder / free}")
+
+    def _saved_files(self) -> dict[Path, str]:
+        listed = read_list(self.folder)
+        return listed.present(self.folder) if listed else {}
+
+    def _beside_other_predictions(self, usual: Path, content: str, test_file: Path) -> Path:
+        """The usual path, unless it holds other predictions. The model is the same, so those are for another file."""
+        named = f"{usual.stem}-{test_file.name.partition('.')[0]}"
+        stems = chain([usual.stem, named], (f"{named}-{number}" for number in count(2)))
+        saved = self._saved_files()
+        return next(path for path in map(usual.with_stem, stems) if saved.get(self.folder / path, content) == content)
+
+    def _withdraw_predictions(self, usual: Path) -> None:
+        """Those of every test file."""
+        of_others = set((self.folder / usual.parent).glob(f"{usual.stem}-*")) & self._saved_files().keys()
+        for path in (self.folder / usual, *of_others):
+            withdraw(path, self.folder)
 
 
 def _predictions_path(encoder: Encoder, task: TaskKind, split: str) -> Path:

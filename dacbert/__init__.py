@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from dacbert.api.evaluation import blimp as blimp
     from dacbert.api.evaluation import probe as probe
     from dacbert.api.finetuning import finetune as finetune
+    from dacbert.api.inference import EmbedResult as EmbedResult
+    from dacbert.api.inference import PredictResult as PredictResult
+    from dacbert.api.inference import embed as embed
+    from dacbert.api.inference import predict as predict
     from dacbert.api.pretraining import prepare as prepare
     from dacbert.api.pretraining import pretrain as pretrain
     from dacbert.api.results import BlimpResult as BlimpResult
@@ -34,11 +38,15 @@ _HOMES = {
     "prepare": "dacbert.api.pretraining",
     "pretrain": "dacbert.api.pretraining",
     "finetune": "dacbert.api.finetuning",
+    "predict": "dacbert.api.inference",
+    "embed": "dacbert.api.inference",
     "probe": "dacbert.api.evaluation",
     "blimp": "dacbert.api.evaluation",
     "PrepareResult": "dacbert.api.results",
     "PretrainResult": "dacbert.api.results",
     "FinetuneResult": "dacbert.api.results",
+    "PredictResult": "dacbert.api.inference",
+    "EmbedResult": "dacbert.api.inference",
     "ProbeResult": "dacbert.api.results",
     "BlimpResult": "dacbert.api.results",
     "explain": "analysis.chunk_view.explain",

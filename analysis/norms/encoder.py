@@ -35,7 +35,7 @@ class Encoder:
         config = model.config
         is_ours = isinstance(config, DacbertConfig)
         self.reads_parse = is_ours and (config.reads_chunks or config.num_masks > 0)
-        self.max_pieces = MAX_PIECES if is_ours else _position_limit(model, tokenizer)
+        self.max_pieces = MAX_PIECES if is_ours else min(position_limit(model), tokenizer.model_max_length, MAX_PIECES)
 
     @classmethod
     def load(cls, source: str, is_untrained: bool, trust_remote_code: bool, device: torch.device) -> "Encoder":
@@ -100,10 +100,11 @@ def for_split_words(tokenizer: Any) -> Any:
     return tokenizer
 
 
-def _position_limit(model: Any, tokenizer: Any) -> int:
+def position_limit(model: Any) -> int:
+    """The tokens that a stock model's positions allow."""
     limit = getattr(model.config, "max_position_embeddings", MAX_PIECES)
     table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
     limit = limit if limit > 0 else MAX_PIECES  # XLNet's -1
     if getattr(table, "padding_idx", None) is not None:  # RoBERTa's positions start after that index
         limit -= table.padding_idx + 1  # type: ignore[union-attr]
-    return min(limit, tokenizer.model_max_length, MAX_PIECES)
+    return limit

@@ -1,6 +1,6 @@
 """Run an encoder over sentences, and reduce each batch's hidden states at once to norms, sums and words' vectors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from torch.nn import functional
 from tqdm.auto import tqdm
 
 from analysis import processes
+from analysis.batching import sorted_batches
 from base_dacbert import launcher
 from base_dacbert.errors import InputError
 from preprocessing.treebanks.conllu import Sentence
@@ -18,7 +19,6 @@ from .encoder import Encoded, Encoder, encode
 from .measurement import FOLDS, NORMS, PADDED_BATCH, Measurement, Request, fold_numbers
 from .tree_metrics import depths, distances
 
-PIECES_PER_BATCH = {"cpu": 1024, "cuda": 16_384}  # a CPU is fastest while a batch stays in its cache
 WINDOW = 4096  # sentences that are tokenised and sorted together; a multiple of `PADDED_BATCH`
 
 
@@ -39,7 +39,7 @@ def run_pass(encoder: Encoder, sentences: Sequence[Sentence], request: Request, 
             widths = pd.Series({i: len(row) for i, row in rows.items() if i not in left_out}, dtype=int)
             if request.padded:  # each sentence is as wide as the longest of its batch in file order
                 widths = widths.groupby(lambda i: i // PADDED_BATCH).transform("max")
-            for turn, places in enumerate(_sorted_batches(widths.to_dict(), encoder.device)):
+            for turn, places in enumerate(sorted_batches(widths.to_dict(), encoder.device)):
                 if turn % world_size == rank:
                     batch = _Batch(encoder, [(window[i], rows[i], widths[i]) for i in places])
                     batch.add_to(arrays, places, folds[places], request)
@@ -59,7 +59,7 @@ def word_vectors(encoder: Encoder, rows: Sequence[Encoded], layers: Sequence[int
     """`(layers, words, hidden)`, with the sentences' words end to end. It runs in this process alone."""
     starts = np.cumsum([0, *(len(row.token_of_word) for row in rows)])
     vectors = np.zeros((len(layers), starts[-1], encoder.model.config.hidden_size), np.float16)
-    for places in _sorted_batches(dict(enumerate(map(len, rows))), encoder.device):
+    for places in sorted_batches(dict(enumerate(map(len, rows))), encoder.device):
         batch, width = [rows[place] for place in places], len(rows[places[0]])
         states, of_word = (
             encoder.hidden_states(batch, width),
@@ -90,15 +90,6 @@ def _empty_arrays(lengths: Sequence[int], encoder: Encoder, request: Request) ->
     if request.words:
         arrays["words"] = np.zeros((sum(lengths), size), np.float16)
     return arrays
-
-
-def _sorted_batches(widths: dict[int, int], device: torch.device) -> Iterator[list[int]]:
-    batch_pieces = PIECES_PER_BATCH.get(device.type, PIECES_PER_BATCH["cpu"])
-    order = sorted(widths, key=widths.__getitem__, reverse=True)
-    while order:
-        size = max(1, batch_pieces // widths[order[0]])
-        yield order[:size]
-        del order[:size]
 
 
 def _pieces_of_words(rows: Sequence[Encoded], width: int) -> np.ndarray:

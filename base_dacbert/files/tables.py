@@ -2,11 +2,12 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -31,6 +32,12 @@ Row = tuple[str, list[Any]]  # where it is, for messages, and its values
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
+class WholeRow(NamedTuple):
+    where: str
+    values: list[Any]  # of the columns that were asked for
+    record: dict[str, Any]
+
+
 def read_table(
     path: Path, columns: Sequence[str], flags: TableFlags | None = None, broken: BrokenRows | None = None
 ) -> Iterator[Row]:
@@ -39,11 +46,30 @@ def read_table(
     Args:
         broken: Gets the rows that cannot be read. Without it, the first is refused.
     """
-    flags, broken = flags or TableFlags(), broken or BrokenRows()
+    rows = _read(path, columns, flags or TableFlags(), broken or BrokenRows(), is_whole=False)
+    return ((row.where, row.values) for row in rows)
+
+
+def read_whole_rows(path: Path, columns: Sequence[str], flags: TableFlags, broken: BrokenRows) -> Iterator[WholeRow]:
+    """As `read_table`, with the other columns too."""
+    return _read(path, columns, flags, broken, is_whole=True)
+
+
+def whole_row(where: str, record: dict[str, Any], columns: Sequence[str]) -> WholeRow:
+    values = list(record.values())
+    values = [values[index] for index in find_columns(columns, list(record), where)]
+    # JSON and Python can hold half a surrogate pair, which UTF-8 cannot.
+    values = [_SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value for value in values]
+    return WholeRow(where, values, record)
+
+
+def _read(
+    path: Path, columns: Sequence[str], flags: TableFlags, broken: BrokenRows, is_whole: bool
+) -> Iterator[WholeRow]:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     if content_suffix(path) in PARQUET:
-        return _parquet_rows(path, columns)
+        return _parquet_rows(path, columns, is_whole)
     if is_json(path, flags.encoding):
         return _json_rows(path, columns, flags.encoding, broken)
     return _delimited_rows(path, columns, flags, broken)
@@ -92,23 +118,20 @@ def unwrapped_records(path: Path, columns: Sequence[str], encoding: str | None, 
             yield Record(f"{record.where}, {key[:40]!r} item {number}", row, is_wrapped=True)
 
 
-def _json_rows(path: Path, columns: Sequence[str], encoding: str | None, broken: BrokenRows) -> Iterator[Row]:
+def _json_rows(path: Path, columns: Sequence[str], encoding: str | None, broken: BrokenRows) -> Iterator[WholeRow]:
     records, read = unwrapped_records(path, columns, encoding, broken), partial(_json_row, columns)
     if not broken.skip:  # if the first does not fit, the fault is hardly that record's alone
         yield from map(read, islice(records, 1))
     yield from broken.without(read, records)
 
 
-def _json_row(columns: Sequence[str], record: Record) -> Row:
+def _json_row(columns: Sequence[str], record: Record) -> WholeRow:
     where, value = record.where, record.value
     if isinstance(value, str | None) and len(columns) == 1:
         value = {columns[0]: value}
     if not isinstance(value, dict):
         raise InputError(f'{where}: expected an object, such as {{"{columns[0]}": "..."}}')
-    values = list(value.values())
-    values = [values[index] for index in find_columns(columns, list(value), where)]
-    # JSON can hold half a surrogate pair, which UTF-8 cannot.
-    return where, [_SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value for value in values]
+    return whole_row(where, value, columns)
 
 
 def parquet_records(path: Path, columns: Sequence[str] | None = None) -> Iterator[dict[str, Any]]:
@@ -124,16 +147,22 @@ def parquet_records(path: Path, columns: Sequence[str] | None = None) -> Iterato
             yield from (batch.select(names) if names else batch).to_pylist()
 
 
-def _parquet_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
-    for number, record in enumerate(parquet_records(path, columns), start=1):
-        yield f"{path}, row {number}", list(record.values())
+def _parquet_rows(path: Path, columns: Sequence[str], is_whole: bool) -> Iterator[WholeRow]:
+    for number, record in enumerate(parquet_records(path, None if is_whole else columns), start=1):
+        where = f"{path}, row {number}"
+        yield whole_row(where, record, columns) if is_whole else WholeRow(where, list(record.values()), record)
 
 
-def _delimited_rows(path: Path, columns: Sequence[str], flags: TableFlags, broken: BrokenRows) -> Iterator[Row]:
+def _delimited_rows(path: Path, columns: Sequence[str], flags: TableFlags, broken: BrokenRows) -> Iterator[WholeRow]:
     header = find_header(path, columns, flags)
     hint = "" if flags.column_names else ", or --column_names if the file has no header"
     indices = find_columns(columns, header.names, path, hint)
     if header.is_below_text and not broken.is_quiet:
         logger.info(f"{path}: line {header.line} is taken for the header, below a title. --header_line overrides this.")
+    seen: Counter[str] = Counter()
+    names = []
+    for name in header.names:  # a spreadsheet's columns may share a name, or have none
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name}.{seen[name] - 1}")
     for where, cells in read_delimited(path, header, flags.encoding, broken):
-        yield where, [cells[index] for index in indices]
+        yield WholeRow(where, [cells[index] for index in indices], dict(zip(names, cells, strict=True)))

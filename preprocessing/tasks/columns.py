@@ -59,11 +59,21 @@ class ColumnFile:
     def is_conllu(self) -> bool:
         return self.names == DEFAULT_FIELDS
 
+    def blocks_in(self, path: Path, flags: TableFlags, max_lines: int | None = None) -> Iterator[Block]:
+        """The sentences of a file of this shape, one at a time. Files that were joined repeat their header."""
+        start = (self.header_line or flags.header_line or 1) - 1
+        lines = islice(_lines(path, flags.encoding), start, max_lines and (flags.header_line or 1) - 1 + max_lines)
+        header = next(lines)[1].cells if self.header_line else []
+        kept = ((text, line) for text, line in lines if line.cells != header or not header)
+        blocks = _numbered_blocks(kept) if self.is_numbered else _blocks(kept, self.width)
+        return (block for block in blocks if block.lines)
+
 
 def read_columns(path: Path, flags: TableFlags, max_lines: int | None = None) -> ColumnFile:
+    """With `max_lines`, the shape is that of the file's start, and `blocks_in` can then stream the whole file."""
     skip = (flags.header_line or 1) - 1
-    texts = list(islice(_in_modest_sentences(path, flags.encoding), skip, max_lines and skip + max_lines))
-    lines = [Line(f"{path}, line {number}", _cells(text)) for number, text in enumerate(texts, start=skip + 1)]
+    read = list(islice(_lines(path, flags.encoding), skip, max_lines and skip + max_lines))
+    lines = [line for _, line in read]
     rows = [cells for _, cells in lines if cells and not cells[0].startswith("#")]
     if not rows:
         raise InputError(f"{path} holds no sentence")
@@ -72,18 +82,17 @@ def read_columns(path: Path, flags: TableFlags, max_lines: int | None = None) ->
 
     names: tuple[str, ...] = DEFAULT_FIELDS if is_numbered and width >= len(DEFAULT_FIELDS) else ()
     given, header_line = tuple(fold(flags.column_names)), 0
-    if declared := _COLUMN_NAMES.fullmatch(next(text for text in texts if text.strip())):
+    if declared := _COLUMN_NAMES.fullmatch(next(text for text, _ in read if text.strip())):
         names = tuple(declared[1].lower().split())
     elif (at := 0 if flags.header_line else _find_header(lines, given)) is not None:
-        header, header_line = lines[at].cells, skip + at + 1
-        kept = [place for place in range(at, len(lines)) if lines[place].cells != header or not header]
-        names, texts, lines = tuple(fold(header)), [texts[place] for place in kept], [lines[place] for place in kept]
+        names, header_line = tuple(fold(lines[at].cells)), skip + at + 1
     if len(given) == width:
         names = given
     elif given and len(given) != width + 1:  # a test file may lack the tags
         raise InputError(f"{path} has {width} column(s), but --column_names gives {len(given)}")
-    blocks = _numbered_blocks(texts, lines) if is_numbered else _blocks(texts, lines, width)
-    return ColumnFile([block for block in blocks if block.lines], width, is_numbered, names, header_line)
+    file = ColumnFile([], width, is_numbered, names, header_line)
+    file.blocks.extend(file.blocks_in(path, flags, max_lines))
+    return file
 
 
 def _find_header(lines: list[Line], given: tuple[str, ...]) -> int | None:
@@ -98,7 +107,8 @@ def _find_header(lines: list[Line], given: tuple[str, ...]) -> int | None:
     return None
 
 
-def _in_modest_sentences(path: Path, encoding: str | None) -> Iterator[str]:
+def _lines(path: Path, encoding: str | None) -> Iterator[tuple[str, Line]]:
+    """Each one as written, and in cells."""
     run = 0
     for number, text in enumerate(read_lines(path, encoding), start=1):
         run = run + 1 if text.strip() and not text.startswith(("1\t", "1 ")) else 0
@@ -106,7 +116,7 @@ def _in_modest_sentences(path: Path, encoding: str | None) -> Iterator[str]:
             raise InputError(
                 f"{path}, line {number}: a sentence of more than {MAX_SENTENCE_LINES:,} lines. Break it up"
             )
-        yield text
+        yield text, Line(f"{path}, line {number}", _cells(text))
 
 
 def has_a_word_on_each_line(path: Path, encoding: str | None) -> bool:
@@ -146,10 +156,10 @@ def _cells(text: str) -> list[str]:
     return cells if any(cells) else []
 
 
-def _blocks(texts: list[str], lines: list[Line], width: int) -> Iterator[Block]:
+def _blocks(lines: Iterable[tuple[str, Line]], width: int) -> Iterator[Block]:
     """`#` is also a word, so a comment stands above its sentence and does not fit the columns."""
     block = Block()
-    for text, line in zip(texts, lines, strict=True):
+    for text, line in lines:
         is_comment = _KEY_AND_VALUE.fullmatch(text) or (text.startswith("# ") and len(line.cells) != width)
         if not line.cells or line.cells[0] == "-DOCSTART-":
             yield block
@@ -159,10 +169,10 @@ def _blocks(texts: list[str], lines: list[Line], width: int) -> Iterator[Block]:
     yield block
 
 
-def _numbered_blocks(texts: list[str], lines: list[Line]) -> Iterator[Block]:
+def _numbered_blocks(lines: Iterable[tuple[str, Line]]) -> Iterator[Block]:
     """The numbers say where a sentence starts, so that a blank line too many or too few does no harm."""
     block, comments = Block(), []
-    for text, line in zip(texts, lines, strict=True):
+    for text, line in lines:
         if text.lstrip().startswith("#"):
             comments.append(text)
         elif line.cells and not ((found := _ID.fullmatch(line.cells[0])) and found[1]):

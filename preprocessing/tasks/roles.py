@@ -33,7 +33,7 @@ def load_roles(name: str, files: Files, flags: TableFlags) -> Task:
     (train, roles), (dev, dev_roles) = (_read_labelled(path, flags) for path in files[:2])
     names = (NO_ROLE, *sorted({role for _, role in roles}))
     warn_of_unknown(dev_roles, names)
-    test = {name: Split(str(files[2]), list(map(_given, _read(files[2], flags).blocks)), None)} if files[2] else {}
+    test = {name: _read_test(files[2], flags)} if files[2] else {}
     counts = [f"{sum(len(sentence.predicates) for sentence in split.texts):,}" for split in (train, dev)]
     logger.info(
         f"Read {len(train):,} training and {len(dev):,} dev sentences, with {' and '.join(counts)} predicates, "
@@ -60,11 +60,15 @@ def _read(path: Path, flags: TableFlags) -> ColumnFile:
     return file
 
 
+def _read_test(path: Path, flags: TableFlags) -> Split:
+    return Split(str(path), list(map(read_propositions, _read(path, flags).blocks)), None)
+
+
 def _names_a_frame(cells: list[str]) -> bool:
     return len(cells) > FRAME and cells[FRAME] not in (NO_ROLE, "", "-")
 
 
-def _given(block: Block) -> Propositions:
+def read_propositions(block: Block) -> Propositions:
     for where, cells in block.checked_lines():
         if len(cells) < FRAME:
             raise InputError(f"{where}: {_LAYOUT}")
@@ -75,7 +79,7 @@ def _given(block: Block) -> Propositions:
 
 def _with_labels(block: Block) -> tuple[Propositions, list[tuple[str, list[str]]]]:
     """And each word's place and roles. `V` marks the predicate, which is given, so it is no role."""
-    sentence = _given(block)
+    sentence = read_propositions(block)
     rows = [(where, [NO_ROLE if r == PREDICATE else r for r in cells[FRAME + 1 :]]) for where, cells in block.lines]
     for where, roles in rows:
         _check_roles(where, roles, len(sentence.predicates))

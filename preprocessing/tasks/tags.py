@@ -129,7 +129,7 @@ def _from_lists(where: str, words: Any, *tags: Any) -> list[Tagged]:
 def _from_columns(
     path: Path, file: ColumnFile, words: str | None, tags: str | None, has_tags: bool, broken: BrokenRows
 ) -> Iterator[list[Tagged]]:
-    word_at = _find_column(path, file, words, WORD_NAMES, 1 if file.is_numbered else 0)
+    word_at = find_word_column(path, file, words)
     tag_at = _find_column(path, file, tags, TAG_NAMES, file.width - 1) if has_tags else word_at
     tag_name = file.names[tag_at] if tag_at < len(file.names) else ""
     if has_tags and tag_at == word_at:
@@ -166,6 +166,10 @@ def _check_last_column(path: Path, file: ColumnFile, word_at: int) -> None:
         logger.warning(
             f"{path} has IOB tags in column {of_entities[0] + 1} too. --label_column_name would choose those."
         )
+
+
+def find_word_column(path: Path, file: ColumnFile, given: str | None) -> int:
+    return _find_column(path, file, given, WORD_NAMES, 1 if file.is_numbered else 0)
 
 
 def _find_column(path: Path, file: ColumnFile, given: str | None, usual: tuple[str, ...], default: int) -> int:

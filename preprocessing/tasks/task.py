@@ -71,7 +71,7 @@ def label_text(value: Any) -> str:
     return re.sub(r"^(-?\d+)\.0*$", r"\1", " ".join(written.split()))
 
 
-def _tidy_text(value: Any) -> str:
+def tidy_text(value: Any) -> str:
     """Empty for null, and for NaN, which is how pandas writes it."""
     text = "" if value is None or value != value else str(value)
     return unicodedata.normalize("NFC", text).replace("\u00a0", " ").strip()
@@ -79,7 +79,7 @@ def _tidy_text(value: Any) -> str:
 
 def word_text(word: str) -> str:
     """A word that fits in a cell. One that is only white space stays a word, since it has a label."""
-    return " ".join(_tidy_text(word).encode(errors="replace").decode().split()) or "\u00a0"
+    return " ".join(tidy_text(word).encode(errors="replace").decode().split()) or "\u00a0"
 
 
 def warn_of_unknown(labels: Iterable[tuple[str, str]], known: Collection[str]) -> None:
@@ -108,7 +108,7 @@ def read_split(
         if any(isinstance(value, list | dict) for value in texts):
             raise InputError(f"{where}: a text column holds a list or an object")
         label = _checked_label(where, label_text(values[-1]), classes) if is_labelled else ""
-        return where, tuple(map(_tidy_text, texts)), label
+        return where, tuple(map(tidy_text, texts)), label
 
     texts, labels, empty, multiline = [], [], [], []
     for where, of_row, label in broken.without(read, rows):

@@ -33,7 +33,7 @@ def read_raw_text(
 ) -> list[Sentence]:
     from modeling_dacbert.parsing_dacbert import MAX_PASSAGE_CHARS, cut_at_sentences  # it imports torch
 
-    nlp = _load(pipeline)
+    nlp = load_pipeline(pipeline)
     is_parsed, say = nlp.has_pipe("parser"), partial((remarks or Remarks(logger)).say, path)
     texts = _paragraphs(path, encoding, say, False if sentence_per_line else hard_wrapped)
     if sentence_per_line:
@@ -54,7 +54,7 @@ def read_raw_text(
 
 
 @cache
-def _load(pipeline: str) -> Any:
+def load_pipeline(pipeline: str) -> Any:
     import spacy  # these import torch
 
     from modeling_dacbert.parsing_dacbert import MAX_WORD_CHARS

@@ -39,19 +39,11 @@ class RoleTask(WordTask):
         return len(text.predicates) * len(text.words)
 
     def lay_out(self, window: Window, text: Any, labels: Sequence[str] | None) -> tuple[list[Output], dict[str, Any]]:
-        """A predicate is paired with the words of the one window that has it nearest the middle."""
-        places = {word: place for place, word in enumerate(window.pieces)}
-        pairs = {
-            column * len(text.words) + word: (places[predicate], place)
-            for column, predicate in enumerate(text.predicates)
-            if predicate in window.own
-            for word, place in places.items()
-        }
-        starts = [first for first, *_ in window.pieces.values()]
-        inputs: dict[str, Any] = {"word_starts": starts, "pairs": list(pairs.values())}
+        pairs, inputs = window.pair_up(text.predicates)
+        slots = [column * len(text.words) + word for column, word in pairs]
         if labels is not None:
-            inputs["labels"] = [self.numbers.get(labels[slot], IGNORE_INDEX) for slot in pairs]
-        return [Output(place, slot) for place, slot in enumerate(pairs)], inputs
+            inputs["labels"] = [self.numbers.get(labels[slot], IGNORE_INDEX) for slot in slots]
+        return [Output(place, slot) for place, slot in enumerate(slots)], inputs
 
     def new_model(self, encoder: Encoder) -> PreTrainedModel:
         bare = encoder.model(AutoModel, self.label_names)

@@ -16,7 +16,7 @@ from base_dacbert.errors import InputError
 from modeling_dacbert.losses_dacbert import IGNORE_INDEX
 from preprocessing.tasks.task import Split
 from training_dacbert.finetuning.arguments import TaskArguments
-from training_dacbert.finetuning.encoded import Collator
+from training_dacbert.finetuning.encoded import Collator, tokenize
 from training_dacbert.finetuning.encoders import Encoder
 
 from .kind import TaskKind
@@ -67,8 +67,11 @@ class WordTask(TaskKind):
                 )
 
     def encode(self, split: Split, encoder: Encoder, args: TaskArguments) -> datasets.Dataset:
-        rows = []
-        for window in cut_into_windows(list(map(self.words, split.texts)), encoder, args):
+        def tokenized(texts: list[tuple[str, ...]], **options: Any) -> list[dict[str, Any]]:
+            return tokenize(texts, encoder, args, **options).to_list()
+
+        rows, room = [], args.max_seq_length - encoder.tokenizer.num_special_tokens_to_add()
+        for window in cut_into_windows(list(map(self.words, split.texts)), tokenized, room):
             labels = split.labels[window.sentence] if split.labels else None
             outputs, inputs = self.lay_out(window, split.texts[window.sentence], labels)
             if outputs:

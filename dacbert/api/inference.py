@@ -1,0 +1,177 @@
+"""`dacbert.predict` and `dacbert.embed`, and what they return."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from base_dacbert.checkpoints.finding import model_in
+from base_dacbert.errors import InputError
+from dacbert.commands import embed as embed_command
+from dacbert.commands import predict as predict_command
+from dacbert.inference.arguments import InferenceArguments
+from dacbert.inference.embedding import Embedding
+from dacbert.inference.examples import PAIR, WORDS
+from dacbert.inference.heads.texts import TextHead
+from dacbert.inference.prediction import Prediction, head_of
+
+from .calls import python_call
+from .keywords import Name, as_flags
+from .results import Shown
+from .rows import Data, is_name, rows_of
+
+ROWS_SHOWN, CHARS_SHOWN = 10, 80
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PredictResult(Shown):
+    """A sequence of rows, in the input's order. Each has the input's columns, and then the prediction's.
+
+    Args:
+        column: The one that has the labels, such as `predicted_label`.
+        truncated: The number of rows that were longer than the model reads.
+        index: That of the input, if it was a data frame.
+    """
+
+    rows: list[dict[str, Any]]
+    column: str
+    truncated: int
+    index: pd.Index | None
+
+    @property
+    def labels(self) -> list[Any]:
+        """For each row: its class, its score, its words' tags, or its predicates with their arguments."""
+        return [row[self.column] for row in self.rows]
+
+    def to_pandas(self) -> pd.DataFrame:
+        return pd.DataFrame(self.rows, index=self.index)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self.rows)
+
+    def __getitem__(self, place: int) -> dict[str, Any]:
+        return self.rows[place]
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        first = pd.DataFrame(self.rows[:ROWS_SHOWN], index=None if self.index is None else self.index[:ROWS_SHOWN])
+        shown = f" These are the first {ROWS_SHOWN}." if len(self) > ROWS_SHOWN else ""
+        return [f"Predictions for {len(self):,} row(s){_of_them(self.truncated)}.{shown}", first.map(_shortened)]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class EmbedResult(Shown):
+    """NumPy and scikit-learn take it as they would take `vectors`.
+
+    Args:
+        vectors: `(rows, width)` in float32, in the input's order. With an `output_file`, it is mapped from that file.
+        truncated: The number of rows that were longer than the model reads.
+    """
+
+    vectors: np.ndarray
+    pooling: str
+    truncated: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.vectors.shape
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.vectors, dtype=dtype, copy=copy)
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def __getitem__(self, places: Any) -> Any:
+        return self.vectors[places]
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        rows, width = self.shape
+        return [f"Vectors of width {width:,} ({self.pooling}) for {rows:,} row(s){_of_them(self.truncated)}."]
+
+
+def predict(
+    model_name_or_path: Name, input_file: Data, *, output_file: Name | None = None, quiet: bool = False, **flags: Any
+) -> PredictResult:
+    """Label texts with a fine-tuned model: classes, scores, tags or semantic roles.
+
+    Args:
+        model_name_or_path: A folder, a Hub name or a result of `finetune`.
+        input_file: A file, a data frame, a data set, or a list of texts, of pairs, of lists of words or of dicts.
+        output_file: Also write the predictions to this file.
+        quiet: Show warnings alone, and no progress.
+        **flags: Those of `dacbert predict --help_all`.
+    """
+    with python_call(quiet):
+        args = predict_command.parse(_as_flags(model_name_or_path, input_file, output_file, flags))
+        args.model_name_or_path = model_in(args.model_name_or_path)
+        reads_pairs = head_of(args.model_name_or_path, args) is TextHead
+        prediction = Prediction(args, _rows(input_file, args, reads_pairs))
+        answers = list(prediction.answers())
+        if prediction.path:
+            prediction.write(answers)
+    rows = [prediction.as_row(*answered) for answered in answers]
+    column = next(name for key, name in prediction.names.items() if key.startswith("predicted_"))
+    is_whole_frame = isinstance(input_file, pd.DataFrame | pd.Series) and len(input_file) == len(rows)
+    index = cast(pd.DataFrame, input_file).index if is_whole_frame else None
+    return PredictResult(rows, column, prediction.runner.truncated, index)
+
+
+def embed(
+    model_name_or_path: Name, input_file: Data, *, output_file: Name | None = None, quiet: bool = False, **flags: Any
+) -> EmbedResult:
+    """Give each text a vector, from any encoder. A sentence-transformers model keeps its own pooling.
+
+    Args:
+        model_name_or_path: A folder, a Hub name, or a result of `pretrain` or `finetune`.
+        input_file: A file, a data frame, a data set, or a list of texts or of dicts.
+        output_file: Write the vectors to this .npy file, and keep them there and not in memory.
+        quiet: Show warnings alone, and no progress.
+        **flags: Those of `dacbert embed --help_all`.
+    """
+    with python_call(quiet):
+        args = embed_command.parse(_as_flags(model_name_or_path, input_file, output_file, flags))
+        embedding = Embedding(args, _rows(input_file, args, reads_pairs=False))
+        if embedding.path:
+            embedding.write()
+        vectors = np.load(embedding.path, "c") if embedding.path else np.concatenate(list(embedding.vectors()))
+    return EmbedResult(vectors, str(embedding.pooling), embedding.runner.truncated)
+
+
+def _as_flags(model: Name, data: Data, output_file: Name | None, flags: dict[str, Any]) -> list[str]:
+    if isinstance(data, str) and not os.path.exists(os.path.expanduser(data)):  # noqa: PTH110, PTH111 (as it may be long)
+        raise InputError(f"there is no file {data!r:.200}. If that is a text, put it in a list")
+    file = data if is_name(data) else None
+    return as_flags(model_name_or_path=model, input_file=file, output_file=output_file, **flags)
+
+
+def _rows(data: Data, args: InferenceArguments, reads_pairs: bool) -> list[dict[str, Any]] | None:
+    """In a list, a list or a tuple is a pair for a model that may read pairs, and else a sentence's words."""
+    if is_name(data):
+        return None
+    names = args.text_column_names
+
+    def as_row(item: Any) -> Any:
+        if not isinstance(item, list | tuple):
+            return item
+        if not reads_pairs:
+            return {(names or WORDS)[0]: list(item)}
+        if len(item) != len(PAIR):
+            raise InputError(f"input_file: expected a text or a pair of texts, not {item!r:.60}")
+        return dict(zip(names if len(names) == len(PAIR) else PAIR, item, strict=True))
+
+    items = map(as_row, data) if isinstance(data, Sequence | Iterator | pd.Series) else data
+    return list(rows_of(items, "input_file", *names[:1]))
+
+
+def _of_them(truncated: int) -> str:
+    return f", of which {truncated:,} were truncated" if truncated else ""
+
+
+def _shortened(cell: Any) -> Any:
+    return f"{text[: CHARS_SHOWN - 3]}..." if len(text := str(cell)) > CHARS_SHOWN else cell

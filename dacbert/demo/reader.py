@@ -12,9 +12,11 @@ from analysis.probes.classifier import Classifier
 from analysis.probes.head_finder import HeadFinder
 from analysis.probes.prober import read_split
 from analysis.probes.splits import Split
+from analysis.probes.words import evenly
 from preprocessing.treebanks.conllu import Sentence
 
 CPU = torch.device("cpu")
+MAX_SENTENCES = 2500  # to fit on
 ROOT_PENALTY = 1e4  # far above any score, so that the best tree has a single root
 
 
@@ -23,6 +25,7 @@ class TreeReader:
 
     def __init__(self, folder: Path, split: Split, is_untrained: bool) -> None:
         encoder = Encoder.load(str(folder), is_untrained, trust_remote_code=False, device=CPU)
+        split = replace(split, train=[split.train[place] for place in evenly(len(split.train), MAX_SENTENCES)])
         rows = encode(encoder.tokenizer, split.sentences, as_written=False)
         ((self.train, self.test),), _ = read_split(encoder, split, rows, [encoder.model.config.num_hidden_layers])
         self.finder = HeadFinder(self.train, CPU)

@@ -1,6 +1,6 @@
-"""Lay a batch's chunks end to end in short rows, so that the submodels compute next to no padding.
+"""The layout for training: whole chunks are packed into short rows, so that the submodels compute next to no padding.
 
-This is the one step whose shapes depend on the data. It runs on the host, outside any compiled graph.
+It is made on the host, ahead of the step and outside any compiled graph.
 """
 
 from collections.abc import Sequence
@@ -32,7 +32,10 @@ def lay_out_chunks(
 ) -> dict[str, ChunkLayout]:
     """Lay out each type's chunks, or the config's control in their place, on the device of `input_ids`."""
     is_token = np.ones(input_ids.shape, bool) if attention_mask is None else attention_mask.bool().cpu().numpy()
-    lengths = windows(is_token) if config.chunk_control == "windows" else _checked(chunk_lengths, input_ids.shape)
+    if config.chunk_control == "windows":
+        lengths = windows(is_token)
+    else:
+        lengths = checked_lengths(chunk_lengths, input_ids.shape).long().cpu().numpy()
     if config.chunk_control == "random":
         lengths = at_random_places(lengths, input_ids.cpu().numpy(), is_token)
     lengths = cut_chunks(lengths, is_token)
@@ -44,7 +47,12 @@ def lay_out_chunks(
     return layouts
 
 
-def _checked(chunk_lengths: Tensor | None, shape: Sequence[int]) -> np.ndarray:
+def is_being_recorded() -> bool:
+    """Whether this forward pass becomes a graph, which cannot branch on the values of its inputs."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def checked_lengths(chunk_lengths: Tensor | None, shape: Sequence[int]) -> Tensor:
     if chunk_lengths is None:
         raise ValueError(
             "DACBERT needs `chunk_lengths` beside `input_ids`. The checkpoint's own tokenizer returns both: call "
@@ -56,10 +64,9 @@ def _checked(chunk_lengths: Tensor | None, shape: Sequence[int]) -> np.ndarray:
             f"`chunk_lengths` has shape {tuple(chunk_lengths.shape)}, but these ids need {expected}. "
             "Pad and truncate with the checkpoint's own tokenizer."
         )
-    lengths = chunk_lengths.long().cpu().numpy()
-    if (lengths < 0).any():
-        raise ValueError(f"`chunk_lengths` holds {lengths.min()}. Where no chunk starts, padding included, use 0.")
-    return lengths
+    if not is_being_recorded() and (lowest := int(chunk_lengths.min())) < 0:
+        raise ValueError(f"`chunk_lengths` holds {lowest}. Where no chunk starts, padding included, use 0.")
+    return chunk_lengths
 
 
 def _lay_out(length_at_token: np.ndarray) -> tuple[np.ndarray, ...]:

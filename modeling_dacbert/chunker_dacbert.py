@@ -5,9 +5,10 @@ from torch import Tensor, nn
 
 from .chunk_rules_dacbert import AGREEMENT_TYPES, MAX_CHUNK_LENGTHS
 from .configuration_dacbert import DacbertConfig
+from .running_layout_dacbert import LONGEST, unbroken_spans
 
 POINTER_SIZE = 32
-LONGEST = max(MAX_CHUNK_LENGTHS)
+BLOCK = 32  # tokens whose pointers are scored in one product
 
 
 class DacbertChunkerLayer(nn.Module):
@@ -48,20 +49,29 @@ class DacbertChunker(nn.Module):
         for layer in self.layers:
             states = layer(states, is_token)
         states = self.readout(self.final_norm(states)).unflatten(-1, (len(AGREEMENT_TYPES), -1))
-        as_first, as_last, of_length = states.transpose(1, 2).split([POINTER_SIZE, POINTER_SIZE, 1 + LONGEST], dim=-1)
+        as_first, as_last, of_length = states.split([POINTER_SIZE, POINTER_SIZE, 1 + LONGEST], dim=-1)
 
-        width, device = input_ids.shape[1], input_ids.device
-        last = torch.arange(width, device=device)[:, None] + torch.arange(LONGEST, device=device)  # (tokens, LONGEST)
-        pairs = as_first @ as_last.transpose(-1, -2)  # (batch, 4, tokens, tokens)
-        pointers = pairs.gather(-1, last.clamp(max=width - 1).expand(*pairs.shape[:2], -1, -1))
+        pointers = _products_ahead(as_first.flatten(0, 1), as_last.flatten(0, 1)).unflatten(0, input_ids.shape)
         pointers = torch.where(self._may_be_chunk(input_ids, is_token), pointers * POINTER_SIZE**-0.5, -torch.inf)
-        return (of_length + nn.functional.pad(pointers, (1, 0))).transpose(1, 2)
+        return of_length + nn.functional.pad(pointers, (1, 0))
 
     def _may_be_chunk(self, input_ids: Tensor, is_token: Tensor) -> Tensor:
-        """`(batch, 4, tokens, LONGEST)`: whether the span of each length from 1 is within its limit and its text."""
+        """`(batch, tokens, 4, LONGEST)`: whether the span of each length from 1 is within its limit and its text."""
         for boundary in self.boundary_ids:
             is_token = is_token & (input_ids != boundary)
-        steps = torch.arange(LONGEST, device=input_ids.device, dtype=torch.int8)
-        ahead = nn.functional.pad(is_token, (0, LONGEST - 1)).unfold(1, LONGEST, 1)  # (batch, tokens, LONGEST)
-        room = torch.where(ahead, LONGEST, steps).amin(dim=-1)
-        return steps < torch.stack([room.clamp(max=limit) for limit in MAX_CHUNK_LENGTHS], dim=1)[..., None]
+        steps = torch.arange(LONGEST, device=input_ids.device)
+        return unbroken_spans(is_token)[:, :, None] & torch.stack([steps < limit for limit in MAX_CHUNK_LENGTHS])
+
+
+def _products_ahead(first: Tensor, last: Tensor) -> Tensor:
+    """From two of `(tokens, 4, size)`, `(tokens, 4, LONGEST)`: each token's `first` times the `last` of the next ones.
+
+    A block of tokens is multiplied only with those that it can reach, so the cost is linear in the text's length.
+    """
+    count, reach, device = first.shape[0], BLOCK + LONGEST - 1, first.device
+    block_starts = torch.arange(count // BLOCK + 2, device=device)[:, None] * BLOCK  # a single one would not export
+    places = (block_starts + torch.arange(reach, device=device)).clamp(max=count - 1)
+    pairs = first[places[:, :BLOCK]].transpose(1, 2) @ last[places].permute(0, 2, 3, 1)  # (blocks, 4, BLOCK, reach)
+    band = torch.arange(BLOCK, device=device)[:, None] + torch.arange(LONGEST, device=device)
+    ahead = pairs.gather(-1, band.expand(*pairs.shape[:2], -1, -1)).transpose(1, 2).flatten(0, 1)
+    return ahead.index_select(0, torch.arange(count, device=device))

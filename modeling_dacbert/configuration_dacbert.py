@@ -30,6 +30,7 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
         num_masks: 1 makes a Crammed BERT attend along the dependency tree too, as Syntax Crammed BERT does.
         position_embedding_type: `"sinusoidal"`, scaled by one learned number, or `"rotary"`.
         max_position_embeddings: The row length in pretraining. Positions are computed, so longer inputs run.
+        classifier_dropout: Dropout before a classifier. By default it is `hidden_dropout_prob`, as in BERT.
         language: The ISO 639 code of the text that it was trained on, or None if that was not said.
         started_from: The checkpoint that this one was trained from: its Hub name, or its folder's name.
         format_version: Version of the checkpoint's layout.
@@ -54,6 +55,7 @@ class DacbertConfig(AlwaysRemoteCode, PreTrainedConfig):
     initializer_range: float = 0.02
     hidden_dropout_prob: float | int = 0.0
     attention_probs_dropout_prob: float | int = 0.0
+    classifier_dropout: float | int | None = None
     pad_token_id: int | None = 0
     tie_word_embeddings: bool = True
     language: str | None = "en"

@@ -1,6 +1,7 @@
 """The DACBERT encoder: agreement submodels in front of a Crammed BERT."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,12 +12,13 @@ from transformers.masking_utils import create_bidirectional_mask
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import can_return_tuple
 
-from .agreement_dacbert import DacbertAgreementEmbedding, DacbertSubmodel
-from .chunk_layout_dacbert import ChunkLayout, lay_out_chunks
+from .agreement_dacbert import DacbertAgreementEmbedding, DacbertSubmodel, Layout, attends_by_edges
+from .chunk_layout_dacbert import ChunkLayout, checked_lengths, is_being_recorded, lay_out_chunks
 from .chunker_dacbert import DacbertChunker
 from .configuration_dacbert import DacbertConfig
 from .layers_dacbert import DacbertSinusoidalPositions, DacbertStack
 from .remote_code_dacbert import AlwaysRemoteCode, public_name
+from .running_layout_dacbert import run_on_chunks
 from .tree_masks_dacbert import tree_masks
 
 
@@ -130,7 +132,7 @@ class DacbertModel(DacbertPreTrainedModel):
         agreement_embeds = None
         if self.agreement is not None:
             ids = token_embeds.new_zeros(shape, dtype=torch.long) if input_ids is None else input_ids
-            layouts = chunk_layouts or self.lay_out(ids, chunk_lengths, attention_mask)
+            layouts = chunk_layouts or self._lay_out_for_mode(ids, chunk_lengths, attention_mask)
             agreement_embeds, *_ = self.read_chunks(input_ids, token_embeds, layouts)
 
         if output_hidden_states is None:
@@ -156,7 +158,7 @@ class DacbertModel(DacbertPreTrainedModel):
         )
 
     def read_chunks(
-        self, input_ids: Tensor | None, embeds: Tensor, layouts: dict[str, ChunkLayout], **kwargs: Any
+        self, input_ids: Tensor | None, embeds: Tensor, layouts: Mapping[str, Layout], **kwargs: Any
     ) -> tuple[Tensor, Tensor, Tensor, dict[str, BaseModelOutput]]:
         """The agreement embedding of the tokens `embeds`, each slot's score and weight, and the submodels' outputs."""
         assert self.agreement is not None
@@ -164,6 +166,21 @@ class DacbertModel(DacbertPreTrainedModel):
         states = {name: output.last_hidden_state for name, output in outputs.items()}
         summed, scores, weights = self.agreement(states, layouts, embeds.shape[0] * embeds.shape[1])
         return summed.view_as(embeds), scores, weights, outputs
+
+    def _lay_out_for_mode(
+        self, input_ids: Tensor, chunk_lengths: Tensor | None, attention_mask: Tensor | None
+    ) -> Mapping[str, Layout]:
+        if self.training or self.config.chunk_control or attends_by_edges(self.config):
+            if torch.compiler.is_exporting() or torch.jit.is_tracing():
+                raise ValueError(
+                    "DACBERT can be exported or traced only in evaluation mode (`model.eval()`), with sdpa or eager "
+                    "attention, and without a `chunk_control`."
+                )
+            return self.lay_out(input_ids, chunk_lengths, attention_mask)
+        if chunk_lengths is None and self.chunker:
+            chunk_lengths = self.chunker.predict(input_ids, attention_mask)
+        is_token = torch.ones_like(input_ids, dtype=torch.bool) if attention_mask is None else attention_mask.bool()
+        return run_on_chunks(self.config.agreement_types, checked_lengths(chunk_lengths, input_ids.shape), is_token)
 
     def _embed(self, input_ids: Tensor | None, inputs_embeds: Tensor | None) -> Tensor:
         if (input_ids is None) == (inputs_embeds is None):
@@ -192,7 +209,7 @@ def _refuse_packed_rows(position_ids: Tensor, attention_mask: Tensor | None) -> 
     restarts = position_ids[..., 1:] <= position_ids[..., :-1]
     if attention_mask is not None:
         restarts = restarts & attention_mask[:, 1:].bool() & attention_mask[:, :-1].bool()
-    if restarts.any():
+    if not is_being_recorded() and restarts.any():
         raise ValueError(
             "`position_ids` start again within a row, but DACBERT does not keep packed texts apart. "
             "Use a collator that pads, such as DataCollatorWithPadding."

@@ -18,18 +18,22 @@ from .encoder_dacbert import DacbertModel, DacbertPreTrainedModel
 from .losses_dacbert import IGNORE_INDEX, mean_cross_entropy, mean_squared_error, per_label
 
 
+def _classifier_dropout(config: DacbertConfig) -> nn.Dropout:
+    return nn.Dropout(config.hidden_dropout_prob if config.classifier_dropout is None else config.classifier_dropout)
+
+
 class DacbertFirstTokenClassifier(nn.Module):
     """BERT's pooler and a linear layer. They are one module so that an adapter, which saves `classifier`, has both."""
 
     def __init__(self, config: DacbertConfig, num_outputs: int) -> None:
         super().__init__()
         self.pooler = nn.Linear(config.hidden_size, config.hidden_size)
-        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+        self.dropout = _classifier_dropout(config)
         self.out_proj = nn.Linear(config.hidden_size, num_outputs)
 
     def forward(self, hidden_states: Tensor, attention_mask: Tensor | None) -> Tensor:
-        first = 0 if attention_mask is None else attention_mask.long().argmax(dim=1)  # padding may be on the left
-        pooled = hidden_states[torch.arange(len(hidden_states), device=hidden_states.device), first]
+        first = 0 if attention_mask is None else attention_mask.int().argmax(dim=1)  # padding may be on the left
+        pooled = hidden_states[torch.arange(hidden_states.shape[0], device=hidden_states.device), first]
         return self.out_proj(self.dropout(self.pooler(pooled).tanh()))
 
 
@@ -124,7 +128,7 @@ class DacbertForTokenClassification(DacbertPreTrainedModel):
     def __init__(self, config: DacbertConfig) -> None:
         super().__init__(config)
         self.model = DacbertModel(config)
-        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+        self.dropout = _classifier_dropout(config)
         self.classifier = nn.Linear(config.hidden_size, config.num_labels)
         self.post_init()
 

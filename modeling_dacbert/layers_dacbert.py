@@ -73,6 +73,11 @@ def eager_attention(
     return (nn.functional.dropout(weights, dropout) @ value).transpose(1, 2), weights
 
 
+def _of_neighbours(states: Tensor, neighbours: Tensor) -> Tensor:
+    """(rows, heads, width, head_size) -> (rows, heads, 3 * width, head_size), for a `RunningLayout`."""
+    return states.transpose(1, 2)[neighbours].flatten(1, 2).transpose(1, 2)
+
+
 class DacbertAttention(nn.Module):
     is_causal = False  # without it, transformers runs SDPA causally whenever there is no mask
 
@@ -84,12 +89,19 @@ class DacbertAttention(nn.Module):
         self.o_proj = nn.Linear(config.hidden_size, config.hidden_size, bias=False)
 
     def forward(
-        self, hidden_states: Tensor, attention_mask: Tensor | None, rotation: Rotation | None, **kwargs: Any
+        self,
+        hidden_states: Tensor,
+        attention_mask: Tensor | None,
+        rotation: Rotation | None,
+        neighbours: Tensor | None = None,
+        **kwargs: Any,
     ) -> tuple[Tensor, Tensor | None]:
         qkv = self.qkv_proj(hidden_states).unflatten(-1, (3, -1, self.head_size))
         query, key, value = (part.transpose(1, 2) for part in qkv.unbind(2))  # each (batch, heads, tokens, head_size)
         if rotation is not None:
             query, key = rotate(query, rotation), rotate(key, rotation)
+        if neighbours is not None:
+            key, value = _of_neighbours(key, neighbours), _of_neighbours(value, neighbours)
 
         usual = ALL_ATTENTION_FUNCTIONS.get_interface(self.config._attn_implementation, eager_attention)
         attend: Any = tree_attention if self.config.num_masks else usual
@@ -150,6 +162,8 @@ class DacbertStack(nn.Module):
         if agreement_embeds is not None:  # the paper's Figure 5; both terms are normalised, so neither drowns
             hidden_states = hidden_states + agreement_embeds
         hidden_states = self.dropout(hidden_states)
+        if self.training and self.layers[0].gradient_checkpointing:
+            hidden_states.requires_grad_()  # or adapters above a frozen table get no gradient from a reentrant checkpoint
 
         layer_inputs, attentions = [], []
         for layer in self.layers:

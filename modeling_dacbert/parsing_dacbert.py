@@ -23,6 +23,7 @@ _PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
 
 
 Finder = Callable[[Any], Iterable[tuple[int, int, int]]]  # from a parsed text to rows `(kind, start, end)`
+Stretches = Sequence[Sequence[tuple[int, int]]]  # for each text, some `(start, end)` in characters
 
 
 class ParserError(OSError):
@@ -67,27 +68,29 @@ class Parser:
         component: Any = self.nlp.get_pipe("parser")
         return component.to_bytes(exclude=["vocab"])
 
-    def parses(self, texts: Sequence[str]) -> Iterator[tuple[int, Any, np.ndarray]]:
+    def parses(self, texts: Sequence[str], wanted: Stretches | None = None) -> Iterator[tuple[int, Any, np.ndarray]]:
         """For each passage: its text's number, its parse, and where each of the parse's characters is in that text.
 
         No tree crosses a blank line. A parse can be read only until the last one has been yielded.
+        With `wanted`, only the passages that reach into one of their text's stretches are parsed.
         """
         passages = [
             (number, start, *_single_spaced(text[start:end]))
             for number, text in enumerate(texts)
             for start, end in _passages(text)
+            if wanted is None or any(start <= last and first <= end for first, last in wanted[number])
         ]
         with self.nlp.memory_zone():  # or spaCy keeps every word it has ever seen
             docs = self.nlp.pipe((passage[2] for passage in passages), batch_size=PASSAGES_PER_BATCH)
             for doc, (number, start, _, origin) in zip(docs, passages, strict=True):
                 yield number, doc, start + origin
 
-    def spans(self, texts: Sequence[str], find: Finder | None = None) -> list[np.ndarray]:
+    def spans(self, texts: Sequence[str], find: Finder | None = None, wanted: Stretches | None = None) -> list[np.ndarray]:
         """For each text, the rows that `find` sees in its parse. By default they are its chunks."""
         find = find or self.find_chunks
         assert find is not None
         found = [[np.empty((0, 3), dtype=np.int64)] for _ in texts]
-        for number, doc, origin in self.parses(texts):
+        for number, doc, origin in self.parses(texts, wanted):
             found[number].append(in_original(find(doc), origin))
         return [np.concatenate(spans) for spans in found]
 

@@ -1,8 +1,10 @@
 """A tokenizer that returns `chunk_lengths` beside the ids."""
 
+import inspect
 import os
 import warnings
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,16 @@ from .remote_code_dacbert import TOKENIZER_AUTO_MAP, AlwaysRemoteCode, copy_code
 from .tree_masks_dacbert import SYNTAX_COLUMNS, align_words, find_words
 
 Text = str | Sequence[str]  # a string, or its words
+_Key = tuple[int, int | None, int]  # a token's id, word and last character
+
+
+class _Piece(NamedTuple):
+    """What a row holds of a text."""
+
+    text: int
+    kept: slice  # of the text's tokens
+    sequence: int  # 1 for a pair's second text
+    places: list[int]  # in the row
 
 
 class _Field(NamedTuple):
@@ -30,6 +42,7 @@ _FIELDS = {
     "chunk_lengths": _Field(len(AGREEMENT_TYPES), None, align_chunks, lambda kept, _: cut_chunks(kept)),
     "syntax_ids": _Field(SYNTAX_COLUMNS, find_words, align_words, lambda kept, sequence: kept * (1, 1, sequence + 1)),
 }
+_LATER_ARGUMENTS = list(inspect.signature(TokenizersBackend.__call__).parameters)[3:]  # after `text_pair`
 
 
 class DacbertTokenizer(AlwaysRemoteCode, TokenizersBackend):
@@ -69,9 +82,12 @@ class DacbertTokenizer(AlwaysRemoteCode, TokenizersBackend):
         copy_code(save_directory)
         return super().save_pretrained(save_directory, *args, **kwargs)
 
-    def __call__(self, text: Any = None, text_pair: Any = None, **kwargs: Any) -> BatchEncoding:
+    def __call__(self, text: Any = None, text_pair: Any = None, *args: Any, **kwargs: Any) -> BatchEncoding:
         """Tokenize as any transformers tokenizer does, and add `chunk_lengths`."""
-        encoded = super().__call__(text, text_pair, **kwargs)
+        encoded = super().__call__(text, text_pair, *args, **kwargs)
+        kwargs |= dict(zip(_LATER_ARGUMENTS, args, strict=False))
+        if kwargs.get("verbose", True) and not kwargs.get("return_overflowing_tokens"):
+            self._warn_of_cuts(encoded.encodings or [])
         if self.parser is None or text is None:
             return encoded
 
@@ -87,18 +103,26 @@ class DacbertTokenizer(AlwaysRemoteCode, TokenizersBackend):
             split_special_tokens=split_special_tokens,
             verbose=False,
         )
+        offsets = [_character_offsets(encoding, part) for encoding, part in zip(whole.encodings, texts, strict=True)]
         strings = [part if isinstance(part, str) else " ".join(part) for part in texts]
-        spans = self._parse(strings if split_special_tokens else [self._hide_special_tokens(s) for s in strings])
-        parsed = {
-            part: (encoding, field.align(part_spans, _character_offsets(encoding, part)))
-            for part, encoding, part_spans in zip(texts, whole.encodings, spans, strict=True)
-        }
-
+        number_of = {part: number for number, part in enumerate(texts)}
         example_of_row = encoded.get("overflow_to_sample_mapping", range(len(examples)))
-        rows = [
-            _fill_row(field, encoding, [parsed[part] for part in examples[int(example)]])
+        keys = [_token_keys(encoding) for encoding in whole.encodings]
+        pieces = [
+            _pieces_of(encoding, [number_of[part] for part in examples[int(example)]], keys)
             for encoding, example in zip(encoded.encodings, example_of_row, strict=True)
         ]
+
+        wanted: list[list[tuple[int, int]]] = [[] for _ in texts]  # what truncation dropped need not be parsed
+        for piece in chain.from_iterable(pieces):
+            kept = offsets[piece.text][piece.kept]
+            wanted[piece.text].append((kept[0, 0], kept[-1, 1]))
+        shown = strings if split_special_tokens else [self._hide_special_tokens(string) for string in strings]
+        values = [field.align(*pair) for pair in zip(self._parse(shown, wanted), offsets, strict=True)]
+        rows = [np.zeros((len(encoding), field.columns), dtype=np.int64) for encoding in encoded.encodings]
+        for row, of_row in zip(rows, pieces, strict=True):
+            for piece in of_row:
+                row[piece.places] = field.fit(values[piece.text][piece.kept], piece.sequence)
         if tensor_type := kwargs.get("return_tensors"):
             encoded.update(BatchEncoding({name: rows}, tensor_type=tensor_type))
         elif encoded["input_ids"] and isinstance(encoded["input_ids"][0], list):
@@ -107,7 +131,7 @@ class DacbertTokenizer(AlwaysRemoteCode, TokenizersBackend):
             encoded[name] = rows[0].tolist()
         return encoded
 
-    def _parse(self, texts: list[str]) -> list[np.ndarray]:
+    def _parse(self, texts: list[str], wanted: list[list[tuple[int, int]]]) -> list[np.ndarray]:
         parser = load_parser(self.parser)
         if self.trained_with_parser not in (None, parser.identity):
             warnings.warn(
@@ -115,7 +139,28 @@ class DacbertTokenizer(AlwaysRemoteCode, TokenizersBackend):
                 f"{parser.identity}. Its chunks may differ.",
                 stacklevel=3,
             )
-        return parser.spans(texts, _FIELDS[self.parse_field].find)
+        return parser.spans(texts, _FIELDS[self.parse_field].find, wanted)
+
+    def _warn_of_cuts(self, rows: list[Encoding]) -> None:
+        """Tools such as sentence-transformers cut at `model_max_length`, which for this model is no hard limit."""
+        if any(len(row) == self.model_max_length and row.overflowing for row in rows):
+            self._warn_once(
+                f"A text was cut at {self.model_max_length} tokens, the length that this model was trained on. It also "
+                "runs on longer ones: give a larger `max_length`, or set `max_seq_length` in sentence-transformers."
+            )
+
+    def _eventual_warn_about_too_long_sequence(self, ids: list[int], max_length: int | None, verbose: bool) -> None:
+        """transformers' own warning foretells indexing errors, but positions are computed, so there are none."""
+        if verbose and max_length is None and len(ids) > self.model_max_length:
+            self._warn_once(
+                f"A text has more than the {self.model_max_length} tokens that this model was trained on. "
+                "It will run, but the results may be worse."
+            )
+
+    def _warn_once(self, message: str) -> None:
+        if not self.deprecation_warnings.get(message):  # where transformers notes its own
+            self.deprecation_warnings[message] = True
+            warnings.warn(message, stacklevel=4)
 
     def _hide_special_tokens(self, text: str) -> str:
         """Show the parser a mask as one word (it would split `[MASK]` in three), and a separator as a blank line.
@@ -166,21 +211,21 @@ def _character_offsets(encoding: Encoding, text: Text) -> np.ndarray:
     return offsets
 
 
-def _fill_row(field: _Field, row: Encoding, parts: list[tuple[Encoding, np.ndarray]]) -> np.ndarray:
-    """Copy the values of one or two whole texts into a row that was truncated, given special tokens and padded."""
-    values = np.zeros((len(row), field.columns), dtype=np.int64)
+def _pieces_of(row: Encoding, texts: list[int], keys: list[list[_Key]]) -> list[_Piece]:
+    """Find one or two whole texts in a row that was truncated, given special tokens and padded."""
     tokens, sequence_ids, is_added = _token_keys(row), row.sequence_ids, row.special_tokens_mask
-    for sequence, (whole, whole_values) in enumerate(parts):
+    pieces = []
+    for sequence, text in enumerate(texts):
         places = [place for place in range(len(row)) if sequence_ids[place] == sequence and not is_added[place]]
         if places:
-            kept, everything = [tokens[place] for place in places], _token_keys(whole)
+            kept, everything = [tokens[place] for place in places], keys[text]
             start = everything.index(kept[0])
             while everything[start : start + len(kept)] != kept:  # one character can become several equal tokens
                 start = everything.index(kept[0], start + 1)
-            values[places] = field.fit(whole_values[start : start + len(kept)], sequence)
-    return values
+            pieces.append(_Piece(text, slice(start, start + len(kept)), sequence, places))
+    return pieces
 
 
-def _token_keys(encoding: Encoding) -> list[tuple[int, int | None, int]]:
+def _token_keys(encoding: Encoding) -> list[_Key]:
     # Not the start offset: byte-level tokenizers trim it differently for the first token of a row.
     return list(zip(encoding.ids, encoding.word_ids, (end for _, end in encoding.offsets), strict=True))

@@ -1,7 +1,7 @@
 """Time DACBERT beside its peers, and print each ratio with its spread over the rounds.
 
 python -m benchmarks --gpu [--prepared_dir ROWS] [--rivals NAME[+NAME] ...] [--rehearse]
-python -m benchmarks --prepared_dir ROWS [--corpus TEXT] [--treebank FILE.conllu]
+python -m benchmarks --prepared_dir ROWS [--chunker CHECKPOINT] [--corpus TEXT] [--treebank FILE.conllu]
 """
 
 import argparse
@@ -26,6 +26,7 @@ CPU_PARTS = {
     "modernbert": None,
     "syntax": None,
     "run": "prepared_dir",
+    "inference": "chunker",
     "prepare": "corpus",
     "norms": "treebank",
 }
@@ -44,6 +45,7 @@ def main() -> None:
     )
     parser.add_argument("--jobs", type=int, default=3, help="Rivals that compile at once, and share the GPU's memory.")
     parser.add_argument("--prepared_dir", type=Path, help="Rows of 128 with chunks. By default they are made up.")
+    parser.add_argument("--chunker", help="A learned chunker for those rows, with which to time inference.")
     parser.add_argument("--corpus", nargs="+", help="Text on which to time `prepare`: about a million words.")
     parser.add_argument("--treebank", type=Path, help="A CoNLL-U file on which to time the norms.")
     parser.add_argument("--encoder", default="google-bert/bert-base-multilingual-uncased", help="For the norms.")
@@ -53,6 +55,8 @@ def main() -> None:
     args = parser.parse_args()
     if not args.gpu and (args.rehearse or args.rivals != RIVALS):
         parser.error("--rehearse and --rivals need --gpu")
+    if args.chunker and not args.prepared_dir:
+        parser.error("--chunker needs the --prepared_dir that it was distilled on")
     if min(args.jobs, args.rounds) < 1:
         parser.error("--jobs and --rounds must be at least 1")
     setup = _setup(args, parser) if args.gpu else None
@@ -107,7 +111,7 @@ def _on_gpu(args: argparse.Namespace, setup: Setup) -> Iterator[Result | Failure
 
 
 def _on_cpu(args: argparse.Namespace) -> Iterator[Result]:
-    from . import commands, cpu, syntax_loss  # these need the whole package's dependencies
+    from . import against_bert, commands, cpu, syntax_loss  # these need the whole package's dependencies
 
     rows = Rows(args.prepared_dir)
     if "baseline" in args.only:
@@ -118,6 +122,8 @@ def _on_cpu(args: argparse.Namespace) -> Iterator[Result]:
         yield from syntax_loss.cost_of_the_syntax_loss(args.rounds)
     if "run" in args.only:
         yield from commands.whole_run(args.prepared_dir, args.rounds)
+    if "inference" in args.only:
+        yield from against_bert.inference(rows, args.chunker, args.rounds)
     if "prepare" in args.only:
         yield from commands.preparation(args.corpus, args.rounds)
     if "norms" in args.only:

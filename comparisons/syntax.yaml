@@ -8,7 +8,6 @@ pretrain:
   max_eval_samples: 1024
   eval_strategy: "no"
   save_strategy: "no"
-  bf16: true
   use_cpu: true
 arms:
   crammed: {architecture: crammed}

@@ -31,7 +31,7 @@ def tokenize(texts: list[tuple[str, ...]], encoder: Encoder, args: TaskArguments
     options |= {"truncation": True, "max_length": args.max_seq_length}
 
     def tokenize_batch(batch: dict[str, list[str]], numbers: Sequence[int]) -> dict[str, Any]:
-        columns = tokenizer(*batch.values(), **options).data
+        columns = tokenizer(*batch.values(), verbose=False, **options).data
         if places := columns.get("overflow_to_sample_mapping"):
             columns["overflow_to_sample_mapping"] = [numbers[place] for place in places]
         return columns

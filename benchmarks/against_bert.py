@@ -1,0 +1,78 @@
+"""Inference on a CPU beside a BERT of the same depth and size, in PyTorch and in ONNX Runtime."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from transformers import BertConfig, BertModel, PreTrainedModel
+
+from dacbert.exporting.examples import Inputs
+from dacbert.exporting.graph import open_graph, write_graph
+from dacbert.exporting.heads import ENCODER
+from modeling_dacbert import DacbertForChunking, DacbertModel
+from training_dacbert.pretraining.chunk_source import load_chunker
+
+from .rows import Rows
+from .steps import config_of
+from .timing import Result, race
+
+PASSES = {32: 1, 1: 32}  # in a round, by the rows in a batch
+AIMS = {("best-small", 32): "at most 1.1", ("best-small", 1): "at most 1.5"}
+
+Runner = Callable[[Inputs], object]
+
+
+def inference(rows: Rows, chunker_name: str, rounds: int) -> Iterator[Result]:
+    """The chunker is a trained one and the rows are real, since the time depends on how many chunks there are."""
+    donor = load_chunker(chunker_name)
+    ids = torch.from_numpy(rows.ids[rows.random.integers(len(rows.ids), size=32)].astype(np.int64))
+    for recipe in ("best-small", "best-tiny"):
+        models = _models(recipe, donor)
+        for runtime, prepare in (("PyTorch", _in_torch), ("ONNX Runtime", _in_onnx_runtime)):
+            runners = {name: prepare(model, _inputs(ids[:3, :20])) for name, model in models.items()}
+            for size, passes in PASSES.items():
+                batches = [_inputs(batch) for batch in ids.split(size)[:passes]]
+                raced = race({name: [partial(run, b) for b in batches] for name, run in runners.items()}, rounds)
+                seconds = {name: times.mean(axis=1) for name, times in raced.items()}
+                for name in ("DACBERT", "Crammed BERT"):
+                    yield Result(
+                        f"{name}'s time over BERT's, {recipe}, {runtime}, {size} row(s)",
+                        seconds[name] / seconds["BERT"],
+                        AIMS.get((recipe, size), ""),
+                        f"BERT takes {1000 * np.median(seconds['BERT']):.1f} ms",
+                    )
+
+
+def _models(recipe: str, donor: DacbertForChunking) -> dict[str, PreTrainedModel]:
+    size = {"vocab_size": donor.config.vocab_size}
+    ours = DacbertModel(config_of(recipe, share_embeddings=True, chunker=donor.config.chunker, **size))
+    assert ours.chunker is not None
+    ours.chunker.load_state_dict(donor.chunker.state_dict())
+    crammed = config_of(recipe, is_crammed=True, **size)
+    bert = BertConfig(
+        hidden_size=crammed.hidden_size,
+        num_hidden_layers=crammed.num_hidden_layers,
+        num_attention_heads=crammed.num_attention_heads,
+        intermediate_size=crammed.intermediate_size * 3 // 2,  # the weights of our three matrices, in its two
+        **size,
+    )
+    models = {"DACBERT": ours, "Crammed BERT": DacbertModel(crammed), "BERT": BertModel(bert, add_pooling_layer=False)}
+    return {name: model.eval() for name, model in models.items()}
+
+
+def _inputs(ids: torch.Tensor) -> Inputs:
+    return {"input_ids": ids.contiguous(), "attention_mask": torch.ones_like(ids)}
+
+
+def _in_torch(model: PreTrainedModel, _: Inputs) -> Runner:
+    return torch.inference_mode()(lambda inputs: model(**inputs))
+
+
+def _in_onnx_runtime(model: PreTrainedModel, example: Inputs) -> Runner:
+    with tempfile.TemporaryDirectory() as folder:
+        write_graph(model, ENCODER, example, path := Path(folder, "model.onnx"))
+        session = open_graph(path, threads=torch.get_num_threads())
+    return lambda inputs: session.run(None, {name: rows.numpy() for name, rows in inputs.items()})

@@ -1,0 +1,42 @@
+"""The tokenizer and the config that go beside a graph."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from transformers import PreTrainedModel, TokenizersBackend
+
+from modeling_dacbert import DacbertConfig, DacbertTokenizer
+
+_POSITIONS_OF_PADDING = 2  # RoBERTa's family counts positions from behind the padding's id
+
+
+def token_limit(model: PreTrainedModel, tokenizer: Any) -> int | None:
+    """The most tokens that the model can run on. Ours compute their positions, and have no such limit."""
+    positions = getattr(model.config, "max_position_embeddings", None)
+    if isinstance(model.config, DacbertConfig) or positions is None:
+        return None
+    return tokenizer.model_max_length if tokenizer.model_max_length <= positions else positions - _POSITIONS_OF_PADDING
+
+
+def save_companions(model: PreTrainedModel, tokenizer: Any, folder: Path) -> None:
+    """`tokenizer.json` pads, and truncates where it must, so that `tokenizers` alone gives batches that run."""
+    config = model.config.to_diff_dict() | {"architectures": [type(model).__name__]}
+    needs_code = isinstance(tokenizer, DacbertTokenizer) and tokenizer.parser
+    if not needs_code:
+        config.pop("auto_map", None)
+    if isinstance(tokenizer, DacbertTokenizer) and not needs_code:
+        tokenizer = TokenizersBackend(
+            tokenizer_object=tokenizer.backend_tokenizer,
+            model_max_length=tokenizer.model_max_length,
+            model_input_names=tokenizer.model_input_names,
+            **tokenizer.special_tokens_map,
+        )
+    backend = tokenizer.backend_tokenizer
+    backend.enable_padding(direction=tokenizer.padding_side, pad_id=tokenizer.pad_token_id, pad_token=tokenizer.pad_token)
+    if limit := token_limit(model, tokenizer):
+        backend.enable_truncation(limit)
+    else:
+        backend.no_truncation()
+    tokenizer.save_pretrained(folder)
+    (folder / "config.json").write_text(json.dumps(config, indent=2, sort_keys=True) + "\n", encoding="utf-8")

@@ -252,3 +252,26 @@ def test_a_compiled_model_is_saved_like_any_other(checkpoint, tokenizer, tmp_pat
     assert set(loaded.config.auto_map) == {"AutoConfig", *AUTO_CLASSES}
     assert (tmp_path / "checkpoint-1" / "auto_dacbert.py").exists()
     assert loaded.config.started_from == "pretrained"
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_adapters_of_the_submodels_get_gradients_under_checkpointing(reentrant):
+    def adapter_gradients(checkpointing):
+        model = small_model()
+        if checkpointing:
+            model.gradient_checkpointing_enable({"use_reentrant": reentrant})
+        model = get_peft_model(model, LoraConfig(target_modules=["qkv_proj"], init_lora_weights=False)).train()
+        model(**random_batch()).loss.backward()
+        return {name: weight.grad for name, weight in model.named_parameters() if weight.requires_grad}
+
+    expected = adapter_gradients(checkpointing=False)
+    assert any("submodels" in name for name in expected)
+    assert_close(adapter_gradients(checkpointing=True), expected, **CLOSE)
+
+
+@pytest.mark.parametrize("kind", [DacbertForSequenceClassification, DacbertForTokenClassification])
+@pytest.mark.parametrize("given, rate", [(None, 0.1), (0, 0), (0.4, 0.4)])
+def test_classifier_dropout_overrides_the_hidden_dropout(kind, given, rate):
+    model = small_model(kind, hidden_dropout_prob=0.1, classifier_dropout=given)
+    head = [module for name, module in model.named_modules() if name in ("dropout", "classifier.dropout")]
+    assert [module.p for module in head] == [rate]

@@ -224,3 +224,29 @@ def test_a_missing_parser_comes_with_its_command(data):
 def test_another_parser_than_in_training_warns(data):
     with pytest.warns(UserWarning, match="en_core_web_lg-3.7.0.*en_core_web_sm"):
         DacbertTokenizer.from_pretrained(data.folder, trained_with_parser="en_core_web_lg-3.7.0")(FIRST)
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_what_truncation_drops_is_not_parsed(tokenizer, monkeypatch, side):
+    nlp, parsed = load_parser(tokenizer.parser).nlp, []
+    pipe = nlp.pipe
+    monkeypatch.setattr(nlp, "pipe", lambda texts, **options: pipe((parsed.append(t) or t for t in texts), **options))
+    tokenizer.truncation_side, paragraph = side, "The function returns a value. Names refer to objects.\n\n"
+    of_long = tokenizer(paragraph * 2000, truncation=True, max_length=40)
+    assert len(parsed) < 6
+    assert of_long == tokenizer(paragraph * 5, truncation=True, max_length=40)
+
+
+def test_positional_arguments_are_those_of_other_tokenizers(tokenizer):
+    """The third is `text_target`, and the fifth `add_special_tokens`."""
+    encoded = tokenizer("It is true.", None, "Names refer to objects.", None, False)
+    assert encoded["labels"] == tokenizer("Names refer to objects.", add_special_tokens=False)["input_ids"]
+    assert encoded["chunk_lengths"] == tokenizer("It is true.", add_special_tokens=False)["chunk_lengths"]
+
+
+def test_long_texts_get_true_warnings(tokenizer):
+    text = "The function returns a value. " * 20
+    with pytest.warns(UserWarning, match="It will run"):
+        tokenizer(text)
+    with pytest.warns(UserWarning, match="was cut at 32 tokens.*max_seq_length"):
+        tokenizer(text, truncation=True)

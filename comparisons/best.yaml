@@ -1,4 +1,4 @@
-# The recipe `best` at the tiny size, in half of tiny.yaml's steps. docs/results-best.md has the commands.
+# The recipe `best` at the tiny size, in half of tiny.yaml's steps. docs/results.md has the commands.
 seeds: [1, 2, 3]
 pretrain:
   recipe: best-tiny

@@ -1,4 +1,4 @@
-# One change at a time to `tiny` with the learned chunker. docs/results-best.md has the commands.
+# One change at a time to `tiny` with the learned chunker. docs/results.md has the commands.
 seeds: [1, 2, 3]
 pretrain:
   recipe: tiny

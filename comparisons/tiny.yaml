@@ -1,4 +1,4 @@
-# Do chunks lower the loss at the tiny size? docs/results-best.md has the commands, and how each arm's rate was chosen.
+# Do chunks lower the loss at the tiny size? docs/results.md has the commands, and how each arm's rate was chosen.
 seeds: [1, 2, 3]
 pretrain:
   recipe: tiny

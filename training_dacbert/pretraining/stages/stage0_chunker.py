@@ -21,7 +21,7 @@ from .stage import Job, Stage
 
 CHUNKER_SHAPE = {"hidden_size": 128, "dilations": [1, 1, 2, 4, 8, 1]}
 NOT_FOR_A_CHUNKER = {"gradient_checkpointing": False, "activation_checkpointing": False}  # it has no such layers
-# From the trials in docs/chunker.md.
+# From the trials in docs/results.md.
 WANTED_STEPS, SMALLEST_BATCH, FULL_RATE_BATCH = 800, 4, 16
 USABLE_STEPS, USABLE_TOKENS = 300, 200_000
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from base_dacbert.errors import InputError as InputError
     from dacbert.api.evaluation import blimp as blimp
     from dacbert.api.evaluation import probe as probe
+    from dacbert.api.export import export as export
     from dacbert.api.finetuning import finetune as finetune
     from dacbert.api.inference import EmbedResult as EmbedResult
     from dacbert.api.inference import PredictResult as PredictResult
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from dacbert.api.results import PrepareResult as PrepareResult
     from dacbert.api.results import PretrainResult as PretrainResult
     from dacbert.api.results import ProbeResult as ProbeResult
+    from dacbert.exporting.run import ExportResult as ExportResult
 
 __version__ = "0.1.0"
 
@@ -42,6 +44,7 @@ _HOMES = {
     "embed": "dacbert.api.inference",
     "probe": "dacbert.api.evaluation",
     "blimp": "dacbert.api.evaluation",
+    "export": "dacbert.api.export",
     "PrepareResult": "dacbert.api.results",
     "PretrainResult": "dacbert.api.results",
     "FinetuneResult": "dacbert.api.results",
@@ -49,6 +52,7 @@ _HOMES = {
     "EmbedResult": "dacbert.api.inference",
     "ProbeResult": "dacbert.api.results",
     "BlimpResult": "dacbert.api.results",
+    "ExportResult": "dacbert.exporting.run",
     "explain": "analysis.chunk_view.explain",
     "Chunk": "analysis.chunk_view.explanation",
     "Explanation": "analysis.chunk_view.explanation",

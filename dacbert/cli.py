@@ -25,6 +25,7 @@ COMMANDS = {
     "finetune": "fine-tune encoders on your own classes, scores, tags or roles",
     "predict": "label a file with a fine-tuned model",
     "embed": "write a vector for each text in a file, from any encoder",
+    "export": "export a checkpoint to ONNX, checked against the model",
     "norms": "measure tree complexity, and correlate it with vector norms",
     "rank": "order sentences for annotators, or find wrong heads in a treebank",
     "explain": "show a text's chunks, and what each submodel attends to",

@@ -85,7 +85,9 @@ class Parser:
             for doc, (number, start, _, origin) in zip(docs, passages, strict=True):
                 yield number, doc, start + origin
 
-    def spans(self, texts: Sequence[str], find: Finder | None = None, wanted: Stretches | None = None) -> list[np.ndarray]:
+    def spans(
+        self, texts: Sequence[str], find: Finder | None = None, wanted: Stretches | None = None
+    ) -> list[np.ndarray]:
         """For each text, the rows that `find` sees in its parse. By default they are its chunks."""
         find = find or self.find_chunks
         assert find is not None

@@ -1,13 +1,13 @@
 """`dacbert.export`."""
 
 from dacbert.commands.export import parse
-from dacbert.exporting.run import Export, run_export
+from dacbert.exporting.run import ExportResult, run_export
 
 from .calls import python_call
 from .keywords import Name, as_flags
 
 
-def export(model_name_or_path: Name, output_dir: Name, *, quiet: bool = False, **flags: object) -> Export:
+def export(model_name_or_path: Name, output_dir: Name, *, quiet: bool = False, **flags: object) -> ExportResult:
     """Write `model.onnx`, the tokenizer and the config, after checking the graph against the model.
 
     Args:

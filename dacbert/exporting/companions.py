@@ -33,7 +33,9 @@ def save_companions(model: PreTrainedModel, tokenizer: Any, folder: Path) -> Non
             **tokenizer.special_tokens_map,
         )
     backend = tokenizer.backend_tokenizer
-    backend.enable_padding(direction=tokenizer.padding_side, pad_id=tokenizer.pad_token_id, pad_token=tokenizer.pad_token)
+    backend.enable_padding(
+        direction=tokenizer.padding_side, pad_id=tokenizer.pad_token_id, pad_token=tokenizer.pad_token
+    )
     if limit := token_limit(model, tokenizer):
         backend.enable_truncation(limit)
     else:

@@ -33,7 +33,9 @@ def checked_batches(tokenizer: Any, head: Head, limit: int | None) -> Iterator[I
 
 def _batch(texts: list[Any], tokenizer: Any, head: Head, limit: int | None, choices: int) -> Inputs:
     longest = min(_MOST_TOKENS, limit or _MOST_TOKENS)
-    inputs = dict(tokenizer(texts, padding=True, truncation=True, max_length=longest, verbose=False, return_tensors="pt"))
+    inputs = dict(
+        tokenizer(texts, padding=True, truncation=True, max_length=longest, verbose=False, return_tensors="pt")
+    )
     if head is CHOICES:
         return {name: torch.stack([rows.roll(n, 0) for n in range(choices)], dim=1) for name, rows in inputs.items()}
     if head is ROLES:  # each token but the first as a word, and the first and the last of them as predicates

@@ -44,7 +44,7 @@ class ExportArguments:
 
 
 @dataclass(frozen=True)
-class Export:
+class ExportResult:
     """An exported model.
 
     Args:
@@ -67,17 +67,21 @@ class Export:
         for title, values in (("Inputs", self.inputs), ("Outputs", self.outputs)):
             shapes = (f"{name} ({', '.join(map(str, axes))})" for name, axes in values.items())
             lines.append(f"{title}: {', '.join(shapes)}")
-        lines.append(f"On texts of other lengths, ONNX Runtime differs from the model by at most {self.difference:.1e}.")
+        lines.append(
+            f"On texts of other lengths, ONNX Runtime differs from the model by at most {self.difference:.1e}."
+        )
         if self.int8_error is not None:
             lines.append(f"After quantising to int8, its outputs differ by {self.int8_error:.1%} of their norm.")
         return "\n".join(lines)
 
 
-def run_export(args: ExportArguments) -> Export:
+def run_export(args: ExportArguments) -> ExportResult:
     refuse_launcher()
     source, folder = args.model_name_or_path, OutputFolder(args.output_dir, "export", args.overwrite_output_dir)
     if (folder.path / "model.safetensors").exists() or folder.path.resolve() == Path(source).resolve():
-        raise InputError(f"--output_dir {folder.path} holds a checkpoint. Choose a new folder, such as {folder.path}/onnx")
+        raise InputError(
+            f"--output_dir {folder.path} holds a checkpoint. Choose a new folder, such as {folder.path}/onnx"
+        )
     folder.check()
     fingerprint = model_fingerprint(source)
     model, tokenizer, head = _load(source, args.encoder_only)
@@ -104,7 +108,7 @@ def run_export(args: ExportArguments) -> Export:
 
     session = open_graph(folder.path / GRAPH_NAME)
     inputs, outputs = ({v.name: v.shape for v in values} for values in (session.get_inputs(), session.get_outputs()))
-    result = Export(folder.path / GRAPH_NAME, head.name, inputs, outputs, difference, int8_error)
+    result = ExportResult(folder.path / GRAPH_NAME, head.name, inputs, outputs, difference, int8_error)
     logger.info(repr(result))
     _advise(result, source)
     return result
@@ -118,7 +122,9 @@ def _load(source: str, encoder_only: bool) -> tuple[PreTrainedModel, Any, Head]:
         elif config.stage < 2:
             raise ValueError(f"it is the result of stage {config.stage}, and has no encoder yet")
         elif config.chunk_control:
-            raise ValueError(f"it is an experiment's control (--chunk_control {config.chunk_control}), and does not export")
+            raise ValueError(
+                f"it is an experiment's control (--chunk_control {config.chunk_control}), and does not export"
+            )
         head = ENCODER if encoder_only else head_of(config)
         model, missing = load_noting_new(head.loader, source, dtype=torch.float32)
         if head is not ENCODER and missing:
@@ -146,7 +152,7 @@ def _checked_difference(expected: np.ndarray, found: np.ndarray) -> float:
     return difference
 
 
-def _advise(result: Export, source: str) -> None:
+def _advise(result: ExportResult, source: str) -> None:
     if "chunk_lengths" in result.inputs:
         logger.warning(
             "This graph takes chunk_lengths, which come from the checkpoint's tokenizer and need spaCy. To be rid of "

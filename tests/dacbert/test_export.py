@@ -53,7 +53,9 @@ def test_a_model_with_a_learned_chunker_runs_without_torch(learned_run, tmp_path
 
 
 def test_a_model_that_needs_spacy_takes_its_chunks_as_an_input(tokenizer, tmp_path, capsys):
-    model = small_model(DacbertForTokenClassification, agreement_types=["SV"], num_submodel_layers=1, num_hidden_layers=1)
+    model = small_model(
+        DacbertForTokenClassification, agreement_types=["SV"], num_submodel_layers=1, num_hidden_layers=1
+    )
     model.save_pretrained(tmp_path / "tagger")
     tokenizer.save_pretrained(tmp_path / "tagger")
     main(["export", f"--model_name_or_path={tmp_path / 'tagger'}", f"--output_dir={tmp_path / 'onnx'}"])

@@ -83,16 +83,16 @@ class DacbertAgreementEmbedding(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """`(num_tokens, hidden)` for the flattened batch, then the score and weight of each type's slots in turn."""
         # Slots left over go to one extra token, which is dropped at the end.
-        token = torch.cat([layouts[name].token_index.where(layouts[name].is_token, num_tokens) for name in states])
-        token = token.flatten()
-        scores = torch.cat([self.scores[name](state) for name, state in states.items()]).flatten().float()
+        tokens = (layouts[name].token_index.where(layouts[name].is_token, num_tokens) for name in states)
+        token = torch.cat([of_type.flatten() for of_type in tokens])
+        scores = torch.cat([self.scores[name](state).flatten() for name, state in states.items()]).float()
 
         per_token = scores.new_zeros(num_tokens + 1)
         highest = (per_token - torch.inf).scatter_reduce(0, token, scores.detach(), "amax")
         weights = (scores - highest[token]).exp()
         weights = weights / per_token.scatter_add(0, token, weights).index_select(0, token)
 
-        slot_states = torch.cat(list(states.values())).flatten(0, 1)  # (slots, hidden)
+        slot_states = torch.cat([state.flatten(0, 1) for state in states.values()])  # (slots, hidden)
         summed = slot_states.new_zeros(num_tokens + 1, slot_states.shape[1])
         # Not `index_add`, whose ONNX form is not safe for repeated indices.
         weighted = weights[:, None].to(summed.dtype) * slot_states

@@ -163,7 +163,7 @@ class DacbertStack(nn.Module):
             hidden_states = hidden_states + agreement_embeds
         hidden_states = self.dropout(hidden_states)
         if self.training and self.layers[0].gradient_checkpointing:
-            hidden_states.requires_grad_()  # or adapters above a frozen table get no gradient from a reentrant checkpoint
+            hidden_states.requires_grad_()  # or a reentrant checkpoint gives adapters above a frozen table no gradient
 
         layer_inputs, attentions = [], []
         for layer in self.layers:

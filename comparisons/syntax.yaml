@@ -8,6 +8,7 @@ pretrain:
   max_eval_samples: 1024
   eval_strategy: "no"
   save_strategy: "no"
+  bf16: true
   use_cpu: true
 arms:
   crammed: {architecture: crammed}
@@ -25,4 +26,5 @@ finetune:
     validation_file: srl/en_ewt-up-test.conllu
     num_train_epochs: 8
     train_sampling_strategy: group_by_length
+    bf16: true
     use_cpu: true

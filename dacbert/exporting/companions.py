@@ -6,17 +6,15 @@ from typing import Any
 
 from transformers import PreTrainedModel, TokenizersBackend
 
+from analysis.norms.encoder import position_limit
 from modeling_dacbert import DacbertConfig, DacbertTokenizer
-
-_POSITIONS_OF_PADDING = 2  # RoBERTa's family counts positions from behind the padding's id
 
 
 def token_limit(model: PreTrainedModel, tokenizer: Any) -> int | None:
     """The most tokens that the model can run on. Ours compute their positions, and have no such limit."""
-    positions = getattr(model.config, "max_position_embeddings", None)
-    if isinstance(model.config, DacbertConfig) or positions is None:
+    if isinstance(model.config, DacbertConfig):
         return None
-    return tokenizer.model_max_length if tokenizer.model_max_length <= positions else positions - _POSITIONS_OF_PADDING
+    return min(tokenizer.model_max_length, position_limit(model.base_model))
 
 
 def save_companions(model: PreTrainedModel, tokenizer: Any, folder: Path) -> None:

@@ -14,6 +14,7 @@ from transformers import AutoConfig, AutoTokenizer, PreTrainedModel
 from transformers.hf_argparser import HfArg
 
 from analysis.processes import refuse_launcher
+from base_dacbert.checkpoints.finding import model_in
 from base_dacbert.checkpoints.loading import load_noting_new, loading_model
 from base_dacbert.checkpoints.names import model_fingerprint
 from base_dacbert.errors import InputError, first_line
@@ -77,8 +78,9 @@ class ExportResult:
 
 def run_export(args: ExportArguments) -> ExportResult:
     refuse_launcher()
-    source, folder = args.model_name_or_path, OutputFolder(args.output_dir, "export", args.overwrite_output_dir)
-    if (folder.path / "model.safetensors").exists() or folder.path.resolve() == Path(source).resolve():
+    source = model_in(args.model_name_or_path)
+    folder = OutputFolder(args.output_dir, "export", args.overwrite_output_dir)
+    if (folder.path / "model.safetensors").exists() or folder.path.resolve() == Path(args.model_name_or_path).resolve():
         raise InputError(
             f"--output_dir {folder.path} holds a checkpoint. Choose a new folder, such as {folder.path}/onnx"
         )

@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor, nn
 
+from .chunk_layout_dacbert import is_being_recorded
 from .chunk_rules_dacbert import AGREEMENT_TYPES, MAX_CHUNK_LENGTHS
 from .configuration_dacbert import DacbertConfig
 from .running_layout_dacbert import LONGEST, unbroken_spans
 
 POINTER_SIZE = 32
 BLOCK = 32  # tokens whose pointers are scored in one product
+FEW_VALUES = 20_480  # for a single row of up to so many, PyTorch's convolution on a CPU is twice as slow as a product
 
 
 class DacbertChunkerLayer(nn.Module):
@@ -22,7 +24,15 @@ class DacbertChunkerLayer(nn.Module):
 
     def forward(self, states: Tensor, is_token: Tensor) -> Tensor:
         normed = self.norm(states) * is_token[..., None]  # so that padding reads as the row's end does
-        return states + nn.functional.glu(self.conv(normed[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1))[:, 0]
+        return states + nn.functional.glu(self._convolve(normed))
+
+    def _convolve(self, states: Tensor) -> Tensor:
+        if is_being_recorded() or len(states) > 1 or states.numel() > FEW_VALUES:
+            return self.conv(states[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0]
+        reach = self.conv.dilation[1]
+        padded = nn.functional.pad(states, (0, 0, reach, reach))
+        taps = torch.stack([padded[:, : -2 * reach], states, padded[:, 2 * reach :]], dim=-1)
+        return nn.functional.linear(taps.flatten(2), self.conv.weight.flatten(1), self.conv.bias)
 
 
 class DacbertChunker(nn.Module):

@@ -28,7 +28,7 @@ def position_angles(position_ids: Tensor, size: int) -> Tensor:
 
 def rotate(states: Tensor, rotation: Rotation) -> Tensor:
     cos, sin = rotation
-    return torch.addcmul(states * cos, states.roll(states.shape[-1] // 2, dims=-1), sin).to(states.dtype)
+    return (states * cos).addcmul_(states.roll(states.shape[-1] // 2, dims=-1), sin).to(states.dtype)
 
 
 class DacbertSinusoidalPositions(nn.Module):
@@ -75,7 +75,8 @@ def eager_attention(
 
 def _of_neighbours(states: Tensor, neighbours: Tensor) -> Tensor:
     """(rows, heads, width, head_size) -> (rows, heads, 3 * width, head_size), for a `RunningLayout`."""
-    return states.transpose(1, 2)[neighbours].flatten(1, 2).transpose(1, 2)
+    around = states.transpose(1, 2).index_select(0, neighbours.flatten())
+    return around.view(states.shape[0], -1, states.shape[1], states.shape[3]).transpose(1, 2)
 
 
 class DacbertAttention(nn.Module):

@@ -8,9 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from .chunk_layout_dacbert import is_being_recorded
 from .chunk_rules_dacbert import AGREEMENT_TYPES, MAX_CHUNK_LENGTHS
 
 LONGEST = max(MAX_CHUNK_LENGTHS)
+FEW_SLOTS = 128  # up to so many, a single row is quicker, since it has no filler and no neighbours
 
 
 class RunningLayout(NamedTuple):
@@ -19,7 +21,7 @@ class RunningLayout(NamedTuple):
     token_index: Tensor  # which token of the flattened batch the slot holds
     position_ids: Tensor  # its place in its chunk, from 0
     is_token: Tensor  # false for the slots left over
-    neighbours: Tensor  # (rows, 3): for each row, the one before it, itself and the one after it
+    neighbours: Tensor | None  # (rows, 3): for each row, the one before it, itself and the one after it
     is_apart: Tensor  # (rows, 1, width, 3 * width): whether a slot of those three rows is in another chunk
 
 
@@ -41,6 +43,9 @@ def run_on_chunks(types: list[str], chunk_lengths: Tensor, is_token: Tensor) -> 
 
 def _run_on(is_held: Tensor) -> RunningLayout:
     """From `(tokens, limit)`: whether the chunk that starts at a token holds the token so many places on."""
+    if not is_being_recorded() and 0 < is_held.sum() <= FEW_SLOTS:
+        chunk, place = is_held.nonzero().T[:, None]
+        return RunningLayout(chunk + place, place, place >= 0, None, chunk[:, None, :, None] != chunk)
     num_tokens, device = is_held.shape[0], is_held.device
     width = is_held.shape[1] - 1  # then no chunk reaches past the next row
     # A row's worth of one-token chunks fills up the last row, and gives a batch without chunks a row too.

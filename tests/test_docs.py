@@ -35,9 +35,13 @@ def made_small(argv, model):
     """Two steps in place of a budget, the tiny size in place of the full one, and a local model for the Hub's."""
     line = re.sub(r"--budget \S+", "--max_steps 2", HUB_MODEL.sub(str(model), shlex.join(argv)))
     if "--recipe syntax " in line:
-        line = line.replace("--recipe syntax ", "--recipe syntax-tiny ") + " --max_steps 2" * (argv[0] == "pretrain")
+        line = line.replace("--recipe syntax ", "--recipe syntax-tiny ")
+        if argv[0] == "pretrain":
+            line += " --max_steps 2"
         if not re.search("--train_file|--prepared_dir", line):
             line += " --train_file my_text"
+    if argv[0] in ("prepare", "pretrain") and "--train_file" in line:
+        line += " --max_seq_length 32"
     if "--stage 0" in line or "--chunker learned" in line:
         line += " --chunker_batch_size 4"
     if argv[0] == "rank" and not re.search("--ranker|--model_name_or_path", line):
@@ -57,7 +61,7 @@ def follow(page, model, **names):
 
 
 @pytest.fixture
-def inputs(corpus, treebank, minimal_pairs, cache_dir, tmp_path, monkeypatch):
+def inputs(corpus, treebank, minimal_pairs, tmp_path, monkeypatch):
     """Those that the walk-throughs list, in the working directory."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("analysis.probes.head_finder.STEPS", 5)
@@ -71,7 +75,10 @@ def inputs(corpus, treebank, minimal_pairs, cache_dir, tmp_path, monkeypatch):
 
     rows = pd.DataFrame({"review": texts, "verdict": ["good", "bad"] * 8})
     pairs = pd.DataFrame({"sentence1": texts, "sentence2": texts[::-1]})
-    tasks = {"RTE": pairs.assign(label=["entailment", "not_entailment"] * 8), "MRPC": pairs.assign(label=[0, 1] * 8)}
+    tasks = {
+        "RTE": pairs.assign(label=["entailment", "not_entailment"] * 8),
+        "MRPC": pairs.set_axis(["#1 String", "#2 String"], axis=1).assign(Quality=[0, 1] * 8),
+    }
     for part in ("train", "dev"):
         rows.to_csv(f"{part}.csv", index=False)
         for task, table in tasks.items():

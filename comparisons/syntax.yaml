@@ -8,12 +8,9 @@ pretrain:
   max_eval_samples: 1024
   eval_strategy: "no"
   save_strategy: "no"
-  bf16: true
-  use_cpu: true
 arms:
   crammed: {architecture: crammed}
   target: {architecture: crammed, syntax_loss: 0.25}  # the recipe syntax-tiny
-  heavier: {architecture: crammed, syntax_loss: 0.5}
   control: {architecture: crammed, syntax_loss: 0.25, syntax_control: true}
   spacy: {chunker: spacy}
   learned: {chunker: learned}
@@ -26,5 +23,3 @@ finetune:
     validation_file: srl/en_ewt-up-test.conllu
     num_train_epochs: 8
     train_sampling_strategy: group_by_length
-    bf16: true
-    use_cpu: true

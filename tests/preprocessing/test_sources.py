@@ -138,7 +138,7 @@ def test_data_sets_in_the_hubs_layout_mix_with_files(tmp_path):
         ("a.json", '[{"text": "a"},\n{"text": "b"}', "line 2: not JSON .*closing bracket"),
         ("a.jsonl", '["a", "b"]\n["c"]', "line 2: more follows the array"),
         ("a.parquet", "text", "as Parquet"),
-        ("a.txt.gz", gzip.compress(TEXT.encode() * 99)[:-20], "cannot read .*a.txt.gz"),
+        ("a.txt.gz", gzip.compress(TEXT.encode() * 99, mtime=0)[:-20], "cannot read .*a.txt.gz"),
         ("a.txt", "words and more words\n\0\0", "line 2: holds a zero byte"),
         ("a.txt", TEXT.encode() + b"caf\xe9", "line 6: not utf-8.*--encoding"),
         ("a.docx", b"PK\x03\x04", "application/zip, not text"),

@@ -59,7 +59,7 @@ def test_the_conventions_on_worked_examples(tmp_path):
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.rstrip("\n"),
         "\n\n" + CLEAN.replace("\n\n", "\n \n\n\n"),

@@ -14,6 +14,7 @@ from .storage import checksum, follow_umask, remembered_checksum, remove
 logger = logging.getLogger(__name__)
 
 SAVED_FILES = "saved_files.json"
+SWEEP_FILES = "sweep_files.json"  # a list of its own, since a sweep may share its folder with a checkpoint
 _SCRATCH = ".saving.partial"
 
 
@@ -33,15 +34,15 @@ def checksums_below(folder: Path) -> dict[str, str]:
     return {path.relative_to(folder).as_posix(): checksum(path) for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
-def read_list(folder: Path) -> FileList | None:
+def read_list(folder: Path, list_name: str = SAVED_FILES) -> FileList | None:
     """None also if it is damaged, which makes no file ours."""
     with suppress(InputError):
-        return FileList.read_if_there(folder / SAVED_FILES)
+        return FileList.read_if_there(folder / list_name)
     return None
 
 
-def write_list(folder: Path, files: dict[str, str]) -> None:
-    FileList(files=files).write(folder / SAVED_FILES)
+def write_list(folder: Path, files: dict[str, str], list_name: str = SAVED_FILES) -> None:
+    FileList(files=files).write(folder / list_name)
 
 
 def changed_file(folder: Path, passed_over: tuple[str, ...] = ()) -> str | None:
@@ -68,7 +69,7 @@ def foreign_names(folder: Path) -> set[str]:
 
 
 @contextmanager
-def saving_into(folder: Path) -> Iterator[Path]:
+def saving_into(folder: Path, list_name: str = SAVED_FILES) -> Iterator[Path]:
     """Yield a scratch folder. Its files then move into `folder`, and join its list. The caller holds its lock."""
     scratch = folder / _SCRATCH
     remove(scratch)  # what a killed command left
@@ -76,10 +77,10 @@ def saving_into(folder: Path) -> Iterator[Path]:
     try:
         yield scratch
         follow_umask(scratch)
-        new, listed = checksums_below(scratch), read_list(folder) or FileList(files={})
+        new, listed = checksums_below(scratch), read_list(folder, list_name) or FileList(files={})
         for name, value in new.items():
             _make_way(folder / name, {value, listed.files.get(name)})
-        write_list(folder, listed.files | new)
+        write_list(folder, listed.files | new, list_name)
         for name in new:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (scratch / name).replace(folder / name)
@@ -87,21 +88,21 @@ def saving_into(folder: Path) -> Iterator[Path]:
         remove(scratch)
 
 
-def withdraw(path: Path, folder: Path) -> None:
+def withdraw(path: Path, folder: Path, list_name: str) -> None:
     """Delete an outdated file below `folder` if it is as we saved it, and else set it aside."""
-    listed = read_list(folder) or FileList(files={})
+    listed = read_list(folder, list_name) or FileList(files={})
     _make_way(path, {listed.files.get(path.relative_to(folder).as_posix())})
 
 
-def remove_saved(folder: Path) -> None:
+def remove_saved(folder: Path, list_name: str = SAVED_FILES) -> None:
     """Delete the listed files, the folders below that this leaves empty, and the list."""
-    if not (listed := read_list(folder)):
+    if not (listed := read_list(folder, list_name)):
         return
     for path in listed.present(folder):
         path.unlink()
         remove_empty(*(parent for parent in path.parents if folder in parent.parents))
     remove(folder / _SCRATCH)
-    (folder / SAVED_FILES).unlink()
+    (folder / list_name).unlink()
 
 
 def remove_empty(*folders: Path) -> None:

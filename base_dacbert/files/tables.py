@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -107,7 +107,7 @@ def unwrapped_records(path: Path, columns: Sequence[str], encoding: str | None, 
     def is_row(value: Any) -> bool:
         return isinstance(value, dict) and not wanted.isdisjoint(fold(list(value)))
 
-    for record in read_json_records(path, encoding, broken):
+    for record in _as_rows(read_json_records(path, encoding, broken), wanted):
         members = record.value.items() if isinstance(record.value, dict) and not is_row(record.value) else ()
         lists = {key: rows for key, rows in members if isinstance(rows, list) and rows and is_row(rows[0])}
         if len(lists) != 1:  # such as train and test, which should not be mixed
@@ -116,6 +116,27 @@ def unwrapped_records(path: Path, columns: Sequence[str], encoding: str | None, 
         ((key, rows),) = lists.items()
         for number, row in enumerate(rows, start=1):
             yield Record(f"{record.where}, {key[:40]!r} item {number}", row, is_wrapped=True)
+
+
+def _as_rows(records: Iterator[Record], wanted: set[str]) -> Iterator[Record]:
+    """A file's only object may hold whole columns, as `{"text": [...], "label": [...]}` does."""
+    start = list(islice(records, 1))
+    if start and _holds_columns(start[0].value, wanted):
+        start += islice(records, 1)
+        if len(start) == 1:
+            where, columns = start.pop()[:2]
+            for number, values in enumerate(zip(*columns.values(), strict=True), start=1):
+                yield Record(f"{where}, item {number}", dict(zip(columns, values, strict=True)), is_wrapped=True)
+    yield from chain(start, records)
+
+
+def _holds_columns(value: Any, wanted: set[str]) -> bool:
+    """A list of words is one sentence."""
+    if not isinstance(value, dict) or not all(isinstance(cells, list) and cells for cells in value.values()):
+        return False
+    firsts = dict(zip(fold(list(value)), (cells[0] for cells in value.values()), strict=True))
+    is_sentence = any(isinstance(firsts.get(name), str) for name in ("words", "tokens"))
+    return not (is_sentence or wanted.isdisjoint(firsts)) and len(set(map(len, value.values()))) == 1
 
 
 def _json_rows(path: Path, columns: Sequence[str], encoding: str | None, broken: BrokenRows) -> Iterator[WholeRow]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from base_dacbert.errors import InputError
+from base_dacbert.files.table_header import fold
 from base_dacbert.files.tables import WholeRow
 from preprocessing.tasks.columns import Block
 from preprocessing.tasks.glue import GLUE_TASKS
@@ -42,9 +43,11 @@ class Needs:
     has_predicates: bool = False
     trained_on: Columns = ()
 
-    def usual_columns(self) -> list[Columns]:
-        """The likeliest first."""
-        single = [*_OF_WORDS, *_OF_ONE_TEXT] if self.has_words else [*_OF_ONE_TEXT, *_OF_WORDS]
+    def usual_columns(self, first_row: dict[str, Any]) -> list[Columns]:
+        """The likeliest first. A column called `words` may also be a count of them."""
+        lists = fold([name for name, value in first_row.items() if isinstance(value, list)])
+        split = [columns for columns in _OF_WORDS if self.has_words and columns[0] in lists]
+        single = [*split, *_OF_ONE_TEXT, *_OF_WORDS]
         usual = {True: _OF_PAIRS, False: single, None: [PAIR, TEXT, *_OF_PAIRS, *single]}[self.is_pair]
         return [self.trained_on, *usual] if self.trained_on else usual
 

@@ -56,7 +56,7 @@ def _by_content(path: Path, args: InferenceArguments, needs: Needs) -> str:
     if needs.has_words and len(sample) > len(lines) > 1 and not any(" " in line or "\t" in line for line in lines):
         return "conll"
     header = set(fold(lines[0].split("\t"))) if "\t" in lines[0] else set()
-    has_header = any(header >= set(fold(columns)) for columns in needs.usual_columns())
+    has_header = any(header >= set(fold(columns)) for columns in needs.usual_columns({}))
     if has_header or args.text_column_names or args.column_names or args.header_line:
         return "table"
     warn_of_structure(sample, lambda _, remark: logger.warning(f"{path} {remark}."))

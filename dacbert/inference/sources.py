@@ -3,20 +3,21 @@
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from base_dacbert.errors import InputError
 from base_dacbert.files.broken_rows import BrokenRows
 from base_dacbert.files.table_header import fold
-from base_dacbert.files.tables import read_table, read_whole_rows, whole_row
+from base_dacbert.files.tables import lacks_columns, read_whole_rows, whole_row
 from base_dacbert.files.text import read_lines
 from preprocessing.corpus.parsed_text import read_sentences
 from preprocessing.corpus.reading_flags import ReadingFlags
 from preprocessing.tasks.columns import SAMPLE_LINES, Block, ColumnFile, read_columns
+from preprocessing.tasks.kinds import first_record
 from preprocessing.tasks.roles import FRAME, read_propositions
 from preprocessing.tasks.tags import find_word_column
 
@@ -69,12 +70,13 @@ def open_source(
 
 def _file_reader(path: Path, args: InferenceArguments, needs: Needs) -> Reader:
     if (kind := format_of(path, args, needs)) == "table":
-        columns = _choose_columns(args, needs, partial(_starts_with_columns, path, args))
+        first_row = first_record(path, args) or {}
+        columns = _choose_columns(args, needs, first_row, lambda wanted: not lacks_columns(path, wanted, args))
         return lambda broken: broken.without(partial(from_row, needs), read_whole_rows(path, columns, args, broken))
     needs.check_count(max(1, len(args.text_column_names)), str(path))
     if kind == "conll":
         shape = read_columns(path, args, SAMPLE_LINES)
-        word_at = find_word_column(path, shape, next(iter(args.text_column_names), None))
+        word_at = find_word_column(path, shape, _word_column(shape, args, needs))
         is_wide = any(len(cells) > FRAME for block in shape.blocks for _, cells in block.lines)
         read = partial(_from_block, shape, word_at, needs.has_predicates and shape.is_conllu and is_wide)
         return lambda broken: broken.without(read, shape.blocks_in(path, args))
@@ -82,7 +84,7 @@ def _file_reader(path: Path, args: InferenceArguments, needs: Needs) -> Reader:
 
 
 def _memory_reader(rows: Sequence[dict[str, Any]], args: InferenceArguments, needs: Needs) -> Reader:
-    columns = _choose_columns(args, needs, lambda wanted: set(fold(wanted)) <= set(fold(list(rows[0]))))
+    columns = _choose_columns(args, needs, rows[0], lambda wanted: set(fold(wanted)) <= set(fold(list(rows[0]))))
 
     def read(numbered: tuple[int, dict[str, Any]]) -> Example:
         return from_row(needs, whole_row(f"row {numbered[0]} of the input", numbered[1], columns))
@@ -90,23 +92,25 @@ def _memory_reader(rows: Sequence[dict[str, Any]], args: InferenceArguments, nee
     return lambda broken: broken.without(read, enumerate(rows, start=1))
 
 
-def _choose_columns(args: InferenceArguments, needs: Needs, are_there: Callable[[Columns], bool]) -> Columns:
+def _choose_columns(
+    args: InferenceArguments, needs: Needs, first_row: dict[str, Any], are_there: Callable[[Columns], bool]
+) -> Columns:
     """If the table has none of the usual ones, the likeliest are returned, and reading them names what it has."""
     if args.text_column_names:
         needs.check_count(len(args.text_column_names), "--text_column_names")
         return tuple(args.text_column_names)
     likeliest = needs.trained_on or (PAIR if needs.is_pair else TEXT)
-    columns = next(filter(are_there, needs.usual_columns()), likeliest)
+    columns = next(filter(are_there, needs.usual_columns(first_row)), likeliest)
     if columns not in (likeliest, TEXT, PAIR, WORDS):
         logger.info(f"Reading the column(s) {' and '.join(columns)}. --text_column_names chooses others.")
     return columns
 
 
-def _starts_with_columns(path: Path, args: InferenceArguments, columns: Columns) -> bool:
-    with suppress(InputError):
-        next(read_table(path, columns, args, BrokenRows(is_quiet=True)), None)
-        return True
-    return False
+def _word_column(shape: ColumnFile, args: InferenceArguments, needs: Needs) -> str | None:
+    """The flag's, or else that of training if this file has it."""
+    known = {*shape.names, *(str(at + 1) for at in range(shape.width))}
+    as_in_training = (name for name in needs.trained_on if needs.has_words and name.lower() in known)
+    return next(chain(args.text_column_names, as_in_training), None)
 
 
 def _lines(path: Path, encoding: str | None) -> Iterator[Example]:

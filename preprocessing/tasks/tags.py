@@ -19,6 +19,7 @@ from .task import MAX_CLASSES, Files, Split, Task, broken_rows, label_text, warn
 logger = logging.getLogger(__name__)
 
 OUTSIDE, ENTITY_F1 = "O", "entity_f1"
+MAX_LONE_WORDS = 20
 _ENTITY_TAG = re.compile(r"[BIESLUM]-[^\s-](\S*[^\s,])?|[BI]")
 _AS_IOB = str.maketrans("SUELM", "BBIII")
 _NEVER_BLANK = ("upos", "xpos", "deprel")  # in CoNLL-U, where `_` says that a column is not filled in
@@ -134,6 +135,8 @@ def _from_columns(
     tag_name = file.names[tag_at] if tag_at < len(file.names) else ""
     if has_tags and tag_at == word_at:
         raise InputError(f"{path} has no column of tags. Put a tab or a space between each word and its tag")
+    if has_tags and len(file.blocks) > MAX_LONE_WORDS and all(len(block.lines) == 1 for block in file.blocks):
+        raise InputError(f"{path} has a blank line after each word, so that each is a sentence. Check its line endings")
     if has_tags and tags is None and not file.names:
         _check_last_column(path, file, word_at)
     if has_tags and file.header_line > 1:

@@ -164,6 +164,26 @@ def test_words_that_come_split_are_tagged_as_they_are(name, content, tagger, tmp
     assert (row["words"], row["predicted_tags"]) == (WORDS, TAGS)
 
 
+def test_a_count_of_words_is_not_taken_for_the_words(tagger, tmp_path):
+    for name, content in [("a.csv", "text,words\nDavis saw,2\n"), ("a.jsonl", '{"text": "Davis saw", "words": 2}')]:
+        (row,) = predict(tagger, saved(tmp_path, name, content))
+        assert row["words_2"] == WORDS[:2]
+
+
+def test_the_words_are_in_the_column_of_training(bert, tmp_path):
+    content = "".join(f"doc\t{line}" if line.strip() else line for line in TAGGED.splitlines(keepends=True)) * 2
+    model = finetune(bert, tmp_path, "task.conll", content, "--text_column_names=2", "--max_steps=1")
+    for path in (tmp_path / "task.conll", saved(tmp_path, "alone.conll", "\n".join(WORDS))):
+        assert predict(model, path)[0]["words"] == WORDS
+
+
+def test_a_json_object_of_columns_is_a_table(bert, tmp_path):
+    content = json.dumps({"review": TEXTS[:2], "label": ["a", "b"]})
+    model = finetune(bert, tmp_path, "task.json", content, "--text_column_names=review", "--max_steps=1")
+    rows = predict(model, tmp_path / "task.json")
+    assert [row["review"] for row in rows] == TEXTS[:2] and {row["predicted_label"] for row in rows} <= {"a", "b"}
+
+
 def test_a_conll_file_gains_a_column(tagger, tmp_path):
     written = predict(tagger, saved(tmp_path, "a.conll", TAGGED * 200), suffix=".conll")
     assert written == ("".join(f"{w}\t{tag}\t{tag}\n" for w, tag in zip(WORDS, TAGS, strict=True)) + "\n") * 200
@@ -228,6 +248,8 @@ def test_broken_rows_can_be_skipped(classifier, tmp_path, capsys):
     rows = predict(classifier, saved(tmp_path, "a.csv", "id,text\n1,It is.\n2,It is, too.\n3,No\n"), "--skip_broken")
     assert [row["id"] for row in rows] == ["1", "3"]
     assert capsys.readouterr().out.count("Leaving out") == 1
+    rows = predict(classifier, saved(tmp_path, "b.csv", "id,sentence\n1,It is, too.\n2,No\n"), "--skip_broken")
+    assert [row["sentence"] for row in rows] == ["No"]
 
 
 def test_a_failure_leaves_the_earlier_output(classifier, tmp_path, monkeypatch, capsys):

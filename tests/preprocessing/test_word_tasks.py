@@ -106,6 +106,11 @@ def test_a_bad_tag_is_refused_with_its_place(content, message, tmp_path):
         tags_in(saved(tmp_path, "bad.txt", content))
 
 
+def test_doubled_line_endings_are_refused(tmp_path):
+    with pytest.raises(InputError, match="a blank line after each word"):
+        tags_in(saved(tmp_path, "a.conll", (PLAIN * 10).replace("\n", "\r\r\n").encode()))
+
+
 def test_tags_before_the_words_need_the_columns_named(tmp_path):
     path = saved(tmp_path, "a.bio", lines("{2}\t{1}"))
     with pytest.raises(InputError, match="has tags where words are due"):

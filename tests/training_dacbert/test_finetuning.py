@@ -219,6 +219,24 @@ def test_overwriting_waits_for_the_new_weights_and_spares_other_files(glue, fini
     assert [path.name for path in tmp_path.glob("scores/models/out/rte/*")] == ["notes_dacbert.py"]
 
 
+def test_a_sweep_in_a_checkpoints_folder_leaves_the_checkpoint_alone(glue, finished_run, tmp_path):
+    model = shutil.copytree(finished_run, tmp_path / "model")
+    before = {path: path.read_bytes() for path in model.glob("*") if path.is_file()}
+    for flags in ([], ["--overwrite_output_dir"]):
+        glue([model], "--task_name=rte", "--do_predict", *flags, folder=model)
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_overwriting_does_not_delete_the_training_file(glue, glue_dir, finished_run, tmp_path, capsys):
+    glue([finished_run], "--task_name=rte", "--do_predict")
+    corrected = shutil.copy(glue_dir / "own.tsv", tmp_path / "scores/predictions/out/RTE.tsv")
+    files = [f"--{split}_file={corrected}" for split in ("train", "validation")]
+    flags = ["--text_column_names=review", "--label_column_name=verdict", f"--output_dir={tmp_path / 'scores'}"]
+    argv = ["finetune", f"--model_name_or_path={finished_run}", *files, *flags, "--overwrite_output_dir"]
+    assert "would delete" in refusal(capsys, main, argv)
+    assert corrected.exists()
+
+
 def test_edited_reports_and_predictions_are_set_aside(glue, finished_run, tmp_path, capsys):
     folder, flags = tmp_path / "scores", ["--task_name=rte", "--do_predict"]
     glue([finished_run], *flags)

@@ -17,12 +17,13 @@ from base_dacbert.checkpoints.finetuning_records import (
 from base_dacbert.errors import InputError
 from base_dacbert.files.disk import check_writable
 from base_dacbert.files.locking import only_run_in
-from base_dacbert.files.saved_files import read_list, remove_empty, remove_saved, saving_into, withdraw
+from base_dacbert.files.saved_files import SWEEP_FILES, read_list, remove_empty, remove_saved, saving_into, withdraw
 from base_dacbert.files.storage import checksum
 from base_dacbert.unknown_tokens import unknown_token_warnings
 from model_cards.upload.publish import push
 from model_cards.upload.shareable import Shareable
 from modeling_dacbert.remote_code_dacbert import public_name
+from preprocessing.tasks.task import Split
 from training_dacbert.finetuning.reports.ablation import Ablation, plot_ablations
 from training_dacbert.finetuning.reports.score_table import mean_and_deviation, score_table
 from training_dacbert.saved_models import remove_model
@@ -57,7 +58,7 @@ def run_sweep(task_args: GlueArguments | OwnTaskArguments, args: FinetuningArgum
     repo = args.repo(folder) if args.push_to_hub and args.should_save else None
 
     with only_run_in(folder, args.should_save):
-        stored, replaced = _open_folder(folder, encoders, args.overwrite_output_dir)
+        stored, replaced = _open_folder(folder, encoders, tasks, args.overwrite_output_dir)
         encoders = [_under_stored_name(encoder, stored, encoders) for encoder in encoders]
         results = Results(
             settings=args.settings(task_args),
@@ -87,8 +88,12 @@ def run_sweep(task_args: GlueArguments | OwnTaskArguments, args: FinetuningArgum
     return {sweep.best_model(*pair).folder: sweep.chosen(*pair) for pair in product(encoders, tasks)}
 
 
+def _splits(task: TaskKind) -> list[Split]:
+    return [task.train, *task.dev.values(), *task.test.values()]
+
+
 def _unknown_tokens(task: TaskKind, encoder: Encoder) -> list[str]:
-    splits = {split.source: split.texts for split in (task.train, *task.dev.values(), *task.test.values())}
+    splits = {split.source: split.texts for split in _splits(task)}
     return [
         warning
         for source, texts in splits.items()
@@ -99,7 +104,7 @@ def _unknown_tokens(task: TaskKind, encoder: Encoder) -> list[str]:
 
 
 def _open_folder(
-    folder: Path, encoders: list[Encoder], overwrite: bool
+    folder: Path, encoders: list[Encoder], tasks: list[TaskKind], overwrite: bool
 ) -> tuple[SweepRecord | None, SweepRecord | None]:
     """The results to go on from, or else those to delete first. Changes nothing."""
     stored = SweepRecord.read_if_there(folder / SWEEP_RECORD)
@@ -110,24 +115,25 @@ def _open_folder(
     if not (stored and overwrite):
         return stored, None
     doomed = [folder / kind / label for kind in (MODELS, PREDICTIONS) for label in stored.models]
-    for encoder, path in product(encoders, doomed):
-        if Path(encoder.source).resolve().is_relative_to(path.resolve()):
-            raise InputError(f"--overwrite_output_dir would delete {encoder.source}. Choose another --output_dir")
+    inputs = [encoder.source for encoder in encoders] + [split.source for task in tasks for split in _splits(task)]
+    for source, path in product(inputs, doomed):
+        if Path(source).resolve().is_relative_to(path.resolve()):
+            raise InputError(f"--overwrite_output_dir would delete {source}. Choose another --output_dir")
     return None, stored
 
 
 def _remove_sweep(folder: Path, stored: SweepRecord) -> None:
     """Reports and predictions that the first release wrote are in no list, and so are set aside."""
-    remove_saved(folder)
+    remove_saved(folder, SWEEP_FILES)
     for name in REPORTS:
-        withdraw(folder / name, folder)
+        withdraw(folder / name, folder, SWEEP_FILES)
     for label, (task, facts) in product(stored.models, stored.tasks.items()):
         model = folder / MODELS / label / task
         if (model / FINETUNING_RECORD).exists() or read_list(model):
             remove_model(model, FINETUNING_RECORD)
             remove_empty(model.parent)
         for split, kind in product(facts.majority, KINDS.values()):
-            withdraw(folder / PREDICTIONS / label / f"{split}{kind.PREDICTIONS_SUFFIX}", folder)
+            withdraw(folder / PREDICTIONS / label / f"{split}{kind.PREDICTIONS_SUFFIX}", folder, SWEEP_FILES)
 
 
 def _under_stored_name(encoder: Encoder, stored: SweepRecord | None, encoders: list[Encoder]) -> Encoder:
@@ -194,7 +200,7 @@ class Sweep:
         table = score_table({task.name: self.results.tasks[task.name] for task in tasks}, chosen, self.args.rates)
         table.notes.extend(warnings)
         logger.info(f"\n{table}")
-        with saving_into(self.folder) as scratch:
+        with saving_into(self.folder, SWEEP_FILES) as scratch:
             (scratch / SCORES).write_text(table.markdown(), encoding="utf-8")
         ablations = [
             Ablation.collect(self.results, chosen[encoder.label], encoder.submodels, when)
@@ -203,7 +209,7 @@ class Sweep:
         ]
         if ablations:
             tables = [ablation.table() for ablation in ablations]
-            with saving_into(self.folder) as scratch:
+            with saving_into(self.folder, SWEEP_FILES) as scratch:
                 (scratch / ABLATION).write_text("\n".join(table.markdown() for table in tables), encoding="utf-8")
                 plot_ablations(ablations, scratch / CHART)
             logger.info("".join(f"\n{table}\n" for table in tables).rstrip())
@@ -239,7 +245,7 @@ class Sweep:
             if predictions is None:
                 raise InputError(f"{folder} gives outputs that are not finite on {split.source}")
             if self.args.should_save:
-                with saving_into(self.folder) as scratch:
+                with saving_into(self.folder, SWEEP_FILES) as scratch:
                     path = _predictions_path(encoder, task, name)
                     task.write_predictions(scratch / path, split, predictions)
                     if self.task_args.test_file:
@@ -247,22 +253,23 @@ class Sweep:
                         (scratch / path).rename(scratch / free)
                         logger.info(f"The predictions for {split.source} are in {self.folder / free}")
 
-    def _saved_files(self) -> dict[Path, str]:
-        listed = read_list(self.folder)
-        return listed.present(self.folder) if listed else {}
-
     def _beside_other_predictions(self, usual: Path, content: str, test_file: Path) -> Path:
         """The usual path, unless it holds other predictions. The model is the same, so those are for another file."""
         named = f"{usual.stem}-{test_file.name.partition('.')[0]}"
         stems = chain([usual.stem, named], (f"{named}-{number}" for number in count(2)))
-        saved = self._saved_files()
+        saved = _saved_files(self.folder)
         return next(path for path in map(usual.with_stem, stems) if saved.get(self.folder / path, content) == content)
 
     def _withdraw_predictions(self, usual: Path) -> None:
         """Those of every test file."""
-        of_others = set((self.folder / usual.parent).glob(f"{usual.stem}-*")) & self._saved_files().keys()
+        of_others = set((self.folder / usual.parent).glob(f"{usual.stem}-*")) & _saved_files(self.folder).keys()
         for path in (self.folder / usual, *of_others):
-            withdraw(path, self.folder)
+            withdraw(path, self.folder, SWEEP_FILES)
+
+
+def _saved_files(folder: Path) -> dict[Path, str]:
+    listed = read_list(folder, SWEEP_FILES)
+    return listed.present(folder) if listed else {}
 
 
 def _predictions_path(encoder: Encoder, task: TaskKind, split: str) -> Path:

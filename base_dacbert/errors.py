@@ -23,7 +23,8 @@ class StoppedAtTheEnd(Stopped):
 
 def did_you_mean(name: str, known: Iterable[str], prefix: str = "") -> str:
     """The end of a message about a name that may be mistyped, or nothing if no known name is like it."""
-    close = difflib.get_close_matches(name.lower(), list(known), n=1)
+    names = sorted(known)
+    close = [whole for whole in names if whole.startswith(f"{name}_")] or difflib.get_close_matches(name.lower(), names)
     return f". Did you mean {prefix}{close[0]}?" if close else ""
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-_FORMULA = re.compile(r"\s*([=@]|[+-](?![\d.]+$).)")
+_FORMULA = re.compile(r"\s*([=@]|[+-](?![\d.]+([eE][+-]?\d+)?$).)")
 
 
 def as_spreadsheet_text(cell: Any) -> Any:

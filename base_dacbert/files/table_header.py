@@ -119,7 +119,7 @@ def _require_no_doubt(path: Path, header: _Line, found: set[str], lines: list[_L
     rivals = [line for line in above if len(line.cells) >= len(header.cells) and not re.match("#|sep=", line.text)]
     if rivals and not (header.has_only_names and above[-1].number < header.number - 1):  # a title stands apart
         raise NoSuchColumn(
-            f"{path} has no column {name!r}, only {shown(rivals[0].cells)}. See the --..._column_name flags. "
+            f"{path} has no column {name!r}, only {shown(rivals[0].cells)}. --help has flags that name the columns. "
             f"If the header is line {header.number}, give --header_line {header.number}; "
             "if there is none, --column_names"
         )

@@ -93,7 +93,7 @@ def find_columns(wanted: Sequence[str], present: Sequence[str], where: object, h
     for name in wanted:
         if name.casefold() not in folded:
             raise NoSuchColumn(
-                f"{where} has no column {name!r}, only {shown(present)}. See the --..._column_name flags{hint}"
+                f"{where} has no column {name!r}, only {shown(present)}. --help has flags that name the columns{hint}"
             )
         if (present.count(name) or folded.count(name.casefold())) > 1:
             raise InputError(f"{where} has two columns named {name!r}")

@@ -48,7 +48,8 @@ def finetune(
         task_args, args = parse(as_flags(output_dir=output_dir, **flags))
         by_folder = run_sweep(task_args, args)
         output = Path(args.output_dir).absolute()
-        task = SweepRecord.read(output / SWEEP_RECORD).tasks[OWN_TASK]
+        sweep = SweepRecord.read(output / SWEEP_RECORD)
+        task = sweep.tasks[OWN_TASK]
 
     rows, folders = [], {}
     for folder, runs in by_folder.items():
@@ -58,7 +59,7 @@ def finetune(
         raise InputError(f"no run has a score. {output / 'results.md'} says why")
     table = pd.DataFrame(rows, columns=["model", "seed", "learning_rate", "score"]).astype({"score": float})
     means = table.groupby("model")["score"].mean()
-    best = max(folders, key=means.__getitem__)
+    best = max(folders, key=lambda model: (sweep.models[model].variant != "untrained", means[model]))
     return FinetuneResult(
         folder=folders[best],
         output_dir=output,

@@ -8,14 +8,13 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from base_dacbert.checkpoints.finding import model_in
+from base_dacbert.checkpoints.finding import finetuning_of, model_in
 from base_dacbert.errors import InputError
 from dacbert.commands import embed as embed_command
 from dacbert.commands import predict as predict_command
 from dacbert.inference.arguments import InferenceArguments
 from dacbert.inference.embedding import Embedding
 from dacbert.inference.examples import PAIR, WORDS
-from dacbert.inference.heads.texts import TextHead
 from dacbert.inference.prediction import Prediction, head_of
 
 from .calls import python_call
@@ -110,8 +109,8 @@ def predict(
     with python_call(quiet):
         args = predict_command.parse(_as_flags(model_name_or_path, input_file, output_file, flags))
         args.model_name_or_path = model_in(args.model_name_or_path)
-        reads_pairs = head_of(args.model_name_or_path, args) is TextHead
-        prediction = Prediction(args, _rows(input_file, args, reads_pairs))
+        needs = head_of(args.model_name_or_path, args).needs(finetuning_of(args.model_name_or_path))
+        prediction = Prediction(args, _rows(input_file, args, reads_pairs=needs.is_pair is not False))
         answers = list(prediction.answers())
         if prediction.path:
             prediction.write(answers)
@@ -160,6 +159,8 @@ def _rows(data: Data, args: InferenceArguments, reads_pairs: bool) -> list[dict[
         if not isinstance(item, list | tuple):
             return item
         if not reads_pairs:
+            if isinstance(item, tuple) and len(item) == len(PAIR):
+                raise InputError(f"input_file: the model reads one text at a time, and not a pair such as {item!r:.60}")
             return {(names or WORDS)[0]: list(item)}
         if len(item) != len(PAIR):
             raise InputError(f"input_file: expected a text or a pair of texts, not {item!r:.60}")

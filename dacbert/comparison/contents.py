@@ -33,6 +33,8 @@ def read_contents(plan: Plan, settings: Settings) -> Contents:
     for sweep in sweeps(plan):
         args, _ = sweep.command.parse(command_flags(sweep.flags, "any", "any"))
         tasks = [task.sample(args.max_train_samples, args.max_eval_samples) for task in args.load_tasks(False)]
+        for task in tasks:
+            task.check()
         contents[sweep.section] = digest({task.name: task.fingerprint() for task in tasks})
     return contents
 

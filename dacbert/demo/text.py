@@ -17,10 +17,11 @@ from preprocessing.treebanks.conllu import Sentence, new_block, write_conllu
 from preprocessing.treebanks.raw_sentences import read_raw_text
 
 MAX_WORDS = 80_000  # so that parsing takes well under a minute on one slow core
-SENTENCE_LENGTHS, EXAMPLE_LENGTHS = range(4, 61), range(9, 15)  # in words, with punctuation
+SENTENCE_LENGTHS, EXAMPLE_LENGTHS = range(4, 61), range(7, 15)  # in words, with punctuation
 MIN_SENTENCES, HELD_OUT_SHARE = 100, 0.1
 SENTENCES_PER_DOCUMENT = 5  # training holds out whole documents for its own validation
 TRAIN_NAME, TEST_NAME = "parsed_by_spacy-ud-train.conllu", "parsed_by_spacy-ud-test.conllu"
+_JOINING = ("conj", "ccomp", "advcl", "relcl", "acl", "appos", "dep")
 _CODE = re.compile(r">>>|::=|\||[{}#]|\bdef \w+\(")
 
 
@@ -84,12 +85,19 @@ def write_treebank(split: Split, folder: Path) -> None:
 
 
 def plainest_sentence(split: Split) -> Sentence:
-    """Of the held-out ones: a short, whole sentence of common words. The model has no say in the choice."""
+    """Of the held-out ones: a short, whole clause of common words. The model has no say in the choice."""
     counts = Counter(word.form.lower() for sentence in split.train for word in sentence.words)
 
-    def plainness(sentence: Sentence) -> tuple[bool, bool, int]:
+    def plainness(sentence: Sentence) -> tuple[bool, bool, bool, int]:
         *words, last = sentence.words
         is_whole = words[0].form.istitle() and last.form == "." and all(word.form.isalpha() for word in words)
-        return len(sentence.words) in EXAMPLE_LENGTHS, is_whole, min(counts[word.form.lower()] for word in words)
+        labels = Counter(word.label for word in words)
+        is_one_clause = labels["nsubj"] == 1 and labels["prep"] <= 1 and labels.keys().isdisjoint(_JOINING)
+        return (
+            is_whole,
+            is_one_clause,
+            len(sentence.words) in EXAMPLE_LENGTHS,
+            min(counts[word.form.lower()] for word in words),
+        )
 
     return max(split.test, key=plainness)

@@ -7,6 +7,7 @@ from typing import Any
 from transformers import PreTrainedModel, TokenizersBackend
 
 from analysis.norms.encoder import position_limit
+from base_dacbert.checkpoints.finding import finetuning_of
 from modeling_dacbert import DacbertConfig, DacbertTokenizer
 
 
@@ -17,8 +18,14 @@ def token_limit(model: PreTrainedModel, tokenizer: Any) -> int | None:
     return min(tokenizer.model_max_length, position_limit(model.base_model))
 
 
-def save_companions(model: PreTrainedModel, tokenizer: Any, folder: Path) -> None:
-    """`tokenizer.json` pads, and truncates where it must, so that `tokenizers` alone gives batches that run."""
+def usual_limit(name: str, model: PreTrainedModel, tokenizer: Any) -> int | None:
+    """A classifier reads as much of a text as in fine-tuning and in `predict`. A tagger must not lose words."""
+    record = finetuning_of(name) if type(model).__name__.endswith("ForSequenceClassification") else None
+    return record.flags.max_seq_length if record else token_limit(model, tokenizer)
+
+
+def save_companions(model: PreTrainedModel, tokenizer: Any, limit: int | None, folder: Path) -> None:
+    """`tokenizer.json` pads, and truncates at `limit`, so that `tokenizers` alone gives batches that run."""
     config = model.config.to_diff_dict() | {"architectures": [type(model).__name__]}
     needs_code = isinstance(tokenizer, DacbertTokenizer) and tokenizer.parser
     if not needs_code:
@@ -34,7 +41,7 @@ def save_companions(model: PreTrainedModel, tokenizer: Any, folder: Path) -> Non
     backend.enable_padding(
         direction=tokenizer.padding_side, pad_id=tokenizer.pad_token_id, pad_token=tokenizer.pad_token
     )
-    if limit := token_limit(model, tokenizer):
+    if limit:
         backend.enable_truncation(limit)
     else:
         backend.no_truncation()

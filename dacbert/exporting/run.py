@@ -23,7 +23,7 @@ from modeling_dacbert import DacbertConfig
 from modeling_dacbert.remote_code_dacbert import public_name
 from training_dacbert.pretraining.scaffold.stock import stock_config
 
-from .companions import save_companions, token_limit
+from .companions import save_companions, token_limit, usual_limit
 from .examples import checked_batches, recorded_batch
 from .graph import open_graph, write_graph, write_int8
 from .heads import ENCODER, Head, head_of
@@ -106,7 +106,7 @@ def run_export(args: ExportArguments) -> ExportResult:
             else:
                 for path in Path(unchecked).iterdir():  # a graph of over 2 GB has its weights beside it
                     shutil.copyfile(path, scratch / path.name)
-            save_companions(model, tokenizer, scratch)
+            save_companions(model, tokenizer, usual_limit(source, model, tokenizer), scratch)
 
     session = open_graph(folder.path / GRAPH_NAME)
     inputs, outputs = ({v.name: v.shape for v in values} for values in (session.get_inputs(), session.get_outputs()))

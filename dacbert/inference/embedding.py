@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from transformers import AutoModel
 
-from base_dacbert.checkpoints.finding import model_in
+from base_dacbert.checkpoints.finding import finetuning_of, model_in
 from base_dacbert.errors import InputError
 
 from .arguments import EmbedArguments
@@ -29,7 +29,9 @@ class Embedding:
         name = model_in(args.model_name_or_path)
         if open_config(name, args).is_encoder_decoder:
             raise InputError(f"{name} is an encoder-decoder, and not an encoder on its own")
-        self.source = open_source(args, Needs(), rows, skip_broken=None)
+        record = finetuning_of(name)
+        needs = Needs(trained_on=record.text_column_names if record and not record.is_pair else ())
+        self.source = open_source(args, needs, rows, skip_broken=None)
         self.pooling = _with_flags(read_pooling(name), args)
         self.runner = Runner(name, AutoModel, args, self.pooling.max_length)
         self.pooling.layers.to(self.runner.device)
@@ -60,7 +62,7 @@ def _with_flags(pooling: Pooling, args: EmbedArguments) -> Pooling:
             raise InputError(f"--pooling does not fit this model, whose dense layer takes {pooling}")
         pooling.modes = [args.pooling]
     if args.normalize is not None:
-        pooling.normalizes = args.normalize
+        pooling.normalizes = pooling.is_cut_first = args.normalize
     if args.prompt is not None:
         pooling.prompt = args.prompt
     if pooling.prompt and not pooling.pools_prompt:

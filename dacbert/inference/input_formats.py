@@ -51,7 +51,8 @@ def _by_content(path: Path, args: InferenceArguments, needs: Needs) -> str:
     if not lines:
         return "lines"
     tagged = sum(1 for line in lines if "\t" in line or _TAG.fullmatch(line.rsplit(maxsplit=1)[-1]))
-    if is_conllu(path, args.encoding) or (2 * tagged > len(lines) and has_a_word_on_each_line(path, args.encoding)):
+    may_be_tagged = 2 * tagged > len(lines) or (needs.has_words and all(len(line.split()) == 2 for line in lines))
+    if is_conllu(path, args.encoding) or (may_be_tagged and has_a_word_on_each_line(path, args.encoding)):
         return "conll"
     if needs.has_words and len(sample) > len(lines) > 1 and not any(" " in line or "\t" in line for line in lines):
         return "conll"

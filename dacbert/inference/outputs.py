@@ -2,6 +2,7 @@
 
 import csv
 import json
+import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -15,6 +16,8 @@ from base_dacbert.files.spreadsheets import as_spreadsheet_text
 from base_dacbert.files.storage import atomically
 
 from .arguments import InferenceArguments
+
+logger = logging.getLogger(__name__)
 
 TABLE_SUFFIXES = (".jsonl", ".csv", ".tsv")
 
@@ -35,14 +38,18 @@ def output_path(args: InferenceArguments, suffixes: Sequence[str]) -> Path | Non
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
-    suffix = path.suffix.lower()
+    suffix, formulas = path.suffix.lower(), 0
     with atomically(path) as scratch, scratch.open("w", encoding="utf-8", errors="replace", newline="") as file:
         if suffix == ".jsonl":
             file.writelines(f"{_as_json(row)}\n" for row in rows)
         else:
             writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",", lineterminator="\n")
             writer.writerow(map(_as_cell, columns))
-            writer.writerows([_as_cell(row.get(name)) for name in columns] for row in rows)
+            for row in rows:
+                formulas += sum(as_spreadsheet_text(cell) is not cell for cell in row.values())
+                writer.writerow(_as_cell(row.get(name)) for name in columns)
+    if formulas:
+        logger.warning(f"{formulas:,} cell(s) got a ' in front, so that no spreadsheet runs them. .jsonl adds none.")
 
 
 def write_vectors(path: Path, rows: int, groups: Iterable[np.ndarray]) -> None:

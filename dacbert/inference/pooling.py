@@ -75,6 +75,7 @@ class Pooling:
     layers: nn.Sequential = field(default_factory=nn.Sequential)
     normalizes: bool = False
     width: int | None = None  # to which the finished vector is cut
+    is_cut_first: bool = False  # so that a normalised vector keeps its length of 1
     max_length: int | None = None
     is_lower_case: bool = False
     prompt: str = ""
@@ -82,6 +83,8 @@ class Pooling:
 
     def __call__(self, states: Tensor, mask: Tensor) -> Tensor:
         vectors = self.layers(torch.cat([MODES[mode](states, mask) for mode in self.modes], dim=-1))
+        if self.is_cut_first:
+            vectors = vectors[:, : self.width]
         return (nn.functional.normalize(vectors, dim=-1) if self.normalizes else vectors)[:, : self.width]
 
     def __str__(self) -> str:
@@ -91,7 +94,7 @@ class Pooling:
 def read_pooling(name: str) -> Pooling:
     pooling = Pooling()
     with loading_model(name):
-        if not file_of(name, "modules.json"):
+        if not file_of(name, "modules.json", is_vital=True):
             return pooling
         for module in _read(name, "modules.json", list[_Module]):
             _add_module(pooling, name, module)

@@ -5,9 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count
 from typing import Any
 
-from base_dacbert.checkpoints.finding import file_of, model_in
-from base_dacbert.checkpoints.finetuning_records import FINETUNING_RECORD, FinetuningRecord
-from base_dacbert.checkpoints.loading import loading_model
+from base_dacbert.checkpoints.finding import finetuning_of, model_in
 from base_dacbert.errors import InputError
 from preprocessing.tasks.columns import write_columns
 
@@ -36,9 +34,7 @@ class Prediction:
         name = model_in(args.model_name_or_path)
         kind = head_of(name, args)
         self.path = output_path(args, (*TABLE_SUFFIXES, *kind.CONLL_SUFFIXES))
-        with loading_model(name):
-            record_file = file_of(name, FINETUNING_RECORD)
-        record = FinetuningRecord.read(record_file) if record_file else None
+        record = finetuning_of(name)
         self.source = open_source(args, kind.needs(record), rows, args.skip_broken)
         self.runner = Runner(name, kind.MODEL, args, record.flags.max_seq_length if record else None)
         self.head = kind(self.runner, args)

@@ -13,6 +13,7 @@ from analysis.norms.encoder import position_limit
 from analysis.processes import own_device, refuse_launcher
 from base_dacbert.checkpoints.loading import load_noting_new, loading_model
 from base_dacbert.errors import InputError, reported_as
+from base_dacbert.long_texts import without_excess
 from modeling_dacbert import DacbertConfig, DacbertTokenizer
 from modeling_dacbert.parsing_dacbert import load_parser
 from training_dacbert.hardware.cpu_products import has_slow_products, use_convolutions
@@ -69,6 +70,8 @@ class Runner:
 
     def tokenize(self, texts: Sequence[tuple[str, ...]], **options: Any) -> list[Inputs]:
         """A row for each text or pair, unless the tokenizer's `options` ask for what overflows."""
+        if not options.get("return_overflowing_tokens"):
+            texts = [without_excess(self.tokenizer, of_row, self.max_length) for of_row in texts]
         columns = map(list, zip(*texts, strict=True))
         options |= {"return_attention_mask": True, "verbose": False}
         encoded = self.tokenizer(*columns, truncation=True, max_length=self.max_length, **options)

@@ -12,8 +12,8 @@ from typing import Any
 from base_dacbert.errors import InputError
 from base_dacbert.files.broken_rows import BrokenRows
 from base_dacbert.files.table_header import fold
-from base_dacbert.files.tables import lacks_columns, read_whole_rows, whole_row
-from base_dacbert.files.text import read_lines
+from base_dacbert.files.tables import DELIMITED, lacks_columns, read_whole_rows, whole_row
+from base_dacbert.files.text import content_suffix, read_lines
 from preprocessing.corpus.parsed_text import read_sentences
 from preprocessing.corpus.reading_flags import ReadingFlags
 from preprocessing.tasks.columns import SAMPLE_LINES, Block, ColumnFile, read_columns
@@ -54,13 +54,17 @@ def open_source(
     name = args.input_file or "the input"
     read = _file_reader(Path(name), args, needs) if rows is None else _memory_reader(rows, args, needs)
     broken, columns = BrokenRows(skip_broken), dict[str, Any]()
-    size, empty, first_empty, has_words_column = 0, 0, "", True
+    size, empty, first_empty, first_multiline, has_words_column = 0, 0, "", "", True
     for example in broken.counted(name, read(broken)):
         size += 1
         columns |= example.columns
         has_words_column &= example.words is not None and example.columns.get("words") == example.words
         if not all(map(str.strip, example.texts)):
             empty, first_empty = empty + 1, first_empty or example.where
+        if not first_multiline and any("\n" in text for text in example.texts):
+            first_multiline = example.where
+    if first_multiline and content_suffix(Path(name)) in DELIMITED:
+        logger.warning(f"Some rows span lines. Check that a stray quote has not joined rows at {first_multiline}")
     if not size:
         raise InputError(f"{name} has no rows")
     if empty:

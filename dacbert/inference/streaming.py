@@ -17,7 +17,7 @@ from .sources import Source
 logger = logging.getLogger(__name__)
 
 GROUP_ROWS, GROUP_CHARS = 4096, 500_000  # of the rows that are tokenised and sorted together
-SAMPLE_ROWS = 200  # that show whether the model knows the text's script
+SAMPLE_ROWS = 200  # of each group, that show whether the model knows the text's script
 SECONDS_BETWEEN_LINES = 60
 
 Result = TypeVar("Result")
@@ -40,11 +40,10 @@ class Progress:
 
 def stream(source: Source, runner: Runner, work: Callable[[list[Example], Advance], Result]) -> Iterator[Result]:
     """The result of `work` for each group, in order."""
-    progress, count = Progress(source.size), 0
+    progress, count, has_warned = Progress(source.size), 0, False
     with progress.bar:
         for group in _groups(source):
-            if not count:
-                _warn_of_unknown_tokens(runner, source.name, group[:SAMPLE_ROWS])
+            has_warned = has_warned or _warn_of_unknown_tokens(runner, source.name, group)
             progress.done, progress.group = count, len(group)
             yield work(group, progress.advance)
             count += len(group)
@@ -57,9 +56,12 @@ def stream(source: Source, runner: Runner, work: Callable[[list[Example], Advanc
         )
 
 
-def _warn_of_unknown_tokens(runner: Runner, source: str, sample: list[Example]) -> None:
-    for warning in unknown_token_warnings(runner.tokenizer, runner.name, source, sample, lambda e: " ".join(e.texts)):
+def _warn_of_unknown_tokens(runner: Runner, source: str, group: list[Example]) -> bool:
+    sample = group[:: 1 + len(group) // SAMPLE_ROWS]
+    warnings = unknown_token_warnings(runner.tokenizer, runner.name, source, sample, lambda e: " ".join(e.texts))
+    for warning in warnings:
         logger.warning(warning)
+    return bool(warnings)
 
 
 def _groups(source: Source) -> Iterator[list[Example]]:

@@ -6,12 +6,13 @@ from typing import Any
 
 # These stand before a name or an example, so they end no sentence.
 _BEFORE_MORE = re.compile(
-    r"Mr|Mrs|Ms|Mx|Messrs|Drs?|Prof|Rev|Fr|Hon|Pres|Gov|Sen|Rep|Gen|Adm|Col|Maj|Capt|Lt|Sgt|Supt|Insp|Mt|Ft"
+    r"Mr|Mrs|Ms|Mx|Messrs|Drs?|Prof|Rev|Fr|Hon|Pres|Gov|Sen|Rep|Gen|Adm|Col|Maj|Capt|Lt|Sgt|Supt|Insp|Atty|Ph|Mt|Ft"
     r"|Mme|Mlle|MM|Sra|Srta|Dra|Sig|Dott|Hrn?|vs|cf|Cf|viz|[Ee]\.g|[Ii]\.e|z\.B|d\.h|bzw|vgl|mrs?|dr|prof|sra?"
 )
 # These may end one, so the next word decides. The last two are initials, and letters with stops between them.
 _MAY_END = re.compile(
     r"St|Sr|Jr|Inc|Ltd|Co|Corp|Bros|Ave|Blvd|Rd|Dept|Univ|Nos?|Nr|[Ff]igs?|[Vv]ols?|Eqs?|Ch|Sec|Art|pp?|v|eds?|al|etc"
+    r"|lbs?|oz|ft|sq|hrs?|temp|avg|govt|dept|incl|esp"
     r"|approx|ca|usw|Mio|[Mm]rd|Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec|(?P<initial>[^\W\d_])|([^\W\d_]{1,2}\.-?)+[^\W\d_]"
 )
 # After a number of one or two digits, these show its stop to be an ordinal's.

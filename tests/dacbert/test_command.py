@@ -120,6 +120,7 @@ def test_flags_that_would_be_ignored_are_refused_by_name(parse):
         ("--learning_rate nan", "--learning_rate must be above 0"),
         ("--mlm_probability 15", "between 0 and 1"),
         ("--learning_rat 1", "Did you mean --learning_rate"),
+        ("--model x", "Did you mean --model_name_or_path"),
         ("--budget 1h stray", "unexpected argument 'stray'"),
         ("--gradient_accumulation_steps 4", "--total_batch_size"),
         ("--num_attention_heads 5", "num_attention_heads (5)"),

@@ -1,17 +1,21 @@
 import json
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
+from huggingface_hub.errors import LocalEntryNotFoundError
 from numpy.testing import assert_allclose
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Dense, Normalize, Pooling, Transformer
 from transformers import AutoModel, AutoTokenizer
 
 import dacbert
+from base_dacbert.checkpoints import finding
 from dacbert.cli import main
 from dacbert.inference import streaming
+from dacbert.inference.pooling import read_pooling
 from tests.support import error_of, saved
 
 TEXTS = ["It is.", "", "The class has a true value in the list.", "A name, and a module. " * 3, "No"]
@@ -69,6 +73,19 @@ def test_every_pooling_with_a_dense_layer_and_a_prompt(bert, tmp_path):
 def test_flags_override_the_models_own_pooling(older_layout, bert):
     changed = dacbert.embed(older_layout, TEXTS, pooling="mean", normalize=False, max_seq_length=100)
     assert_allclose(changed, dacbert.embed(bert, TEXTS), atol=1e-6)
+
+
+def test_a_shortened_vector_is_normalised_on_request(older_layout):
+    saved(older_layout, "config_sentence_transformers.json", '{"truncate_dim": 4}')
+    vectors = dacbert.embed(older_layout, TEXTS, normalize=True).vectors
+    assert vectors.shape == (5, 4) and np.linalg.norm(vectors, axis=1) == pytest.approx(1, abs=1e-5)
+
+
+def test_a_pooling_that_is_out_of_reach_is_not_lost_in_silence(monkeypatch, caplog):
+    monkeypatch.setattr(finding, "hf_hub_download", Mock(side_effect=LocalEntryNotFoundError("offline")))
+    monkeypatch.setattr(finding.logger, "handlers", [caplog.handler])
+    read_pooling("someone/encoder")
+    assert "whether someone/encoder has a modules.json" in caplog.text
 
 
 def test_a_row_that_just_fits_is_not_counted_as_truncated(bert):

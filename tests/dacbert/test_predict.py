@@ -10,6 +10,8 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoModelForTokenClassification, AutoTokenizer, pipeline
 
 import dacbert
+from base_dacbert.checkpoints.finding import model_in
+from base_dacbert.long_texts import without_excess
 from dacbert.cli import main
 from dacbert.inference import streaming
 from dacbert.inference.heads.texts import TextHead
@@ -153,11 +155,12 @@ def test_running_text_gets_tags_and_entities(tagger, tmp_path):
         ("a.conll", TAGGED),
         ("a.txt", TAGGED.replace("\t", " ") * 2),
         ("a.txt", "\n".join([*WORDS, "", *WORDS])),
+        ("a.txt", ("".join(f"{word} other\n" for word in WORDS) + "\n") * 2),
         ("a.tsv", f"word\ttag\n{TAGGED * 2}"),
         ("a.conllu", conllu([2, 0, 4, 2, 2], WORDS)),
         ("a.jsonl", json.dumps({"tokens": WORDS})),
     ],
-    ids=["conll", "spaces", "words", "tsv", "conllu", "jsonl"],
+    ids=["conll", "spaces", "words", "lower-case tags", "tsv", "conllu", "jsonl"],
 )
 def test_words_that_come_split_are_tagged_as_they_are(name, content, tagger, tmp_path):
     row, *_ = predict(tagger, saved(tmp_path, name, content))
@@ -182,6 +185,48 @@ def test_a_json_object_of_columns_is_a_table(bert, tmp_path):
     model = finetune(bert, tmp_path, "task.json", content, "--text_column_names=review", "--max_steps=1")
     rows = predict(model, tmp_path / "task.json")
     assert [row["review"] for row in rows] == TEXTS[:2] and {row["predicted_label"] for row in rows} <= {"a", "b"}
+
+
+def test_a_classifier_is_used_as_it_was_trained(bert, tmp_path):
+    task = "review,label\nIt is.,0\nNo,1\n"
+    model = finetune(bert, tmp_path, "task.csv", task, "--text_column_names=review", "--max_seq_length=16")
+    assert dacbert.predict(model, ["It is.", "No"]).labels == [0, 1]
+    assert dacbert.predict(model, [["It", "is", "."]]).labels == [0]
+    with pytest.raises(dacbert.InputError, match="one text at a time"):
+        dacbert.predict(model, [("It is.", "No")])
+    assert len(dacbert.embed(model, tmp_path / "task.csv")) == 2
+    dacbert.export(model, tmp_path / "onnx")
+    assert json.loads((tmp_path / "onnx/tokenizer.json").read_text())["truncation"]["max_length"] == 16
+
+
+def test_a_folder_stands_for_the_trained_model_with_the_best_mean(tagger, tmp_path):
+    folder = shutil.copytree(tagger, tmp_path / "out")
+    (trained,) = folder.glob("models/*/custom")
+    sweep, record = (json.loads(path.read_text()) for path in (folder / "results.json", trained / "finetuning.json"))
+    (facts,), runs = sweep["models"].values(), []
+    for name, scores in {"lucky": (0.9, 0.1), "steady": (0.7, 0.6), "untrained": (1, 1)}.items():
+        of_model = [record["run"] | {"model": name, "seed": n, "scores": {"custom": s}} for n, s in enumerate(scores)]
+        changed = record | {"run": of_model[0], "is_untrained": name == "untrained"}
+        saved(folder, f"models/{name}/custom/finetuning.json", json.dumps(changed))
+        sweep["models"][name], runs = facts, runs + of_model
+    shutil.rmtree(trained)
+    saved(folder, "results.json", json.dumps(sweep | {"runs": runs}))
+    assert model_in(str(folder)) == str(folder / "models/steady/custom")
+
+
+def test_the_end_of_a_long_pair_never_reaches_the_tokenizer(bert):
+    tokenizer, pair = AutoTokenizer.from_pretrained(bert), ("The class has a value. " * 50, "It is a name. " * 60)
+    shortened = without_excess(tokenizer, pair, 21)
+    assert [len(tokenizer.tokenize(text)) for text in shortened] == [43, 43]
+    assert tokenizer(*shortened, truncation=True, max_length=21) == tokenizer(*pair, truncation=True, max_length=21)
+
+
+def test_doubtful_rows_are_named_wherever_they_stand(classifier, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(streaming, "GROUP_ROWS", 2)
+    rows = 'text\n-1e-05\n=1\n"Это банк\nили 12"\n'
+    assert "\n-1e-05," in predict(classifier, saved(tmp_path, "a.csv", rows), suffix=".csv")
+    said = capsys.readouterr().out
+    assert "stray quote has not joined rows" in said and "are unknown to" in said and "got a ' in front" in said
 
 
 def test_a_conll_file_gains_a_column(tagger, tmp_path):

@@ -218,6 +218,7 @@ def test_an_abbreviation_ends_no_sentence_unless_a_new_one_starts(tmp_path, read
         "It was Plan B.",
         "The rest is in Fig. 3 of Li et al. (2020).",
         "So do I.",
+        "She has a Ph.D. in law, and it weighs 5 lbs. or more.",
         '"Why?" she asked.',
         "Er kam am 3. Mai.",
         "Ann said no.",

@@ -1,5 +1,6 @@
 """Texts as a model's inputs. They are parsed once, and cached for every seed, rate, variant and later sweep."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
@@ -21,7 +22,7 @@ from preprocessing.rows.vocabulary import tokenization_rules
 from .arguments import TaskArguments
 from .encoders import Encoder
 
-CHUNKER_ROWS = 64
+CHUNKER_ROWS, ROWS_AT_ONCE = 64, 256
 ROWS_PER_WORKER = 2000  # fewer are not worth a process
 
 
@@ -66,7 +67,12 @@ def tokenize(texts: list[tuple[str, ...]], encoder: Encoder, args: TaskArguments
             )
             write_list(folder, {path.name: remembered_checksum(path) for path in folder.glob("*.arrow")})
         return rows
-    columns = tokenize_batch(whole, range(len(texts)))
+    columns = defaultdict[str, list[Any]](list)
+    for start in range(0, len(texts), ROWS_AT_ONCE):
+        part = slice(start, start + ROWS_AT_ONCE)
+        batch = {name: column[part] for name, column in whole.items()}
+        for name, values in tokenize_batch(batch, range(len(texts))[part]).items():
+            columns[name] += values
     if encoder.chunker:  # once, and where the ablation can take a type's chunks out
         columns["chunk_lengths"] = _learned_chunks(columns["input_ids"], encoder.chunker)
     return datasets.Dataset.from_dict(columns)

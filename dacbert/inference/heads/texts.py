@@ -1,5 +1,7 @@
 """A class, several classes or a score for each text, or pair of texts."""
 
+import re
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -32,6 +34,12 @@ class TextHead(Head):
         return self.config.problem_type == "regression" or (len(self.labels) == 1 and not self.has_several_labels)
 
     @cached_property
+    def classes(self) -> Sequence[str | int]:
+        """A config has only names, but a data frame's whole numbers should equal their predictions."""
+        are_numbers = all(re.fullmatch("0|-?[1-9][0-9]{0,17}", label) for label in self.labels)
+        return list(map(int, self.labels)) if are_numbers else self.labels
+
+    @cached_property
     def columns(self) -> list[str]:
         if self.gives_scores:
             return ["predicted_score"] if len(self.labels) == 1 else [f"predicted_{label}" for label in self.labels]
@@ -54,5 +62,5 @@ class TextHead(Head):
         each = map(rounded, values) if self.args.all_probabilities else ()
         if self.has_several_labels:
             chosen = np.flatnonzero(values > THRESHOLD)
-            return [[self.labels[number] for number in chosen], list(map(rounded, values[chosen])), *each]
-        return [self.labels[values.argmax()], rounded(values.max()), *each]
+            return [[self.classes[number] for number in chosen], list(map(rounded, values[chosen])), *each]
+        return [self.classes[values.argmax()], rounded(values.max()), *each]

@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 from transformers import AutoModelForSequenceClassification, PreTrainedModel
 
+from base_dacbert.long_texts import without_excess
 from modeling_dacbert.losses_dacbert import IGNORE_INDEX
 from preprocessing.tasks.own_task import load_own_task
 from preprocessing.tasks.task import Split
@@ -44,7 +45,8 @@ class TextTask(TaskKind):
         metrics.check_metric(self)
 
     def encode(self, split: Split, encoder: Encoder, args: TaskArguments) -> datasets.Dataset:
-        rows = tokenize(split.texts, encoder, args)
+        texts = [without_excess(encoder.tokenizer, of_row, args.max_seq_length) for of_row in split.texts]
+        rows = tokenize(texts, encoder, args)
         if split.labels is None:
             return rows
         labels = [_NEXT_TO_IGNORED if np.float32(label) == IGNORE_INDEX else label for label in split.labels]

@@ -96,7 +96,7 @@ class RunFlags(BaseModel, extra="allow"):
     license: str | None
     base_model: str | None
     syntax_loss: float = 0.0  # these three are new in version 3
-    syntax_share: float = 1.0
+    syntax_share: float = 0.5
     syntax_control: bool = False
 
 

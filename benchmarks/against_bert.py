@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -47,7 +48,7 @@ def inference(rows: Rows, chunker_name: str, rounds: int) -> Iterator[Result]:
 
 
 def _models(recipe: str, donor: DacbertForChunking) -> dict[str, PreTrainedModel]:
-    size = {"vocab_size": donor.config.vocab_size}
+    size: dict[str, Any] = {"vocab_size": donor.config.vocab_size}
     ours = DacbertModel(config_of(recipe, share_embeddings=True, chunker=donor.config.chunker, **size))
     assert ours.chunker is not None
     ours.chunker.load_state_dict(donor.chunker.state_dict())

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
@@ -89,7 +89,7 @@ class BatchedAgreement(DacbertAgreementEmbedding):
 
     joint: tuple[DacbertStack]  # in a tuple, so that it stays out of the state dict
 
-    def forward(self, states: dict[str, Tensor], layouts: dict[str, ChunkLayout], num_tokens: int) -> Any:
+    def forward(self, states: dict[str, Tensor], layouts: Mapping[str, Any], num_tokens: int) -> Any:
         embeds = torch.stack(list(states.values())).flatten(0, 1)  # (types * rows, ROW_WIDTH, hidden)
         position_ids = torch.stack([layout.position_ids for layout in layouts.values()]).flatten(0, 1)
         chunk = (position_ids == 0).cumsum(dim=1)

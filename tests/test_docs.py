@@ -3,10 +3,12 @@
 import csv
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from transformers import BertForMaskedLM
 
 from dacbert.cli import main
 from preprocessing.treebanks.conllu import read_conllu
@@ -99,8 +101,10 @@ def test_the_walk_throughs_run_to_their_ends(inputs, bert):
 
 
 def test_the_readme_and_the_look_up_pages_run_in_order(inputs, bert):
+    with_head = shutil.copytree(bert, inputs / "hub/bert")
+    BertForMaskedLM.from_pretrained(bert).save_pretrained(with_head)
     for page in [ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in LOOK_UP_PAGES)]:
-        follow(page, bert)
+        follow(page, with_head)
     assert (inputs / "out/reviews_onnx/model.onnx").exists() and (inputs / "out/ranker.json").exists()
 
 

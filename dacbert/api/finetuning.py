@@ -51,7 +51,7 @@ def finetune(
         sweep = SweepRecord.read(output / SWEEP_RECORD)
         task = sweep.tasks[OWN_TASK]
 
-    rows, folders = [], {}
+    rows, folders = [], dict[str, Path]()
     for folder, runs in by_folder.items():
         rows += [(run.model, run.seed, run.learning_rate, run.scores[OWN_TASK]) for run in runs]
         folders |= {run.model: folder.absolute() for run in runs if run.scores[OWN_TASK] is not None}

@@ -30,7 +30,7 @@ def names_files(data: object) -> bool:
 
 def store(lines: Iterable[str], name: str, cache_dir: Name | None) -> Name:
     """A file that is there already is left alone, since its time of change tells the cache whether to read it."""
-    folder = cache_root(cache_dir and os.fspath(cache_dir)) / "inputs"
+    folder = cache_root(os.fspath(cache_dir) if cache_dir else None) / "inputs"
     folder.mkdir(parents=True, exist_ok=True)
     scratch = folder / f".{uuid.uuid4().hex}.partial"
     try:

@@ -158,7 +158,7 @@ class Sweep:
             task=task.name,
             **facts.model_dump(include={"is_glue", "metric", "splits"}),
             is_pair=task.is_pair,
-            text_column_names=self.task_args.text_column_names,
+            text_column_names=tuple(self.task_args.text_column_names),
             is_untrained=is_untrained,
             started_from=None if is_untrained else public_name(encoder.source),
             flags=self.results.settings.model_copy(update=of_card),

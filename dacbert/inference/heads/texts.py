@@ -1,7 +1,6 @@
 """A class, several classes or a score for each text, or pair of texts."""
 
 import re
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -34,7 +33,7 @@ class TextHead(Head):
         return self.config.problem_type == "regression" or (len(self.labels) == 1 and not self.has_several_labels)
 
     @cached_property
-    def classes(self) -> Sequence[str | int]:
+    def classes(self) -> list[int] | list[str]:
         """A config has only names, but a data frame's whole numbers should equal their predictions."""
         are_numbers = all(re.fullmatch("0|-?[1-9][0-9]{0,17}", label) for label in self.labels)
         return list(map(int, self.labels)) if are_numbers else self.labels

@@ -94,11 +94,8 @@ def check_attention(args: ModelArguments, training: PretrainingArguments) -> Non
             raise InputError("--attn_implementation flash_attention_2 needs --bf16 or --fp16")
 
 
-def check_checkpoint(name: str, config: PreTrainedConfig, row_length: int) -> None:
-    """Before the data is prepared. The plan opens a stock encoder's weights in any case."""
-    if isinstance(config, DacbertConfig):
-        load_stored(name)
-        return
+def check_stock_checkpoint(name: str, config: PreTrainedConfig, row_length: int) -> None:
+    """Before the data is prepared. The plan opens its weights in any case."""
     tokenizer = load_tokenizer(name)
     if len(tokenizer) > config.vocab_size:
         raise InputError(f"the tokenizer of {name} has {len(tokenizer):,} tokens, but its model {config.vocab_size:,}")

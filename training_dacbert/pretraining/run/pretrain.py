@@ -18,6 +18,7 @@ from base_dacbert.flags.checks import warn_of_unused
 from model_cards.curves import LEAK_NOTE, loss_name
 from model_cards.upload.publish import push
 from model_cards.upload.shareable import Shareable
+from modeling_dacbert import DacbertConfig
 from modeling_dacbert.remote_code_dacbert import public_name
 from training_dacbert.hardware.cpu_products import quickest_attention
 from training_dacbert.hardware.machine import describe_machine
@@ -27,7 +28,13 @@ from training_dacbert.pretraining.chunk_source import ChunkSource
 from training_dacbert.pretraining.data.loading import estimate_data, load_data
 from training_dacbert.pretraining.loop.progress import describe_scores
 from training_dacbert.pretraining.loop.stopping import StopRequest
-from training_dacbert.pretraining.models import build_config, check_attention, check_checkpoint, fit_to_data
+from training_dacbert.pretraining.models import (
+    build_config,
+    check_attention,
+    check_stock_checkpoint,
+    fit_to_data,
+    load_stored,
+)
 from training_dacbert.pretraining.plan.pace import measure_pace
 from training_dacbert.pretraining.plan.plan import make_plan
 from training_dacbert.pretraining.schedule import group_of_hosts
@@ -53,10 +60,12 @@ def pretrain(
     _check_flags(settings, source, kinds)
     run = RunFolder(settings, [kind.number for kind in kinds])
     run.unfinished_record()  # a folder that is in the way is refused before the data is read
+    if checkpoint and isinstance(config, DacbertConfig):  # and so are damaged weights
+        load_stored(checkpoint)
     with_trees = any(kind.needs_trees(settings) for kind in kinds)
     estimate = estimate_data(settings, source, with_trees)
-    if checkpoint:
-        check_checkpoint(checkpoint, config, estimate.row_length)
+    if checkpoint and not isinstance(config, DacbertConfig):
+        check_stock_checkpoint(checkpoint, config, estimate.row_length)
     check_writable(run.path)
     hosts = group_of_hosts(args)
     plan = make_plan(settings, source, config, kinds, run, estimate)

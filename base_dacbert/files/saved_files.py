@@ -49,16 +49,11 @@ def changed_file(folder: Path, passed_over: tuple[str, ...] = ()) -> str | None:
     """The first listed file that is missing or differs, but for those with the suffixes `passed_over`."""
     if not (listed := read_list(folder)):
         return SAVED_FILES
-    present = listed.present(folder)
-    names = (name for name in listed.files if not name.endswith(passed_over))
-    return next(
-        (
-            name
-            for name in names
-            if (path := folder / name) not in present or remembered_checksum(path) != present[path]
-        ),
-        None,
-    )
+    for name, value in listed.files.items():
+        path = folder / name  # in the Hub's cache, a link that leads out of the folder
+        if not name.endswith(passed_over) and not (path.is_file() and remembered_checksum(path) == value):
+            return name
+    return None
 
 
 def foreign_names(folder: Path) -> set[str]:

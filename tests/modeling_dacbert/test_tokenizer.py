@@ -203,7 +203,7 @@ def test_without_a_parser_there_are_no_chunks(tokenizer, tmp_path):
     assert "chunk_lengths" in AutoTokenizer.from_pretrained(tmp_path, parser="en_core_web_sm")(FIRST)
 
 
-@pytest.mark.parametrize("labels", [None, ["nsubj", "obj", "obl"]], ids=["no parser", "UD's labels"])
+@pytest.mark.parametrize("labels", [None, ["sb", "oa", "mo"]], ids=["no parser", "German labels"])
 def test_a_parser_without_the_labels_is_refused(data, tmp_path, labels):
     nlp = spacy.blank("en")
     if labels:
@@ -212,7 +212,7 @@ def test_a_parser_without_the_labels_is_refused(data, tmp_path, labels):
             parser.add_label(label)
         nlp.initialize()
     nlp.to_disk(tmp_path)
-    with pytest.raises(ParserError, match="dobj, pobj"):
+    with pytest.raises(ParserError, match="does not predict (the )?dependency labels"):
         DacbertTokenizer.from_pretrained(data.folder, parser=str(tmp_path))(FIRST)
 
 

@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import datasets
 import pandas as pd
@@ -81,8 +82,9 @@ def test_a_few_of_many_files_stand_for_all(paragraphs, treebank, tmp_path, monke
     for number, text in enumerate(paragraphs[:60]):
         (tmp_path / f"{number}.txt").write_text(text, encoding="utf-8")
     sources = find_sources([str(tmp_path), str(treebank)], [])
+    monkeypatch.setattr(sampling, "_try", tried := Mock(wraps=sampling._try))
     found = sampling.survey(sources, None)
-    assert len(found.sampled) <= 9
+    assert 0 < tried.call_count <= 9
     assert is_close(found.parsed_words, sampling.count_words(sources[-1].documents()))
     assert is_close(found.words - found.parsed_words, sampling.count_words(paragraphs[:60]))
 
@@ -135,7 +137,7 @@ def test_what_a_stopped_command_left_counts_as_done(args, monkeypatch):
 
     fresh = estimate(args, "all")
     half = stopped_at(ParseCache, "_map", lambda: size_of(args.cache_path / "chunks"))
-    packed = stopped_at(preparing, "_save_rows", lambda: True)
+    packed = stopped_at(preparing, "_save", lambda: True)
     assert fresh.words_to_parse > half.words_to_parse > packed.words_to_parse == 0
     assert fresh.disk[args.cache_path] > half.disk[args.cache_path] > 1.5 * packed.disk[args.cache_path]
 

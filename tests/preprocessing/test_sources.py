@@ -133,7 +133,7 @@ def test_data_sets_in_the_hubs_layout_mix_with_files(tmp_path):
     "name, content, message",
     [
         ("a.jsonl", '{"text": "a"}\n{"text": ', "a.jsonl, line 2: not JSON"),
-        ("a.jsonl", '{"body": "a"}', r"line 1 has no column 'text', only \['body'\].*_column_name"),
+        ("a.jsonl", '{"body": "a"}', r"line 1 has no column 'text', only \['body'\].*flags that name the columns"),
         ("a.jsonl", '{"text": 3}', "holds int"),
         ("a.json", '[{"text": "a"},\n{"text": "b"}', "line 2: not JSON .*closing bracket"),
         ("a.jsonl", '["a", "b"]\n["c"]', "line 2: more follows the array"),

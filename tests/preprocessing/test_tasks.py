@@ -195,7 +195,8 @@ def test_a_question_that_breaks_its_line_in_qqp(tmp_path):
 @pytest.mark.parametrize("last, warning", [("Total,8", "is the only row of the class '8'"), ("Sum,1", "reads 'Sum'")])
 def test_a_row_that_is_no_example_is_named(tmp_path, caplog, last, warning):
     own(tmp_path, "a.csv", f"text,label\na,0\nb,1\nc,0\nd,1\n{last}")
-    assert len(caplog.messages) == 1 and f"a.csv, line 6 {warning}" in caplog.text
+    (said,) = (record.message for record in caplog.records if record.levelname == "WARNING")
+    assert f"a.csv, line 6 {warning}" in said
 
 
 def test_minimal_pairs_beside_their_metadata_and_a_link(tmp_path, caplog):

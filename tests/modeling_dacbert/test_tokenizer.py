@@ -212,7 +212,7 @@ def test_a_parser_without_the_labels_is_refused(data, tmp_path, labels):
             parser.add_label(label)
         nlp.initialize()
     nlp.to_disk(tmp_path)
-    with pytest.raises(ParserError, match="does not predict (the )?dependency labels"):
+    with pytest.raises(ParserError, match=r"does not predict (the )?dependency labels"):
         DacbertTokenizer.from_pretrained(data.folder, parser=str(tmp_path))(FIRST)
 
 

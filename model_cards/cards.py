@@ -84,8 +84,6 @@ def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bo
     of_run = run.data.language if run else None
     language = config.get("language", "en") if is_ours else of_run  # checkpoints without the field are English
     embeds_sentences = (folder / "modules.json").exists()
-    last_word = tokenizer["mask_token"] if head.task == "fill-mask" else "bar"
-    text = f"Davis had seen Mason in the {last_word}."
     body = render(
         "model.md",
         name=name,
@@ -100,7 +98,7 @@ def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bo
         has_parser=bool(tokenizer.get("parser")),
         parser=tokenizer.get("trained_with_parser"),
         parser_package=re.sub(r"\W", "_", parser_package(tokenizer) or ""),
-        example=json.dumps({"text": text, "text_pair": "Mason was in a bar."} if tuning and tuning.is_pair else text),
+        example=_example(head, bool(tuning and tuning.is_pair)),
         checkpoint=json.dumps(options.repo_id) if options.repo_id else LOCAL_NAME,
         repo_id=options.repo_id,
         revision=options.revision and json.dumps(options.revision),
@@ -154,6 +152,14 @@ def write_model_card(folder: Path, weights: str, record: OwnRecord = None) -> No
     card = model_card(folder, weights, CardOptions(), (folder / CURVES_NAME).exists(), record)
     with atomically(path) as scratch:
         scratch.write_text(card.text, encoding="utf-8")
+
+
+def _example(head: Head, is_pair: bool) -> str:
+    """The argument of the snippet's pipeline, as Python. Many a tokenizer's config does not name its mask token."""
+    if head.task == "fill-mask":
+        return 'f"Davis had seen Mason in the {predict.tokenizer.mask_token}."'
+    text = "Davis had seen Mason in the bar."
+    return json.dumps({"text": text, "text_pair": "Mason was in a bar."} if is_pair else text)
 
 
 def _hub_names(data: PreparedRecord) -> list[str]:

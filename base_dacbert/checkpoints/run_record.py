@@ -150,7 +150,7 @@ class RunRecord(Record):
 
     @property
     def taught_trees(self) -> TreeSample | None:
-        return self.data.trees if self.flags.syntax_loss and 2 in self.planned_stages else None
+        return self.data.trees if self.flags.syntax_loss and 2 in self.stages else None
 
     @property
     def has_parsed(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from modeling_dacbert.parsing_dacbert import ParserError, load_parser
 from preprocessing.arguments import DataArguments
 from preprocessing.corpus.parsed_text import require_chunks
 from preprocessing.corpus.shards import Corpus, Shard
@@ -52,6 +53,13 @@ class ParsingPlan:
         for source in self.sources if self.chunks != "nothing" else ():
             if source.is_parsed and isinstance(source.place, Path):
                 require_chunks(source.place, source.flags)
+        if self.chunks == "all" and self.cache and self.args.language not in (None, "en"):
+            try:  # a corpus of treebanks is chunked without it
+                load_parser(self.cache.parser_name)
+            except ParserError as error:
+                logger.warning(
+                    f"The model will need a parser for new text, and {error}. With --chunker learned, it needs none."
+                )
 
     def for_chunks(self, corpus: Corpus) -> Parts:
         if self.chunks == "sample":

@@ -195,6 +195,8 @@ def _warn_of_odd_text(args: DataArguments, corpus: Corpus, parsing: ParsingPlan,
     takes_it_for_english = parsing.language == "en" or (not parsing.language and (parsing.chunks == "all" or not given))
     if takes_it_for_english and not args.language:
         warn_unless_english(paragraphs)
+    elif not given and not args.keeps_accents and parsing.language not in (None, "en"):
+        logger.warning(f"The new vocabulary will drop accents. To keep them, give --language {parsing.language}.")
 
 
 def _save(packers: dict[str, Packer], parsing: ParsingPlan, folder: Path) -> dict[str, Any]:

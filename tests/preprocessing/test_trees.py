@@ -54,6 +54,13 @@ def test_any_label_set_is_a_target_and_the_language_keeps_accents(tmp_path):
         prepared(tmp_path, GERMAN, "all")
 
 
+def test_a_dacbert_from_a_treebank_is_warned_that_its_language_has_no_parser(tmp_path, caplog):
+    prepared(tmp_path, FINNISH, "sample", language="et", with_trees=False)
+    assert "will need a parser" not in caplog.text
+    prepared(tmp_path, FINNISH, "all", language="et", with_trees=False)
+    assert "will need a parser for new text" in caplog.text and "--chunker learned" in caplog.text
+
+
 def test_trees_that_were_edited_are_not_taken_from_the_cache(tmp_path):
     prepared(tmp_path, GERMAN, "nothing")
     assert ("gern", "mo", "baren") in arcs(prepared(tmp_path, GERMAN.replace("gern/3", "gern/2"), "nothing"))
@@ -132,7 +139,7 @@ def test_chunks_need_no_guess_at_the_scheme(tmp_path):
     assert chunks(tmp_path / "a.conll") == ["POBJ ison talon takana", "SV Äiti istuu"]
 
 
-def test_a_pipeline_with_uds_labels_gives_chunks_in_its_own_language(tmp_path):
+def test_a_pipeline_with_uds_labels_gives_chunks_in_its_own_language(tmp_path, caplog):
     spacy.util.fix_random_seed(0)
     nlp, text = spacy.blank("fi"), "Äiti näki koiran talon takana"
     nlp.add_pipe("parser", config={"min_action_freq": 1})
@@ -145,6 +152,11 @@ def test_a_pipeline_with_uds_labels_gives_chunks_in_its_own_language(tmp_path):
     (spans,) = Parser(str(tmp_path / "fi")).spans([text])
     found = [f"{AGREEMENT_TYPES[kind]} {text[start:end]}" for kind, start, end in spans]
     assert found == ["SV Äiti näki", "DOBJ näki koiran", "POBJ talon takana"]
+
+    (tmp_path / "a.txt").write_text(f"{text}\n\n" * 200, encoding="utf-8")
+    settings = {"parser": str(tmp_path / "fi"), "cache_dir": str(tmp_path / "cache"), "max_seq_length": 12}
+    prepare(DataArguments(train_file=[str(tmp_path / "a.txt")], vocab_size=100, **settings))
+    assert "will drop accents. To keep them, give --language fi" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import torch
 import transformers
 from huggingface_hub import ModelCard
 from sentence_transformers import SentenceTransformer
+from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoConfig, AutoModelForMaskedLM, BertTokenizer
 
 from tests.support import SMALL_BATCHES, error_of, pretrain, stopped_copy, weights
@@ -34,6 +35,11 @@ def stored(name, data, folder, **settings):
 @pytest.fixture
 def flags(tree_data):
     return [f"--prepared_dir={tree_data.folder}", *SMALL_BATCHES, "--max_steps=2", "--max_eval_samples=4"]
+
+
+def edit_json(path, *dropped, **changed):
+    kept = {key: value for key, value in json.loads(path.read_text()).items() if key not in dropped}
+    path.write_text(json.dumps(kept | changed))
 
 
 @pytest.mark.parametrize("name", [*MASKED_LMS, "BertModel", "BertForPreTraining", "BertForSequenceClassification"])
@@ -70,6 +76,51 @@ def test_a_pooler_that_the_class_does_not_use_is_kept(data, flags, tmp_path):
     AutoConfig.from_pretrained(before, architectures=["BertForMaskedLM"]).save_pretrained(before)
     pretrain(tmp_path / "after", *flags, f"--model_name_or_path={before}", "--muon")
     assert torch.equal(*(weights(tmp_path / name)["bert.pooler.dense.weight"] for name in ("before", "after")))
+
+
+@pytest.mark.parametrize("family", ["Bert", "Roberta"])
+def test_a_checkpoint_as_the_hub_has_it(family, data, treebank, tmp_path, capsys, monkeypatch):
+    """Its tokenizer's config is nearly empty, and its own config is from an old transformers and names no class."""
+    before, after = stored(f"{family}ForMaskedLM", data, tmp_path / "before"), tmp_path / "after"
+    if family == "Roberta":
+        pieces = ByteLevelBPETokenizer()
+        pieces.train([str(treebank)], 400, special_tokens=["<pad>", "<s>", "</s>", "<unk>", "<mask>"])
+        (before / "tokenizer.json").unlink()
+        pieces.save_model(str(before))
+    (before / "tokenizer_config.json").write_text('{"model_max_length": 38}')
+    edit_json(before / "config.json", "architectures", "dtype", torch_dtype="float16", gradient_checkpointing=False)
+    flags = [f"--train_file={treebank}", f"--cache_dir={tmp_path}", "--max_seq_length=32", *SMALL_BATCHES]
+    record = pretrain(after, *flags, f"--model_name_or_path={before}", "--syntax_loss=1", "--max_steps=2")
+    assert record["finished"] and "uas" in record["stages"]["2"]["validation"]
+    assert weights(after).keys() == weights(before).keys()
+    edit_json(before / "config.json", "torch_dtype", dtype="float32", architectures=[f"{family}ForMaskedLM"])
+    assert json.loads((after / "config.json").read_text()) == json.loads((before / "config.json").read_text())
+    monkeypatch.chdir(after)
+    exec(re.search("```python(.*?)```", (after / "README.md").read_text(), re.DOTALL)[1], {})
+    assert "token_str" in capsys.readouterr().out
+
+
+def test_a_classifier_keeps_the_weights_that_are_named_as_the_masked_token_heads(data, flags, tmp_path):
+    before = stored("ModernBertForSequenceClassification", data, tmp_path / "before")
+    pretrain(tmp_path / "after", *flags, f"--model_name_or_path={before}")
+    old, new = weights(before), weights(tmp_path / "after")
+    assert {key.partition(".")[0] for key in old if torch.equal(old[key], new[key])} == {"head", "classifier"}
+    assert torch.equal(old["head.dense.weight"], new["head.dense.weight"])
+
+
+@pytest.mark.parametrize(
+    "name, settings, flag, message",
+    [
+        ("MPNetModel", {}, "--muon", "leave out --muon"),
+        ("MPNetModel", {}, "--gradient_checkpointing", "leave out --gradient_checkpointing"),
+        ("LongformerForMaskedLM", {"attention_window": 4}, "--seed=1", "head needs more than the last states"),
+        ("RobertaModel", {"max_position_embeddings": 33}, "--seed=1", "takes at most 31 tokens"),
+    ],
+)
+def test_what_a_family_cannot_do_is_refused(data, flags, tmp_path, capsys, name, settings, flag, message):
+    model = stored(name, data, tmp_path / "model", **settings)
+    flags = [*flags, f"--model_name_or_path={model}", f"--output_dir={tmp_path / 'out'}", flag]
+    assert message in error_of(capsys, "pretrain", *flags)
 
 
 def test_a_sentence_transformer_keeps_its_files_and_loads_without_this_package(data, flags, tmp_path):

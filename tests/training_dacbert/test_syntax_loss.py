@@ -88,6 +88,8 @@ def test_dacbert_takes_the_target_too(treebank, tmp_path, chunker):
     assert {"loss", "uas", "las"} <= set(record["stages"]["2"]["validation"])
     assert "uas" not in record["stages"]["1"]["validation"]
     assert DacbertModel.from_pretrained(tmp_path / "out").submodels
+    cards = [(tmp_path / "out" / stage / "README.md").read_text() for stage in ("stage1", ".")]
+    assert ["trained to predict dependency trees" in card for card in cards] == [False, True]
 
 
 def test_the_card_names_the_language_only_if_it_is_known(treebank, tmp_path):
@@ -112,6 +114,25 @@ def test_the_plan_counts_the_passes_over_few_trees(flags, tree_data, tmp_path, c
     passes, said = 10_000 * 8 * 0.5 / tree_data.record.trees.rows.train, capsys.readouterr()
     assert f"and {passes:,.1f} of the rows with trees" in said.out + said.err
     assert f"read about {passes:,.0f} times" in said.out + said.err
+
+
+def test_a_treebank_alone_gets_that_warning_too(treebank, tmp_path, capsys):
+    flags = [f"--train_file={treebank}", f"--cache_dir={tmp_path}", "--vocab_size=300", *SMALL, "--syntax_loss=1"]
+    main(
+        [
+            "pretrain",
+            *flags,
+            "--architecture=crammed",
+            f"--output_dir={tmp_path / 'out'}",
+            "--max_steps=10000",
+            "--dry_run",
+        ]
+    )
+    assert "learned by heart. Give more trees, or train less" in "".join(capsys.readouterr())
+
+
+def test_an_epoch_is_as_many_rows_as_the_text_has(tree_data):
+    assert batches(tree_data, 8, share=0.8).rows_per_epoch == len(tree_data.train)
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,7 @@ SHAPE_FLAGS = (
     "share_embeddings",
     "chunk_control",
 )
+_FROM_POSITION_2 = ("roberta", "xlm-roberta", "camembert", "mpnet")  # their tables begin with two unused rows
 
 
 def is_stock(checkpoint: str | None) -> bool:
@@ -99,7 +100,8 @@ def check_stock_checkpoint(name: str, config: PreTrainedConfig, row_length: int)
     tokenizer = load_tokenizer(name)
     if len(tokenizer) > config.vocab_size:
         raise InputError(f"the tokenizer of {name} has {len(tokenizer):,} tokens, but its model {config.vocab_size:,}")
-    longest = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", row_length))
+    positions = getattr(config, "max_position_embeddings", row_length)
+    longest = min(tokenizer.model_max_length, positions - 2 if config.model_type in _FROM_POSITION_2 else positions)
     if row_length > longest:
         raise InputError(
             f"{name} takes at most {longest} tokens, but the rows have {row_length}. Lower --max_seq_length"

@@ -21,10 +21,6 @@ class MixedBatches(TrainingBatches):
     with_trees: TrainingBatches
     share: float
 
-    @property
-    def rows_per_epoch(self) -> int:
-        return round(len(self.rows) / (1 - self.share))
-
     def take(self, cursor: int, count: int) -> Batch:
         first, end = math.floor(cursor * self.share), math.floor((cursor + count) * self.share)
         parts = [self.with_trees.take(first, end - first)] if end > first else []

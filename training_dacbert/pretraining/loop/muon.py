@@ -8,6 +8,8 @@ from torch.optim import Muon, Optimizer
 from torch.overrides import TorchFunctionMode
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from base_dacbert.errors import InputError
+
 
 class MuonAndAdamW(Optimizer):
     """Takes the matrices over from `adamw`. Their updates are scaled to AdamW's size, so one rate serves both."""
@@ -15,6 +17,8 @@ class MuonAndAdamW(Optimizer):
     def __init__(self, model: nn.Module, adamw: Optimizer, rate: float, weight_decay: float, bf16: bool) -> None:
         layers = (module for module in model.modules() if isinstance(module, GradientCheckpointingLayer))
         matrices = dict.fromkeys(weight for layer in layers for weight in layer.parameters() if weight.ndim == 2)
+        if not matrices:
+            raise InputError("leave out --muon: transformers does not mark this model's layers, as it does BERT's")
         for group in adamw.param_groups:
             group["params"] = [weight for weight in group["params"] if weight not in matrices]
         self.muon = Muon(list(matrices), rate, weight_decay, adjust_lr_fn="match_rms_adamw")

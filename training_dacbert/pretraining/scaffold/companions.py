@@ -22,7 +22,8 @@ _OF_SENTENCE_TRANSFORMERS = (MODULES_FILE, "config_sentence_transformers.json", 
 def companion_files(name: str) -> list[tuple[Path, Path]]:
     """The tokenizer's and sentence-transformers' files, each with its name within the checkpoint."""
     with loading_model(name):
-        patterns = [*_OF_ANY_TOKENIZER, *AutoTokenizer.from_pretrained(name).vocab_files_names.values()]
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        patterns = [*_OF_ANY_TOKENIZER, *tokenizer.vocab_files_names.values()]
         root, is_local = Path(str(cached_file(name, "config.json"))).parent, Path(name).is_dir()
         if not is_local:
             _fetch_modules_file(name)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from base_dacbert.checkpoints.loading import load_whole, loading_model
+from base_dacbert.errors import reported_as
 from modeling_dacbert.losses_dacbert import Scores, count_right, per_label, summed_cross_entropy
 
 from .tree_head import TreeHead
@@ -96,4 +97,5 @@ class Scaffold(nn.Module):
         self.model.activation_checkpointing_enable(**options)
 
     def gradient_checkpointing_enable(self, **options: Any) -> None:
-        self.model.gradient_checkpointing_enable(**options)
+        with reported_as("leave out --gradient_checkpointing", ValueError):
+            self.model.gradient_checkpointing_enable(**options)

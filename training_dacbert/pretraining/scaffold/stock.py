@@ -12,8 +12,12 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, AutoModelForMaskedLM, PreTrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutputWithPoolingAndCrossAttentions
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
+from transformers.utils import CONFIG_NAME, cached_file
 
+from base_dacbert.checkpoints.contents import read_json
 from base_dacbert.checkpoints.loading import load_noting_new, loading_model
+from base_dacbert.errors import reported_as
+from base_dacbert.files.storage import write_json
 
 from .companions import companion_files
 from .scaffold import Scaffold, copy_encoder
@@ -47,13 +51,21 @@ class StockEncoder:
         if pooler := getattr(model.base_model, "pooler", None):
             pooler.requires_grad_(False)  # it gets no gradient, and DDP would wait for one
         new = [weight for name, weight in model.named_parameters() if name in missing and weight.requires_grad]
-        return Scaffold(model, _TokenHead(model)), new
+        head = _TokenHead(model)
+        with reported_as(f"cannot train {self.name}, whose head needs more than the last states", AttributeError):
+            head(torch.zeros(1, model.config.hidden_size))
+        return Scaffold(model, head), new
 
     def save(self, trained: PreTrainedModel, folder: Path) -> None:
         result = self._original
         copy_encoder(trained, result)
-        result.load_state_dict(trained.state_dict(), strict=False)  # the head for masked tokens, if it has one
+        if result.get_output_embeddings():  # ModernBERT's other heads have weights of the same names
+            result.load_state_dict(trained.state_dict(), strict=False)
         result.save_pretrained(folder)
+        # The config stays in its own words, since transformers 4 ignores some of those that transformers 5 writes.
+        config = read_json(Path(str(cached_file(self.name, CONFIG_NAME))))
+        config.pop("torch_dtype", None)
+        write_json(folder / CONFIG_NAME, config | {"architectures": [type(result).__name__], "dtype": "float32"})
         for source, name in self.companions:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, folder / name)
@@ -62,12 +74,18 @@ class StockEncoder:
     def _original(self) -> PreTrainedModel:
         """In its own class, with a pooler that the checkpoint holds though that class has no use for it."""
         with torch.random.fork_rng(devices=[]):  # a head that is made anew must not change the run's dropout
-            architecture = (stock_config(self.name).architectures or [""])[0]
-            original, _ = self._load(getattr(transformers, architecture, AutoModel))
+            original, _ = self._load(self._own_class())
             bare, missing = self._load(AutoModel)
         if getattr(bare, "pooler", None) and not missing:
             original.base_model.pooler = bare.pooler
         return original
+
+    def _own_class(self) -> Any:
+        """Where the config names none, the weights show whether there is a head for masked tokens."""
+        if named := getattr(transformers, (stock_config(self.name).architectures or [""])[0], None):
+            return named
+        _, missing = self._load(AutoModelForMaskedLM)
+        return AutoModel if missing else AutoModelForMaskedLM
 
     def _load(self, kind: Any, **options: Any) -> tuple[PreTrainedModel, set[str]]:
         with loading_model(self.name):

@@ -87,18 +87,21 @@ class SyntaxStage(EncoderStage):
             return with_trees
         return MixedBatches(**settings, with_trees=with_trees, share=self.tree_share)
 
+    def _passes_over_trees(self, rows: float) -> float:
+        return rows * self.tree_share / self.facts.rows.train if self.facts else 0
+
     def describe_epochs(self, rows: float) -> str:
-        if not self.facts or self.tree_share == 1:
-            return f"{rows / (self.facts.rows.train if self.facts else self.counts.train):.2g} epochs"
-        of_trees = rows * self.tree_share / self.facts.rows.train
-        return f"{super().describe_epochs(rows * (1 - self.tree_share))}, and {of_trees:,.1f} of the rows with trees"
+        epochs = super().describe_epochs(rows)
+        if not self.facts or self.facts.rows.train == self.counts.train:
+            return epochs
+        return f"{epochs}, and {self._passes_over_trees(rows):,.1f} of the rows with trees"
 
     def shortfall(self, steps: float, rows: float) -> str | None:
-        with_trees = self.facts.rows.train if self.facts else self.counts.train
-        if with_trees < self.counts.train and (passes := rows * self.tree_share / with_trees) > MOST_PASSES:
+        if self.facts and (passes := self._passes_over_trees(rows)) > MOST_PASSES:
+            has_other_rows = self.facts.rows.train < self.counts.train
             return (
-                f"The {with_trees:,} rows with trees will be read about {passes:,.0f} times, and may be learned by "
-                "heart. Give more trees, or lower --syntax_share."
+                f"The {self.facts.rows.train:,} rows with trees will be read about {passes:,.0f} times, and may be "
+                f"learned by heart. Give more trees, or {'lower --syntax_share' if has_other_rows else 'train less'}."
             )
         return super().shortfall(steps, rows)
 

@@ -1,8 +1,11 @@
 """What the syntax loss adds to a step on a CPU, with trees in every row."""
 
 from collections.abc import Iterator
+from functools import partial
+from typing import cast
 
 import numpy as np
+import torch
 from transformers import PreTrainedModel
 
 from base_dacbert.checkpoints.run_record import RowCounts
@@ -12,6 +15,7 @@ from training_dacbert.pretraining.chunk_source import ChunkSource
 from training_dacbert.pretraining.data.made_up import made_up_data
 from training_dacbert.pretraining.loop.muon import MuonAndAdamW
 from training_dacbert.pretraining.models import build_config, fit_to_data
+from training_dacbert.pretraining.scaffold.scaffold import Scaffold
 from training_dacbert.pretraining.stages import stages_of
 from training_dacbert.pretraining.stages.stage import Job
 
@@ -26,12 +30,21 @@ RECIPES = {"syntax-tiny": (16, 4, "under 1.10", True), "syntax": (4, 1, "under 1
 def cost_of_the_syntax_loss(rounds: int) -> Iterator[Result]:
     for recipe, (rows, repeats, aim, with_update) in RECIPES.items():
         steps = {"with": _step(recipe, rows), "without": _step(recipe, rows, "--syntax_loss=0")}
-        raced = race(
-            {name: [s if with_update else s.forward_and_backward] * repeats for name, s in steps.items()}, rounds
-        )
-        ours, plain = (raced[name].mean(axis=1) for name in steps)
+        work = {name: step if with_update else step.forward_and_backward for name, step in steps.items()}
+        work["head"] = partial(_head_alone, steps["with"])
+        raced = race({name: [part] * repeats for name, part in work.items()}, rounds)
+        ours, plain, head = (raced[name].mean(axis=1) for name in work)
         note = f"{rows} rows in {np.median(plain):.2f} s without"
         yield Result(f"a step of {recipe}, with the syntax loss over without", ours / plain, aim, note)
+        yield Result(f"the head for trees alone, over a step of {recipe} without it", head / plain)
+
+
+def _head_alone(step: Step) -> None:
+    """Forward and backward. Where it is a small part of the step, two whole steps differ more by chance."""
+    trees, model = step.next_batch()["trees"], cast(Scaffold, step.model)
+    assert model.tree_head
+    loss, _ = model.tree_head(torch.randn(*trees.shape[:2], model.config.hidden_size, requires_grad=True), trees)
+    loss.backward()
 
 
 def _step(recipe: str, rows: int, *flags: str) -> Step:

@@ -5,7 +5,7 @@ from transformers import AutoModelForMaskedLM
 
 from dacbert.cli import main
 from modeling_dacbert import DacbertModel
-from tests.support import SMALL, SMALL_BATCHES, error_of, pretrain, small_model, stopped_copy, weights
+from tests.support import SMALL, SMALL_BATCHES, error_of, gradients, pretrain, small_model, stopped_copy, weights
 from training_dacbert.pretraining.data.batches import Masker, TrainingBatches
 from training_dacbert.pretraining.data.model_inputs import masked_lm_inputs
 from training_dacbert.pretraining.data.tree_batches import MixedBatches, WrongTrees
@@ -34,6 +34,16 @@ def test_the_encoders_inputs_do_not_depend_on_the_trees(tree_data):
     assert [(positional, list(named)) for positional, named in seen] == [((), ["input_ids"])] * 2
     assert torch.equal(seen[0][1]["input_ids"], seen[1][1]["input_ids"])
     assert losses[0].token_loss == losses[1].token_loss and losses[0].loss != losses[1].loss
+
+
+def test_a_step_with_the_syntax_loss_compiles_as_one_graph(tree_data):
+    model = small_model(agreement_types=[])
+    scaffold = Scaffold(model, model.decoder).train()
+    scaffold.tree_head, scaffold.tree_weight = TreeHead(16, 60, 60), 1.0
+    inputs = masked_lm_inputs(batches(tree_data, 8)[0], model.config)
+    compiled = torch.compile(scaffold, backend="eager", fullgraph=True)
+    ours, expected = (gradients(scaffold, forward(**inputs).loss) for forward in (compiled, scaffold))
+    torch.testing.assert_close(ours, expected)
 
 
 def test_rows_with_trees_have_their_share_whatever_the_micro_batch(tree_data):

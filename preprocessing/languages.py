@@ -17,7 +17,7 @@ _PARSERS = {"en": DEFAULT_PARSER, "zh": "zh_core_web_sm", "no": "nb_core_news_sm
 }
 _COMMON_IN_ENGLISH = frozenset({"the", "of", "and", "to", "that", "it", "with", "you", "is", "this"})
 LOWEST_ENGLISH_SHARE = 0.04  # of the words; prose has about 0.17
-NAME_THE_LANGUAGE = "name its language with --language, which picks the parser and keeps accents"
+NAME_THE_LANGUAGE = "name its language with --language, which picks the parser and keeps a new vocabulary's accents"
 WORDS_CHECKED = 20_000
 
 
@@ -30,8 +30,9 @@ def parser_for(language: str | None, is_needed: bool) -> str:
     small = _PARSERS.get(language or "")
     if not small and is_needed:
         raise InputError(
-            f"spaCy publishes no parser for --language {language}. Give --parser a pipeline of your own, or add a "
-            "treebank from universaldependencies.org to --train_file and train with --syntax_loss"
+            f"spaCy publishes no parser for --language {language}, only for {', '.join(sorted(_PARSERS))}. Give "
+            "--parser a pipeline of your own, or add a treebank from universaldependencies.org to --train_file and "
+            "train with --syntax_loss"
         )
     small = small or f"{language}_core_news_sm"  # the name that a pipeline of the user's own would have
     sizes = [small.removesuffix("sm") + size for size in ("sm", "md", "lg")]

@@ -2,12 +2,11 @@
 
 import logging
 from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
 
 from base_dacbert.errors import InputError
 
@@ -54,8 +53,11 @@ def file_of(name: str, filename: str, is_vital: bool = False) -> Path | None:
     """A file in a model's folder, or in its repository on the Hub, if it has that file."""
     if Path(name).is_dir():
         return path if (path := Path(name, filename)).is_file() else None
-    with suppress(EntryNotFoundError):
+    try:
         return Path(hf_hub_download(name, filename))
+    except EntryNotFoundError as error:
+        if isinstance(error.__cause__, HfHubHTTPError) and error.__cause__.response.status_code == 404:
+            return None  # a mirror's answer, which the client does not record
     if is_vital and try_to_load_from_cache(name, filename) is None:  # the cache also records which files are absent
         logger.warning(f"The Hub does not say whether {name} has a {filename}, so none is used. Is it out of reach?")
     return None

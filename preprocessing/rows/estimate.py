@@ -28,6 +28,7 @@ from .parsing_plan import ParsingPlan
 from .prepare import check_request, fingerprint_of, is_prepared, rows_folder, warn_of_unused_flags, work_folder
 from .prepared import fetching, read_record
 from .rates import measure_rates
+from .text_warnings import warn_of_odd_text
 from .vocabulary import load_tokenizer
 
 TOKENIZER_FILE = "tokenizer.json"
@@ -112,6 +113,8 @@ def estimate(
     parsing = ParsingPlan.make(args, sources, to_parse, with_trees)
     if not text.words:
         raise empty_corpus(sources)
+    if warns:
+        warn_of_odd_text(text.documents, parsing, given)
 
     unfinished = parts_folder(sources, args.cache_path, args.max_words)
     if corpus:

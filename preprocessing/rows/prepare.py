@@ -23,19 +23,18 @@ from base_dacbert.files.saved_files import (
 from base_dacbert.files.storage import atomically, digest, remove
 from base_dacbert.flags.checks import warn_of_unused
 from base_dacbert.launcher import join_processes
-from base_dacbert.unknown_tokens import unknown_token_warnings
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.arguments import DataArguments
 from preprocessing.corpus.shards import Corpus, Shard, read_corpus
-from preprocessing.corpus.sources import PARAGRAPH_BREAK, find_sources
-from preprocessing.languages import warn_unless_english
+from preprocessing.corpus.sources import find_sources
 
 from .packing import Packer
 from .parse_cache import ParseCache
 from .parsing_plan import SPLITS, ParsingPlan, shards_of
 from .prepared import SAMPLE_FOLDER, TREES_FOLDER, PreparedData, read_record
 from .saving import save_rows
+from .text_warnings import warn_of_odd_text
 from .tree_targets import TreeTargets
 from .vocabulary import as_dacbert_tokenizer, load_tokenizer, save_without_code, tokenization_rules, train_wordpiece
 
@@ -61,6 +60,7 @@ def prepare(
     parsing = ParsingPlan.make(args, sources, to_parse, with_trees)
     given = load_tokenizer(args.tokenizer_name) if args.tokenizer_name else None
     corpus = read_corpus(sources, args.cache_path, args.validation_split_percentage / 100, args.max_words, args.workers)
+    warn_of_odd_text(corpus.spread(1)[0].documents(), parsing, given)
 
     fingerprint = fingerprint_of(args, corpus, parsing, given)
     folder = rows_folder(args, fingerprint, output_dir)
@@ -143,7 +143,6 @@ def _build(
     """Any number of processes may run this at once. They share the shards, and one does each step that is not split."""
     logger.info(f"Read {corpus.words:,} words in {corpus.documents:,} documents.")
     parsing.check()
-    _warn_of_odd_text(args, corpus, parsing, given)
     parses, for_chunks, for_trees = parsing.cache, parsing.for_chunks(corpus), parsing.for_trees(corpus)
     shards, times = shards_of(for_chunks, for_trees), [time.monotonic()]
     if parses:
@@ -183,20 +182,6 @@ def _build(
         seconds = dict(zip(("parsing", "vocabulary", "packing"), np.diff([*times, time.monotonic()]), strict=True))
         PreparedRecord.model_validate(record | {"seconds": seconds}).write(folder / PREPARED_RECORD)
         shutil.rmtree(work, ignore_errors=True)
-
-
-def _warn_of_odd_text(args: DataArguments, corpus: Corpus, parsing: ParsingPlan, given: Any) -> None:
-    """From one shard, before the time is spent."""
-    paragraphs = [line for text in corpus.spread(1)[0].documents() for line in text.split(PARAGRAPH_BREAK)]
-    if given:
-        for warning in unknown_token_warnings(given, str(args.tokenizer_name), "the corpus", paragraphs, str):
-            logger.warning(warning)
-    # An English parser reads the text, now or at inference, or a new vocabulary drops its accents.
-    takes_it_for_english = parsing.language == "en" or (not parsing.language and (parsing.chunks == "all" or not given))
-    if takes_it_for_english and not args.language:
-        warn_unless_english(paragraphs)
-    elif not given and not args.keeps_accents and parsing.language not in (None, "en"):
-        logger.warning(f"The new vocabulary will drop accents. To keep them, give --language {parsing.language}.")
 
 
 def _save(packers: dict[str, Packer], parsing: ParsingPlan, folder: Path) -> dict[str, Any]:

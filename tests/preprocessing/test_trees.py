@@ -61,6 +61,16 @@ def test_a_dacbert_from_a_treebank_is_warned_that_its_language_has_no_parser(tmp
     assert "will need a parser for new text" in caplog.text and "--chunker learned" in caplog.text
 
 
+def test_text_that_is_not_english_is_warned_of_in_a_dry_run_and_for_cached_rows(tmp_path, caplog):
+    (tmp_path / "a.txt").write_text("Äiti istuu ison talon takana.\n\n" * 200, encoding="utf-8")
+    args = DataArguments(train_file=[str(tmp_path / "a.txt")], cache_dir=str(tmp_path / "cache"), max_seq_length=12)
+    estimate(args, "nothing", warns=True)
+    prepare(args, "nothing")
+    estimate(args, "nothing")
+    prepare(args, "nothing")
+    assert caplog.text.count("Is it English?") == 3
+
+
 def test_trees_that_were_edited_are_not_taken_from_the_cache(tmp_path):
     prepared(tmp_path, GERMAN, "nothing")
     assert ("gern", "mo", "baren") in arcs(prepared(tmp_path, GERMAN.replace("gern/3", "gern/2"), "nothing"))

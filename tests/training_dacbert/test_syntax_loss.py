@@ -122,7 +122,7 @@ def test_the_card_names_the_language_only_if_it_is_known(treebank, tmp_path):
 def test_the_plan_counts_the_passes_over_few_trees(flags, tree_data, tmp_path, capsys):
     main(["pretrain", *flags, f"--output_dir={tmp_path}", "--syntax_loss=1", "--max_steps=10000", "--dry_run"])
     passes, said = 10_000 * 8 * 0.5 / tree_data.record.trees.rows.train, capsys.readouterr()
-    assert f"and {passes:,.1f} of the rows with trees" in said.out + said.err
+    assert f"and {passes:,.1f} over the rows with trees" in said.out + said.err
     assert f"read about {passes:,.0f} times" in said.out + said.err
 
 

@@ -1,18 +1,14 @@
 """The files that lie beside a stock encoder's weights, and go into the result as they are."""
 
 import json
-import logging
-from contextlib import suppress
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub import snapshot_download
 from transformers import AutoTokenizer
 from transformers.utils import cached_file
 
+from base_dacbert.checkpoints.finding import file_of
 from base_dacbert.checkpoints.loading import loading_model
-
-logger = logging.getLogger(__name__)
 
 MODULES_FILE = "modules.json"  # marks a sentence-transformers model
 _OF_ANY_TOKENIZER = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
@@ -25,22 +21,10 @@ def companion_files(name: str) -> list[tuple[Path, Path]]:
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         patterns = [*_OF_ANY_TOKENIZER, *tokenizer.vocab_files_names.values()]
         root, is_local = Path(str(cached_file(name, "config.json"))).parent, Path(name).is_dir()
-        if not is_local:
-            _fetch_modules_file(name)
-        if (root / MODULES_FILE).exists():
+        if file_of(name, MODULES_FILE, is_vital=True):
             patterns += [*_OF_SENTENCE_TRANSFORMERS, *(f"{folder}/*" for folder in _module_folders(root))]
             root = root if is_local else Path(snapshot_download(name, allow_patterns=patterns))
     return [(path, path.relative_to(root)) for pattern in patterns for path in root.glob(pattern) if path.is_file()]
-
-
-def _fetch_modules_file(name: str) -> None:
-    with suppress(EntryNotFoundError):
-        hf_hub_download(name, MODULES_FILE)
-    if try_to_load_from_cache(name, MODULES_FILE) is None:  # the cache also notes a file that does not exist
-        logger.warning(
-            f"The Hub is out of reach, so it is not known whether {name} is a sentence-transformers model. If it is, "
-            f"the result will lack its pooling. `hf download {name}` gets all its files."
-        )
 
 
 def _module_folders(root: Path) -> list[str]:

@@ -94,7 +94,7 @@ class SyntaxStage(EncoderStage):
         epochs = super().describe_epochs(rows)
         if not self.facts or self.facts.rows.train == self.counts.train:
             return epochs
-        return f"{epochs}, and {self._passes_over_trees(rows):,.1f} of the rows with trees"
+        return f"{epochs}, and {self._passes_over_trees(rows):,.1f} over the rows with trees"
 
     def shortfall(self, steps: float, rows: float) -> str | None:
         if self.facts and (passes := self._passes_over_trees(rows)) > MOST_PASSES:

@@ -1,16 +1,19 @@
 # Does syntax help a task? Equal time at the tiny size. docs/results-syntax.md has the commands.
-seeds: [1, 2, 3]
+seeds: [1, 2]
 pretrain:
   recipe: best-tiny
-  prepared_dir: out/results/sample_rows
-  chunker_name_or_path: out/results/sample_chunker
+  train_file: [corpus/wiki, corpus/books]
+  max_words: 1000000
+  validation_split_percentage: 3
   budget: 3m
   max_eval_samples: 1024
   eval_strategy: "no"
   save_strategy: "no"
+chunker: {max_steps: 800}
 arms:
   crammed: {architecture: crammed}
   target: {architecture: crammed, syntax_loss: 0.25}  # the recipe syntax-tiny
+  tenth: {architecture: crammed, syntax_loss: 0.25, syntax_sample_words: 200000}
   control: {architecture: crammed, syntax_loss: 0.25, syntax_control: true}
   spacy: {chunker: spacy}
   learned: {chunker: learned}

@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-slow lint
 
 install: .venv/.installed
 	$(BIN)/python -m dacbert.get_parser
@@ -10,7 +11,10 @@ demo: install
 	$(BIN)/dacbert demo $(if $(CORPUS),--train_file "$$CORPUS")
 
 test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: install
+	$(PYTEST) -m slow
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

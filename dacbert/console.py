@@ -17,7 +17,16 @@ from base_dacbert.errors import Stopped
 from base_dacbert.launcher import place
 from base_dacbert.lone_launch import lone_launcher
 
-OUR_PACKAGES = ("analysis", "base_dacbert", "dacbert", "model_cards", "preprocessing", "training_dacbert")
+OUR_PACKAGES = (
+    "analysis",
+    "base_dacbert",
+    "dacbert",
+    "inference_dacbert",
+    "model_cards",
+    "preprocessing",
+    "tasks_dacbert",
+    "training_dacbert",
+)
 
 
 class AboveProgressBars(logging.Handler):

@@ -4,10 +4,20 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["modeling_dacbert", "base_dacbert", "preprocessing", "model_cards", "training_dacbert", "analysis", "dacbert"]
+LAYERS = [
+    "modeling_dacbert",
+    "base_dacbert",
+    "preprocessing",
+    "tasks_dacbert",
+    "inference_dacbert",
+    "model_cards",
+    "training_dacbert",
+    "analysis",
+    "dacbert",
+]
 
 
-@pytest.mark.parametrize("package", LAYERS[:-1])
+@pytest.mark.parametrize("package", [package for package in LAYERS[:-1] if (ROOT / package).is_dir()])
 def test_imports_run_one_way(package):
     nodes = [node for path in (ROOT / package).rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))]
     modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]

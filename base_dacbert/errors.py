@@ -1,8 +1,10 @@
-"""What the command shows as one line."""
+"""The errors that the command shows as one line, and the wording of messages."""
 
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+from tqdm import tqdm
 
 
 class InputError(Exception):
@@ -43,3 +45,18 @@ def reported_as(failure: str, *kinds: type[Exception], hint: str = "") -> Iterat
         raise
     except kinds as error:
         raise InputError(f"{failure}: {first_line(error)}{hint}") from error
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    """Such as "1 document" and "1,200 documents"."""
+    return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
+
+
+def as_size(count: float) -> str:
+    return tqdm.format_sizeof(count, "B") if count >= 1000 else f"{count:.0f}B"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.3g} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

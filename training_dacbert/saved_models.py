@@ -5,8 +5,7 @@ from pathlib import Path
 
 from base_dacbert.checkpoints.standard_files import MODEL_FILES, TRAINER_FILES
 from base_dacbert.errors import InputError
-from base_dacbert.files.saved_files import read_list, remove_empty, remove_saved, write_list
-from base_dacbert.files.storage import checksum
+from base_dacbert.files.output_folder import OutputFolder, remove_empty
 from model_cards.curves import CURVES_NAME
 from model_cards.seal import CARD_NAME, Card
 
@@ -22,14 +21,14 @@ def standard_files(folder: Path) -> list[Path]:
 
 def list_if_unlisted(folder: Path) -> None:
     """For a folder that is known to be ours. The first release wrote no list, nor does a save that is killed."""
-    if not read_list(folder):
-        write_list(folder, {path.name: checksum(path) for path in standard_files(folder) if path.is_file()})
+    if (saved := OutputFolder(folder)).listed() is None:
+        saved.adopt(standard_files(folder))
 
 
 def remove_model(folder: Path, record_name: str) -> None:
     """From a folder that is known to be ours. The folder goes too, if that leaves it empty."""
     list_if_unlisted(folder)
-    remove_saved(folder)
+    OutputFolder(folder).clear()
     (folder / record_name).unlink(missing_ok=True)
     with suppress(InputError):  # one that is not text is not ours
         if (card := Card.read(folder / CARD_NAME)) and not card.is_edited:

@@ -1,17 +1,17 @@
-"""Whether folders can take what a command is about to write, and why a write failed. Nothing here leaves a file."""
+"""Which files a user's folders hold, whether folders can take what is to be written, and why a write failed."""
 
 import errno
+import logging
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from base_dacbert.errors import InputError, first_line
-from base_dacbert.units import as_size
+from base_dacbert.errors import InputError, as_size, counted, first_line
 
 HOW_TO_MOVE = "move the output with --output_dir, the cache with --cache_dir, or downloads with HF_HOME"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -24,6 +24,45 @@ class _Disk(NamedTuple):
     folders: str
     needed: int
     free: int
+
+
+def files_under(root: Path, enters: Callable[[Path], bool], logger: logging.Logger) -> list[Path]:
+    """In order of their names, at any depth. Hidden files and folders are passed over."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"cannot read the folder {error.filename}: {error.strerror}") from error
+
+    def is_new(folder: Path) -> bool:
+        if was_seen := (real := folder.resolve()) in seen:
+            logger.warning(f"Skipping {folder}, which leads to {real} a second time")
+        seen.add(real)
+        return not was_seen
+
+    seen = {root.resolve(), *root.resolve().parents}
+    files = []
+    for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
+        below = (Path(folder, name) for name in sorted(subfolders) if not name.startswith(".") and name != "lost+found")
+        subfolders[:] = [path.name for path in below if enters(path) and is_new(path)]
+        for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
+            if path.is_file():
+                files.append(path)
+            else:
+                logger.warning(f"Skipping {path}, which is a broken link, a pipe or a device")
+    return files
+
+
+def each_once(files: Iterable[Path], logger: logging.Logger) -> list[Path]:
+    """Of the names that a file has through symbolic or hard links, the first."""
+    first: dict[Hashable, Path] = {}
+    repeats = []
+    for file in files:
+        stat = file.stat()
+        kept = first.setdefault((stat.st_dev, stat.st_ino) if stat.st_nlink > 1 else file.resolve(), file)
+        if kept.absolute() != file.absolute():
+            repeats.append(f"{file} is {kept}")
+    if repeats:
+        logger.warning(f"Skipping {counted(len(repeats), 'link')} to what is read anyway: {repeats[0]}")
+    return list(first.values())
 
 
 def check_writable(folder: Path) -> None:

@@ -1,3 +1,4 @@
+# FORWARDER
 """`saved_files.json` lists what we saved in a folder, with checksums. No other file there is ours to delete."""
 
 import logging

@@ -1,4 +1,4 @@
-"""Names for cached results, and writes that an interruption cannot leave half done."""
+"""Writes that an interruption cannot leave half done, entries of the cache, and JSON records with a version."""
 
 import hashlib
 import json
@@ -9,17 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from huggingface_hub.constants import HF_HOME
+from pydantic import BaseModel, ValidationError
 
-REPORT_RECORDS = (
-    "norms.json",
-    "rank.json",
-    "blimp.json",
-    "compare.json",
-    "probe.json",
-)  # each lists its files
+from base_dacbert.errors import InputError, first_line
+
+REPORT_RECORDS = ("norms.json", "rank.json", "blimp.json", "compare.json", "probe.json")  # FORWARDER
 
 
 def cache_root(cache_dir: str | Path | None) -> Path:
@@ -55,7 +52,7 @@ def atomically(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         if scratch.is_file():  # or a machine that is lost may leave it empty under its final name
-            with scratch.open("rb+") as file:
+            with suppress(PermissionError), scratch.open("rb+") as file:  # it may have been given a read-only mode
                 os.fsync(file.fileno())
         else:
             follow_umask(scratch)
@@ -86,3 +83,64 @@ def follow_umask(folder: Path) -> None:
         if path.is_file() and not path.is_symlink():
             with suppress(OSError):  # some file systems have no modes
                 path.chmod(mode)
+
+
+def checksum_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.sha256")
+
+
+def keep_checksum(path: Path) -> None:
+    with atomically(checksum_path(path)) as scratch:
+        scratch.write_bytes(checksum(path).encode())
+
+
+@contextmanager
+def new_entry(path: Path) -> Iterator[Path]:
+    """Yield the scratch name under which to write a file of the cache."""
+    with atomically(path) as scratch:
+        yield scratch
+    keep_checksum(path)
+
+
+def is_whole(path: Path) -> bool:
+    """A file in the cache has its checksum beside it. One that does not match counts as absent, and is made anew."""
+    try:
+        return checksum_path(path).read_bytes() == remembered_checksum(path).encode()
+    except OSError:
+        return False
+
+
+class Record(BaseModel):
+    """A JSON file with a format version, whose fields are checked where it is read."""
+
+    FORMAT: ClassVar[int] = 1  # the newest version, which is the one written
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            stored = json.loads(path.read_text(encoding="utf-8-sig"))
+            is_newer = stored["format_version"] > cls.FORMAT
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise InputError(
+                f"{path} is damaged, or was not written by dacbert ({type(error).__name__}: {first_line(error)})"
+            ) from error
+        if is_newer:
+            raise InputError(
+                f"{path} has format {stored['format_version']}, but this dacbert reads up to {cls.FORMAT}. Upgrade it"
+            )
+        try:
+            return cls.model_validate(stored)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            field = ".".join(map(str, fault["loc"]))
+            where = f" at the field {field}" if field else ""  # a fault between fields names them itself
+            reason = fault.get("ctx", {}).get("error", fault["msg"].lower())
+            raise InputError(f"{path} is damaged{where}: {reason}") from error
+
+    @classmethod
+    def read_if_there(cls, path: Path) -> Self | None:
+        return cls.read(path) if path.exists() else None
+
+    def write(self, path: Path) -> None:
+        """An optional field that was never set is left out."""
+        write_json(path, {"format_version": self.FORMAT, **self.model_dump(exclude_unset=True)})

@@ -1,3 +1,4 @@
+# FORWARDER
 """Flags in YAML files. Values stay as typed: YAML's own types would make 1e-3 a string and 1:30:00 a number."""
 
 from pathlib import Path

@@ -1,3 +1,4 @@
+# FORWARDER
 """Refuse YAML that is too large or too deep, also by way of its aliases, before it is built."""
 
 from dataclasses import dataclass

@@ -7,12 +7,23 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+import modeling_dacbert
 from base_dacbert.errors import InputError
 from base_dacbert.files.storage import checksum, digest
-from modeling_dacbert.remote_code_dacbert import public_name
+from modeling_dacbert.remote_code_dacbert import CODE_FILES, public_name
 
 STAGE_FOLDERS = {0: "chunker", 1: "stage1"}  # below a run's folder, for the stages before its last
 BEGUN_MARK = ".begun"  # in a checkpoint that is being saved, which a stopped run may delete as its own
+MILESTONES = "milestones"  # below a run's folder: `step-N`, with weights that the run keeps but cannot resume from
+
+# The names of a checkpoint's files, for one that has no list: from the first release, or from a user's own script.
+_CODE = sorted(path.name for path in Path(modeling_dacbert.__file__).parent.glob(CODE_FILES))
+TOKENIZER_AND_CODE = "|".join([r"tokenizer(_config)?\.json", *map(re.escape, _CODE)])
+MODEL_FILES = re.compile(rf"{TOKENIZER_AND_CODE}|config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
+TRAINER_FILES = re.compile(
+    r"training_args\.bin|trainer_state\.json|(optimizer|scheduler|scaler)\.pt|rng_state(_\d+)?\.pth|"
+    r"heads\.safetensors"  # those that only training uses
+)
 
 
 class _LogLine(BaseModel):
@@ -34,6 +45,15 @@ def whole_checkpoints(folder: Path) -> dict[int, Path]:
         if state := read_trainer_state(path):
             whole[state["global_step"]] = path
     return dict(sorted(whole.items()))
+
+
+def weights_by_step(run: Path) -> dict[int, Path]:
+    """The weights that a run has kept from along its way, oldest first: its milestones and its whole checkpoints."""
+    steps = {path: path.name.removeprefix("step-") for path in (run / MILESTONES).glob("step-*")}
+    milestones = {
+        int(step): path for path, step in steps.items() if step.isdecimal() and (path / "config.json").exists()
+    }
+    return dict(sorted((whole_checkpoints(run) | milestones).items()))
 
 
 def read_trainer_state(folder: Path) -> dict[str, Any] | None:

@@ -1,5 +1,4 @@
-"""Open a user's model with one clear line if that fails."""
-
+# FORWARDER: use base_dacbert.encoder.Encoder
 import logging
 import traceback
 from collections.abc import Iterator

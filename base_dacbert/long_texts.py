@@ -1,3 +1,4 @@
+# FORWARDER
 """A fast tokenizer keeps all that it truncates, and for a pair, each piece of one text with each of the other."""
 
 from typing import Any

@@ -1,3 +1,4 @@
+# FORWARDER
 """What becomes of a file's rows or sentences that cannot be read."""
 
 import logging

@@ -1,3 +1,4 @@
+# FORWARDER
 """The rows of a CSV or TSV file. Commas and semicolons come with CSV's quoting. Tabs mostly do not: in GLUE a quote is
 just a character."""
 

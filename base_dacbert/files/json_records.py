@@ -1,3 +1,4 @@
+# FORWARDER
 """The records of a JSON file: one on each line, in an array, or one after another over several lines each."""
 
 import json

@@ -1,3 +1,4 @@
+# FORWARDER
 """Tables for spreadsheets, in which users' text stays text."""
 
 import re

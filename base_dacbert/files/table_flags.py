@@ -1,3 +1,4 @@
+# FORWARDER
 """The flags that say how a user's tables are read. A corpus and a fine-tuning task share them."""
 
 from dataclasses import dataclass

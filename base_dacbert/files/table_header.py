@@ -1,3 +1,4 @@
+# FORWARDER
 """Where a CSV or TSV file's header is, and which delimiter it has."""
 
 import csv

@@ -1,3 +1,4 @@
+# FORWARDER
 """Named columns from CSV, TSV, JSON and Parquet. A row is never dropped or merged in silence."""
 
 import logging

@@ -1,3 +1,4 @@
+# FORWARDER
 """Read a text file's lines, however it was compressed and encoded."""
 
 import codecs

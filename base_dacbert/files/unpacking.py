@@ -1,3 +1,4 @@
+# FORWARDER
 """The bytes of a file that may be compressed, with a limit on how far they expand."""
 
 import io

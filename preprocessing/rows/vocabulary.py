@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 MAX_SAMPLE_WORDS = 100_000_000  # spread evenly over the corpus
 MAX_ALPHABET = 1000  # as in BERT
+SHORT_CHARS, MOST_CHARS = 8, 1000  # of a text, for each token of the limit
 TOKEN_ROLES = ("cls_token", "sep_token", "mask_token", "pad_token")
 
 
@@ -95,3 +96,24 @@ def save_without_code(tokenizer: DacbertTokenizer, folder: Path) -> None:
 def tokenization_rules(tokenizer: Any) -> str:
     """All that decides which ids a text gets, for comparing two tokenizers."""
     return as_dacbert_tokenizer(tokenizer).backend_tokenizer.to_str()
+
+
+def without_excess(tokenizer: Any, texts: tuple[str, ...], max_length: int) -> tuple[str, ...]:
+    """Each text up to twice the tokens that a row has room for, so that it still counts as too long.
+
+    A fast tokenizer keeps all that it truncates, and for a pair, each piece of one text with each of the other.
+    """
+    if not tokenizer.is_fast or tokenizer.truncation_side != "right":
+        return texts
+    return tuple(
+        _start(tokenizer.backend_tokenizer, text[: MOST_CHARS * max_length], 2 * max_length)
+        if len(text) > SHORT_CHARS * max_length
+        else text
+        for text in texts
+    )
+
+
+def _start(backend: Any, text: str, tokens: int) -> str:
+    backend.no_truncation()  # transformers sets it anew at each call
+    encoded = backend.encode(text, add_special_tokens=False)
+    return text[: encoded.offsets[tokens][1]] if sum(encoded.attention_mask) > tokens else text

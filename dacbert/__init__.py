@@ -3,9 +3,15 @@
 The model itself is in `modeling_dacbert`.
 """
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
-
-from dacbert.imports import import_ours
 
 if TYPE_CHECKING:
     from analysis.chunk_view.explain import explain as explain
@@ -17,6 +23,8 @@ if TYPE_CHECKING:
     from analysis.ranking.ranker import Ranker as Ranker
     from analysis.ranking.ranking import Ranking as Ranking
     from base_dacbert.errors import InputError as InputError
+    from dacbert.api.evaluation import BlimpResult as BlimpResult
+    from dacbert.api.evaluation import ProbeResult as ProbeResult
     from dacbert.api.evaluation import blimp as blimp
     from dacbert.api.evaluation import probe as probe
     from dacbert.api.export import export as export
@@ -25,13 +33,11 @@ if TYPE_CHECKING:
     from dacbert.api.inference import PredictResult as PredictResult
     from dacbert.api.inference import embed as embed
     from dacbert.api.inference import predict as predict
+    from dacbert.api.pretraining import PrepareResult as PrepareResult
+    from dacbert.api.pretraining import PretrainResult as PretrainResult
     from dacbert.api.pretraining import prepare as prepare
     from dacbert.api.pretraining import pretrain as pretrain
-    from dacbert.api.results import BlimpResult as BlimpResult
     from dacbert.api.results import FinetuneResult as FinetuneResult
-    from dacbert.api.results import PrepareResult as PrepareResult
-    from dacbert.api.results import PretrainResult as PretrainResult
-    from dacbert.api.results import ProbeResult as ProbeResult
     from dacbert.exporting.run import ExportResult as ExportResult
 
 __version__ = "0.1.0"
@@ -45,13 +51,13 @@ _HOMES = {
     "probe": "dacbert.api.evaluation",
     "blimp": "dacbert.api.evaluation",
     "export": "dacbert.api.export",
-    "PrepareResult": "dacbert.api.results",
-    "PretrainResult": "dacbert.api.results",
+    "PrepareResult": "dacbert.api.pretraining",
+    "PretrainResult": "dacbert.api.pretraining",
     "FinetuneResult": "dacbert.api.results",
     "PredictResult": "dacbert.api.inference",
     "EmbedResult": "dacbert.api.inference",
-    "ProbeResult": "dacbert.api.results",
-    "BlimpResult": "dacbert.api.results",
+    "ProbeResult": "dacbert.api.evaluation",
+    "BlimpResult": "dacbert.api.evaluation",
     "ExportResult": "dacbert.exporting.run",
     "explain": "analysis.chunk_view.explain",
     "Chunk": "analysis.chunk_view.explanation",
@@ -65,13 +71,45 @@ _HOMES = {
 }
 __all__ = sorted(["__version__", *_HOMES])
 
+ROOT = Path(__file__).resolve().parent.parent
+GENERIC_NAMES = ("analysis", "model_cards", "preprocessing")  # a program may have modules of its own by these names
+_ours: dict[str, ModuleType] = {}  # the modules that are kept out of `sys.modules`
+
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'dacbert' has no attribute {name!r}")
-    return getattr(import_ours(_HOMES[name]), name)
+    with our_packages():
+        return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:
     """For completion in a notebook."""
-    return sorted({*globals(), *__all__})
+    return __all__
+
+
+@contextmanager
+def our_packages() -> Iterator[None]:
+    """Where the user has a module under one of our names, theirs is set aside for the block and then put back."""
+    clashes = [package for package in GENERIC_NAMES if _is_the_users(package)]
+    theirs = _take(clashes)
+    try:
+        for package in clashes:
+            if package not in _ours:
+                spec = PathFinder.find_spec(package, [str(ROOT)])
+                assert spec is not None
+                _ours[package] = module_from_spec(spec)  # its __init__.py is only a docstring
+        sys.modules.update({key: module for key, module in _ours.items() if key.partition(".")[0] in clashes})
+        yield
+    finally:
+        _ours.update(_take(clashes))
+        sys.modules.update(theirs)
+
+
+def _is_the_users(package: str) -> bool:
+    spec = sys.modules[package].__spec__ if package in sys.modules else PathFinder.find_spec(package)
+    return spec is not None and Path(spec.origin or "").resolve() != ROOT / package / "__init__.py"
+
+
+def _take(packages: list[str]) -> dict[str, ModuleType]:
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in packages}

@@ -1,4 +1,4 @@
-"""What the commands show in a terminal or a job's log."""
+"""What the commands show in a terminal or a job's log, and how they end."""
 
 import io
 import logging
@@ -13,9 +13,9 @@ import datasets
 import transformers
 from tqdm.auto import tqdm
 
-from base_dacbert.errors import Stopped
-from base_dacbert.launcher import place
-from base_dacbert.lone_launch import lone_launcher
+from base_dacbert.errors import InputError, Stopped
+from base_dacbert.files.disk import lack_of_room
+from base_dacbert.launcher import lone_launcher, place
 
 OUR_PACKAGES = (
     "analysis",
@@ -72,3 +72,16 @@ def stopping_on_sigterm() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, earlier)
+
+
+@contextmanager
+def as_input_errors() -> Iterator[None]:
+    """A full disk and a file that cannot be opened are the user's to put right. Any other error keeps its traceback."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        if (reason := lack_of_room(error)) or isinstance(error, OSError):
+            raise InputError(reason or str(error)) from error
+        raise

@@ -1,3 +1,4 @@
+# FORWARDER
 """Flags into dataclasses, with a recipe beneath them and one-line errors."""
 
 import argparse
@@ -11,7 +12,6 @@ from transformers.hf_argparser import string_to_bool
 from base_dacbert.errors import InputError, did_you_mean, first_line
 from base_dacbert.flags.checks import require_within_limits
 from base_dacbert.flags.yaml_files import as_arguments
-from dacbert.help import help_page
 from training_dacbert.recipes import read_recipe, recipe_names
 
 
@@ -36,9 +36,6 @@ class FlagParser(HfArgumentParser):
         self.add_argument(
             "--help_all", "--help-all", action=_HelpAll, nargs=0, default=argparse.SUPPRESS, help="Show this list."
         )
-
-    def format_help(self) -> str:
-        return help_page(self.command)
 
     def add_argument(self, *options: str, **kwargs: Any) -> argparse.Action:
         name = _name_of(options[0])

@@ -1,13 +1,21 @@
 """Pretraining with `--probe_treebank`, which joins training and analysis, though neither imports the other."""
 
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from base_dacbert.checkpoints.run_record import RunRecord
-from base_dacbert.errors import InputError
+from base_dacbert.errors import InputError, StoppedAtTheEnd
+from base_dacbert.settings import Flags
+from dacbert.commands.interim import pretraining_settings
 from training_dacbert.pretraining.arguments import Settings
 from training_dacbert.pretraining.run.pretrain import pretrain
 from training_dacbert.pretraining.stages.stage import Watch
+
+
+def run_pretrain(flags: Flags) -> None:
+    with suppress(StoppedAtTheEnd):  # a job that has finished must not be queued again
+        pretrain_and_watch(pretraining_settings(flags))
 
 
 def pretrain_and_watch(settings: Settings) -> RunRecord | None:

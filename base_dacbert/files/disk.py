@@ -16,7 +16,8 @@ from base_dacbert.errors import InputError, as_size, counted, first_line
 HOW_TO_MOVE = "move the output with --output_dir, the cache with --cache_dir, or downloads with HF_HOME"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # safetensors, tokenizers and Arrow pass on only the system's words, and torch.save has its own.
-_NO_ROOM_IN_WORDS = re.compile("|".join([*map(os.strerror, _NO_ROOM), "PytorchStreamWriter failed", "unexpected pos"]))
+_OF_TORCH = r"PytorchStreamWriter failed|unexpected pos \d"
+_NO_ROOM_IN_WORDS = re.compile("|".join([*map(os.strerror, _NO_ROOM), _OF_TORCH]))
 
 
 class _Disk(NamedTuple):

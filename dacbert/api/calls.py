@@ -1,28 +1,58 @@
-"""What surrounds each call from Python. A command owns its process, but a function must leave it as it was."""
+"""What the Python functions share. A command owns its process, but a function must leave it as it was."""
 
 import logging
 import os
 import random
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
 
 import datasets
 import huggingface_hub.utils as hub
 import numpy as np
+import pandas as pd
 import torch
 import transformers
 from accelerate.state import AcceleratorState, GradientState, PartialState
 
 from base_dacbert.launcher import place
-from dacbert.console import OUR_PACKAGES, AboveProgressBars
-from dacbert.failures import as_input_errors
-from dacbert.imports import our_packages
+from dacbert import our_packages
+from dacbert.console import OUR_PACKAGES, AboveProgressBars, as_input_errors
+
+
+class Shown(ABC):
+    """Shows itself as sentences and tables: in HTML in a notebook, and as text elsewhere."""
+
+    @abstractmethod
+    def _parts(self) -> list[str | pd.DataFrame]: ...
+
+    def __repr__(self) -> str:
+        return "\n".join(part if isinstance(part, str) else part.to_string() for part in self._parts())
+
+    def _repr_html_(self) -> str:
+        return "".join(f"<p>{escape(part)}</p>" if isinstance(part, str) else part.to_html() for part in self._parts())
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class InFolder(Shown):
+    """As a path or a string it is its folder. transformers reads a path with `str`."""
+
+    folder: Path
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __str__(self) -> str:
+        return str(self.folder)
 
 
 @contextmanager
 def python_call(quiet: bool = False) -> Iterator[None]:
-    """Parse the flags inside it too, since `TrainingArguments` changes the process as it is made.
+    """Make the settings inside it too, since `TrainingArguments` changes the process as it is made.
 
     Args:
         quiet: Show warnings alone, and no progress.

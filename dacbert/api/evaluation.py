@@ -1,22 +1,55 @@
-"""`dacbert.probe` and `dacbert.blimp`."""
+"""`dacbert.probe` and `dacbert.blimp`, and what they return."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from analysis.blimp.run import run_blimp
+import pandas as pd
+
+from analysis.blimp.run import BlimpArguments, run_blimp
+from analysis.norms.options import Options
+from analysis.probes.arguments import ProbeArguments
 from analysis.probes.run import run_probe
 from analysis.probes.study import study_probes
-from dacbert.commands import blimp as blimp_command
-from dacbert.commands import probe as probe_command
+from base_dacbert.settings import from_flags, make_settings
 
-from .calls import python_call
-from .input_files import as_file
-from .keywords import Name, as_flags
-from .results import BlimpResult, ProbeResult
-from .rows import Data, is_name, rows_of
-from .treebanks import as_treebank
+from .calls import Shown, python_call
+from .data import Data, Name, as_file, as_treebank, is_name, rows_of
 
 UNNAMED_PHENOMENON = "pairs"
+_AS_PERCENT = "{:.1%}".format
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ProbeResult(Shown):
+    """
+    Args:
+        scores: `model, step, treebank, layer, probe, score`, as in probes.csv.
+        best: Of those rows, each probe's best layer in each model's last checkpoint.
+        excluded: Each sentence that was left out, with the reason.
+    """
+
+    scores: pd.DataFrame
+    best: pd.DataFrame
+    excluded: pd.DataFrame
+    warnings: list[str]
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        table = self.best.pivot_table("score", ["treebank", "model"], "probe", sort=False)
+        return ["Each probe's score at its best layer.", table.map(_AS_PERCENT, na_action="ignore"), *self.warnings]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class BlimpResult(Shown):
+    """
+    Args:
+        accuracy: A column for each model, and a row for each phenomenon and for `overall`.
+    """
+
+    accuracy: pd.DataFrame
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        return ["The share of pairs whose acceptable sentence wins. Chance is 50%.", self.accuracy.map(_AS_PERCENT)]
 
 
 def probe(
@@ -39,8 +72,8 @@ def probe(
     """
     with python_call(quiet):
         trees = as_treebank(treebank, "treebank", flags.get("cache_dir"))
-        argv = as_flags(model_name_or_path=model_name_or_path, treebank=trees, output_dir=output_dir or "", **flags)
-        study = (run_probe if output_dir else study_probes)(*probe_command.parse(argv))
+        flags |= {"model_name_or_path": model_name_or_path, "treebank": trees, "output_dir": output_dir or ""}
+        study = (run_probe if output_dir else study_probes)(*make_settings([ProbeArguments, Options], flags))
     return ProbeResult(study.scores, study.best.reset_index(drop=True), study.excluded, study.warnings)
 
 
@@ -60,7 +93,7 @@ def blimp(
         if data_dir is not None and not is_name(data_dir):
             data_dir = map(_with_groups, rows_of(data_dir, "data_dir"))
         pairs = as_file(data_dir, "data_dir", flags.get("cache_dir"))
-        args = blimp_command.parse(as_flags(model_name_or_path=model_name_or_path, data_dir=pairs, **flags))
+        args = from_flags(BlimpArguments, {"model_name_or_path": model_name_or_path, "data_dir": pairs, **flags})
         return BlimpResult(run_blimp(args))
 
 

@@ -1,3 +1,4 @@
+# FORWARDER
 """A function's keywords as its command's flags, so that both have the same defaults, checks and messages."""
 
 import json

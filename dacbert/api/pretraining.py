@@ -1,22 +1,56 @@
-"""`dacbert.prepare` and `dacbert.pretrain`."""
+"""`dacbert.prepare` and `dacbert.pretrain`, and what they return."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, overload
 
 import pandas as pd
 
 from base_dacbert.checkpoints.run_record import RunRecord
-from dacbert.commands import prepare as prepare_command
-from dacbert.commands import pretrain as pretrain_command
+from dacbert.commands.interim import pretraining_settings, run_prepare
 from dacbert.watched_run import pretrain_and_watch
 from model_cards.curves import LEAK_NOTE
 
-from .calls import python_call
-from .input_files import as_file, names_files
-from .keywords import Name, as_flags
-from .results import PrepareResult, PretrainResult
-from .rows import Data
-from .treebanks import as_treebank
+from .calls import InFolder, python_call
+from .data import Data, Name, as_file, as_treebank, names_files
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PrepareResult(InFolder):
+    """Give it to `pretrain` as `prepared_dir`."""
+
+    words: int
+    documents: int
+    train_rows: int
+    validation_rows: int
+    rows_with_trees: int
+    row_length: int
+    vocab_size: int
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        counts = {name: f"{count:,}" for name, count in vars(self).items() if name != "folder"}
+        return [f"The prepared data is in {self.folder}", pd.DataFrame({"count": counts})]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PretrainResult(InFolder):
+    """Give it to any function, or to `from_pretrained`, as the model.
+
+    Args:
+        validation: The last stage's final scores on held-out text, such as `loss`, `accuracy` and `uas`.
+        stages: A row for each stage, with its steps, tokens, epochs, seconds and final scores.
+        history: A row for each line of the log, with its `stage`.
+        notes: What a reader of the scores must know.
+    """
+
+    parameters: int
+    validation: dict[str, float]
+    stages: pd.DataFrame
+    history: pd.DataFrame
+    notes: list[str]
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        return [f"A model of {self.parameters:,} parameters is in {self.folder}", self.stages.round(3), *self.notes]
 
 
 @overload
@@ -32,7 +66,7 @@ def prepare(train_file: Data | None = None, *, quiet: bool = False, **flags: Any
         **flags: Those of `dacbert prepare --help_all`. With `dry_run=True` it shows the plan and returns None.
     """
     with python_call(quiet):
-        data = prepare_command.prepare_from_flags(as_flags(train_file=_as_corpus(train_file, flags), **flags))
+        data = run_prepare({"train_file": _as_corpus(train_file, flags), **flags})
     if data is None:
         return None
     record = data.record
@@ -74,7 +108,7 @@ def pretrain(
             "train_file": _as_corpus(train_file, flags),
             "probe_treebank": as_treebank(probe_treebank, "probe_treebank", flags.get("cache_dir")),
         }
-        settings = pretrain_command.parse(as_flags(output_dir=output_dir, **inputs, **{"disable_tqdm": quiet} | flags))
+        settings = pretraining_settings({"output_dir": output_dir, "disable_tqdm": quiet, **inputs, **flags})
         record = pretrain_and_watch(settings)
     return _result_of(record, Path(settings.training.output_dir).absolute()) if record else None
 

@@ -1,3 +1,4 @@
+# FORWARDER
 """Write a vector for each line or row of a file, from any encoder. A sentence-transformers model keeps its pooling."""
 
 from collections.abc import Sequence

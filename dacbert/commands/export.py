@@ -1,3 +1,4 @@
+# FORWARDER
 """Export a checkpoint to ONNX, and check the graph against the model before it is written."""
 
 from collections.abc import Sequence

@@ -1,3 +1,4 @@
+# FORWARDER
 """Fine-tune and score encoders on your own task: classes or scores for texts, tags for words, or semantic roles.
 Run the same command again to resume a sweep."""
 

@@ -1,3 +1,4 @@
+# FORWARDER
 """Fine-tune and score encoders on GLUE or on your own task. Run the same command again to resume a sweep."""
 
 from collections.abc import Sequence

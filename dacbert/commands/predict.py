@@ -1,3 +1,4 @@
+# FORWARDER
 """Label each row of a file with a fine-tuned model: a class or a score for its text, tags for its words, or semantic
 roles. The predictions keep the input's order and columns."""
 

@@ -1,3 +1,4 @@
+# FORWARDER
 """Parse a corpus, build its vocabulary and pack it into rows. `dacbert pretrain` does this by itself where needed."""
 
 from collections.abc import Sequence

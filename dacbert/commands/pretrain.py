@@ -1,13 +1,12 @@
+# FORWARDER
 """Pretrain DACBERT or Crammed BERT, or train any encoder further. Run the same command again to resume a run."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import fields
 
-from base_dacbert.errors import InputError, StoppedAtTheEnd
+from base_dacbert.errors import InputError
 from base_dacbert.flags.yaml_files import as_arguments
 from dacbert.flags import FlagParser, flag_names, value_of
-from dacbert.watched_run import pretrain_and_watch
 from preprocessing.arguments import SOURCE_FLAGS, DataArguments
 from training_dacbert.pretraining.arguments import ModelArguments, PretrainingArguments, Settings
 from training_dacbert.pretraining.models import SHAPE_FLAGS, is_stock
@@ -48,8 +47,3 @@ def parse(argv: Sequence[str]) -> Settings:
         flags = [*as_arguments(inherited_flags(checkpoint, value_of("output_dir", argv))), *flags]
     model, data, training, *of_stages, other = parser.parse(flags)
     return Settings(model, data, training, tuple(of_stages), other.recipe, flag_names(argv))
-
-
-def run(argv: Sequence[str]) -> None:
-    with suppress(StoppedAtTheEnd):  # a job that has finished must not be queued again
-        pretrain_and_watch(parse(argv))

@@ -1,3 +1,4 @@
+# FORWARDER
 """Measure how much of a treebank's tags, heads and labels each frozen layer of an encoder holds."""
 
 from collections.abc import Sequence

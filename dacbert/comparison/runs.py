@@ -1,12 +1,13 @@
-"""Run a comparison's arms through the ordinary commands. Each finished arm and seed leaves one small result file."""
+"""Run a comparison's arms as the ordinary commands would. Each finished arm and seed leaves one small result file."""
 
 import logging
-from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from transformers.hf_argparser import HfArg
 
 from analysis.processes import refuse_launcher
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
@@ -14,64 +15,80 @@ from base_dacbert.errors import InputError
 from base_dacbert.files.disk import check_writable
 from base_dacbert.files.output_folder import OutputFolder
 from base_dacbert.files.storage import digest
-from base_dacbert.flags.yaml_files import as_arguments
-from dacbert.commands import pretrain
-from dacbert.comparison.contents import contents_of_sweeps, read_contents
-from dacbert.comparison.plan import Plan, portable
-from dacbert.comparison.report import write_report
-from dacbert.comparison.results import LOSS, Begun, Contents, Point, Result, check_comparable, difference_in_contents
-from dacbert.comparison.scoring import score_model
+from base_dacbert.settings import Flags
+from dacbert.commands.interim import pretraining_settings
 from dacbert.watched_run import pretrain_and_watch
 from preprocessing.rows.vocabulary import load_tokenizer, tokenization_rules
 from training_dacbert.pretraining.chunk_source import ChunkSource
 from training_dacbert.pretraining.models import build_config, check_attention
 from training_dacbert.pretraining.run.resume_check import difference_in_flags
 
+from .plan import Plan, portable
+from .report import LOSS, Begun, Contents, Point, Result, check_comparable, difference_in_contents, write_report
+from .scoring import read_contents, score_model
+
 logger = logging.getLogger(__name__)
 
 _NOT_FOR_THE_CHUNKER = ("budget", "max_steps", "chunker", "stage")
 
 
+@dataclass
+class CompareArguments:
+    file: Path = HfArg(help="A YAML file of the variants, which are called arms, and of the flags that they share.")
+    output_dir: Path = HfArg(help="For the runs, their results and the report.")
+    arms: list[str] = HfArg(default_factory=list, help="Run only these arms.")
+    seeds: list[int] = HfArg(default_factory=list, help="Run only these seeds.")
+    report_only: bool = HfArg(default=False, help="Train nothing, and report the finished runs.")
+    overwrite_output_dir: bool = HfArg(default=False, help="Also replace a report that you have changed.")
+
+
+def run_compare(args: CompareArguments) -> None:
+    """Complete the runs of the chosen arms and seeds, by default all, and report on every result that there is."""
+    refuse_launcher()
+    plan = Plan.read(args.file)
+    for flag, chosen, known in (("arms", args.arms, plan.arms), ("seeds", args.seeds, plan.seeds)):
+        if unknown := [value for value in chosen if value not in known]:
+            raise InputError(f"--{flag} {unknown[0]} is not in {args.file}, which has {', '.join(map(str, known))}")
+    folder = OutputFolder(args.output_dir, "compare", args.overwrite_output_dir)
+    check_writable(folder.path)
+    comparison, lock = Comparison(plan, folder.path), FileLock(folder.path / ".locks" / ".report")
+    with lock:
+        folder.check()
+    if not args.report_only:
+        comparison.complete(args.arms or list(plan.arms), args.seeds or plan.seeds)
+    with lock:
+        done = comparison.results()
+        results = [result for result in done.values() if result]
+        check_comparable(results, folder.path)
+        missing = [f"{arm}-{seed}" for (arm, seed), result in done.items() if not result]
+        write_report(results, next(iter(plan.arms)), missing, folder)
+
+
 class Comparison:
-    def __init__(self, file: Path, output_dir: Path, overwrite_output_dir: bool = False) -> None:
-        self.file, self.plan = file, Plan.read(file.expanduser())
-        self.report_folder = OutputFolder(output_dir, "compare", overwrite_output_dir)
-        self.folder = self.report_folder.path
+    def __init__(self, plan: Plan, folder: Path) -> None:
+        self.plan, self.folder = plan, folder
         self.chunker = self.plan.pretrain.get("chunker_name_or_path", [str(self.folder / "chunker")])[0]
         self.has_chunker = any(map(self.plan.reads_chunks, self.plan.arms))
 
-    def run(self, arms: Sequence[str] = (), seeds: Sequence[int] = (), report_only: bool = False) -> None:
-        """Complete the runs of these arms and seeds, by default all, and report on every result that there is."""
-        refuse_launcher()
-        for flag, chosen, known in (("arms", arms, self.plan.arms), ("seeds", seeds, self.plan.seeds)):
-            if unknown := [value for value in chosen if value not in known]:
-                raise InputError(f"--{flag} {unknown[0]} is not in {self.file}, which has {', '.join(map(str, known))}")
-        check_writable(self.folder)
-        with FileLock(self.folder / ".locks" / ".report"):
-            self.report_folder.check()
-        done = self._results()
-        jobs = [(a, s) for s in seeds or self.plan.seeds for a in arms or self.plan.arms if not done[a, s]]
-        if jobs and not report_only:
-            self._check(list(dict.fromkeys(arm for arm, _ in jobs)))
-            contents = self._contents()
-            self._refuse_stale(contents)
-            for job in jobs:
-                self._complete(*job, contents)
-        elif not report_only:
-            self._refuse_stale(self._contents_if_there())
-
-        with FileLock(self.folder / ".locks" / ".report"):
-            done = self._results()
-            results = [result for result in done.values() if result]
-            check_comparable(results, self.folder)
-            missing = [f"{arm}-{seed}" for (arm, seed), result in done.items() if not result]
-            write_report(results, next(iter(self.plan.arms)), missing, self.report_folder)
+    def complete(self, arms: list[str], seeds: list[int]) -> None:
+        done = self.results()
+        jobs = [(arm, seed) for seed in seeds for arm in arms if not done[arm, seed]]
+        self._check(list(dict.fromkeys(arm for arm, _ in jobs)))
+        contents = self._contents() if jobs else self._contents_if_there()
+        for job, result in done.items():
+            if result and (difference := difference_in_contents(result.contents, contents)):
+                raise InputError(
+                    f"{self._result_path(*job)} was made with {difference}. "
+                    "Undo the edit, or choose another --output_dir"
+                )
+        for job in jobs:
+            self._complete(*job, contents)
 
     def _check(self, arms: list[str]) -> None:
         """Each arm's flags, before any training."""
         for arm in arms:
             try:
-                settings = pretrain.parse(self.pretraining_flags(arm, self.plan.seeds[0]))
+                settings = pretraining_settings(self.pretraining_flags(arm, self.plan.seeds[0]))
                 model_args, training = settings.model, settings.training
                 config = build_config(model_args)
                 if not config.reads_chunks and "chunker" in self.plan.pretrain:
@@ -85,7 +102,7 @@ class Comparison:
                 raise InputError(f"the arm {arm}: {error}") from error
 
     def _contents(self) -> Contents:
-        return read_contents(self.plan, pretrain.parse(self.pretraining_flags(next(iter(self.plan.arms)), 0)))
+        return read_contents(self.plan, pretraining_settings(self.pretraining_flags(next(iter(self.plan.arms)), 0)))
 
     def _contents_if_there(self) -> Contents:
         """A report needs none of the files."""
@@ -95,27 +112,7 @@ class Comparison:
             logger.warning(f"The results are not checked against the files that they were made from: {error}")
             return {}
 
-    def _refuse_stale(self, contents: Contents) -> None:
-        for job, result in self._results().items():
-            if result and contents and (difference := self._difference(result, contents)):
-                raise InputError(
-                    f"{self._result_path(*job)} was made with {difference}. "
-                    "Undo the edit, or choose another --output_dir"
-                )
-
-    def _difference(self, result: Result, contents: Contents) -> str | None:
-        if result.contents is not None:
-            return difference_in_contents(result.contents, contents)
-        folder = self._run_folder(result.arm, result.seed)  # version 1 has no contents, but its runs' records have some
-        record = RunRecord.read_if_there(folder / "model" / RUN_RECORD)
-        if record and "recipe" in contents:
-            settings = pretrain.parse(self.pretraining_flags(result.arm, result.seed))
-            as_if_here = record.flags.model_copy(update={"chunker_name_or_path": settings.model.chunker_name_or_path})
-            if difference := difference_in_flags(as_if_here, settings):
-                return f"another recipe ({difference})"
-        return difference_in_contents(contents_of_sweeps(self.plan, folder), contents)
-
-    def _results(self) -> dict[tuple[str, int], Result | None]:
+    def results(self) -> dict[tuple[str, int], Result | None]:
         return {job: self._result(*job) for job in product(self.plan.arms, self.plan.seeds)}
 
     def _result(self, arm: str, seed: int) -> Result | None:
@@ -153,11 +150,11 @@ class Comparison:
             shared = {flag: values for flag, values in self.plan.pretrain.items() if flag not in _NOT_FOR_THE_CHUNKER}
             if (self.plan.recipe | shared).get("architecture") == ["crammed"]:
                 shared["architecture"] = ["dacbert"]
-            argv = [*as_arguments(shared | self.plan.chunker), "--stage=0", f"--output_dir={self.chunker}"]
+            flags = shared | self.plan.chunker | {"stage": "0", "output_dir": self.chunker}
             with FileLock(self.folder / ".locks" / ".chunker"):
-                _finished(Path(self.chunker), argv)
+                _finished(Path(self.chunker), flags)
 
-    def pretraining_flags(self, arm: str, seed: int) -> list[str]:
+    def pretraining_flags(self, arm: str, seed: int) -> Flags:
         folder = self._run_folder(arm, seed) / "model"
         flags = self.plan.flags_of(arm) | {"seed": [str(seed)], "output_dir": [str(folder)]}
         flags.pop("chunker_name_or_path", None)
@@ -168,7 +165,7 @@ class Comparison:
                 flags = {"chunker": ["learned"]} | flags | {"chunker_name_or_path": [self.chunker]}
             elif "prepared_dir" not in flags:
                 flags["tokenizer_name"] = [self.chunker]
-        return as_arguments(flags)
+        return flags
 
     def _run(self, arm: str, seed: int, contents: Contents) -> Result:
         folder = self._run_folder(arm, seed)
@@ -215,9 +212,9 @@ class Comparison:
         return self.folder / "results" / f"{arm}-{seed}.json"
 
 
-def _finished(folder: Path, argv: list[str]) -> RunRecord:
+def _finished(folder: Path, flags: Flags) -> RunRecord:
     """The record of the run with these flags, which is begun or resumed if need be."""
-    record, settings = RunRecord.read_if_there(folder / RUN_RECORD), pretrain.parse(argv)
+    record, settings = RunRecord.read_if_there(folder / RUN_RECORD), pretraining_settings(flags)
     if not (record and record.finished):
         pretrain_and_watch(settings)
         return RunRecord.read(folder / RUN_RECORD)

@@ -1,17 +1,28 @@
-"""Score an arm's model in each way that the plan asks for, through the ordinary commands."""
+"""Score an arm's model in each way that the plan asks for, and fingerprint the files that a result depends on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import ModuleType
+from typing import Any
 
-from analysis.blimp.run import OVERALL, run_blimp
+from analysis.blimp.run import OVERALL, BlimpArguments, run_blimp
+from analysis.norms.options import Options
+from analysis.probes.arguments import ProbeArguments
+from analysis.probes.splits import split_treebank
 from analysis.probes.study import study_probes
 from base_dacbert.checkpoints.finetuning_records import SWEEP_RECORD
-from base_dacbert.flags.yaml_files import Flags, as_arguments
-from dacbert.commands import blimp, finetune, glue, probe
-from dacbert.comparison.plan import Plan
-from dacbert.comparison.results import BLIMP
+from base_dacbert.files.storage import digest, remembered_checksum
+from base_dacbert.settings import from_flags, make_settings
+from dacbert.commands import COMMANDS
+from preprocessing.corpus.sources import find_sources
+from preprocessing.rows.prepared import read_record
 from training_dacbert.finetuning.results import Results
+from training_dacbert.finetuning.sweep import run_sweep
+from training_dacbert.pretraining.arguments import Settings
+from training_dacbert.recipes import read_recipe
+
+from .plan import Plan, Words, portable
+from .report import BLIMP, Contents
 
 
 @dataclass
@@ -25,46 +36,62 @@ class Scores:
             self.subsets.append(name)
 
 
-@dataclass(frozen=True)
-class Sweep:
-    """A section of the plan that fine-tunes."""
-
-    section: str
-    command: ModuleType
-    flags: Flags
-    folder: Path  # below that of the arm and seed
-    task: str | None = None
-
-
-def sweeps(plan: Plan) -> list[Sweep]:
-    of_glue = [] if plan.glue is None else [Sweep("glue", glue, plan.glue, Path("glue"))]
-    return of_glue + [
-        Sweep(f"finetune, {name}", finetune, flags, Path("finetune", name), name)
-        for name, flags in plan.finetune.items()
-    ]
-
-
 def score_model(plan: Plan, model: Path, seed: int) -> Scores:
     """The fine-tuned models are kept beside `model`."""
     scores = Scores()
     if plan.blimp is not None:
-        table = run_blimp(blimp.parse([*as_arguments(plan.blimp), f"--model_name_or_path={model}"]))
-        scores.add(BLIMP, table.loc[OVERALL].item(), "max_pairs" in plan.blimp)
+        scores.add(BLIMP, run_blimp(_blimp(plan.blimp, model)).loc[OVERALL].item(), "max_pairs" in plan.blimp)
     if plan.probe is not None:
-        study = study_probes(*probe.parse([*command_flags(plan.probe, model, "unused"), "--last_only", "--no_control"]))
+        study = study_probes(*_probe(plan.probe, model))
         for row in study.best[study.best["model"].isin(study.models)].itertuples():
             scores.add(f"{row.probe.upper()} on {row.treebank}", row.score, is_subset=False)
-    for sweep in sweeps(plan):
-        sweep.command.run([*command_flags(sweep.flags, model, model.parent / sweep.folder), f"--seed={seed}"])
-        _add_sweep(scores, model.parent / sweep.folder, seed, sweep.task)
+    for name, task_args, args in _sweeps(plan, model, seed):
+        run_sweep(task_args, args)
+        _add_sweep(scores, Path(args.output_dir), seed, name)
     return scores
 
 
-def command_flags(flags: Flags, model: Path | str, output_dir: Path | str) -> list[str]:
-    return [*as_arguments(flags), f"--model_name_or_path={model}", f"--output_dir={output_dir}"]
+def read_contents(plan: Plan, settings: Settings) -> Contents:
+    """It reads all flags and data of the scoring, so that none fails after the training. `settings` are any arm's."""
+    contents, model = {}, Path(settings.training.output_dir)
+    if settings.recipe:
+        contents["recipe"] = digest(portable("pretrain", read_recipe(settings.recipe)))
+    if text := _local_text(settings):
+        contents["text"] = digest(text)
+    if plan.blimp is not None:
+        contents["blimp"] = digest(_blimp(plan.blimp, model).load_pairs())
+    if plan.probe is not None:
+        args, options = _probe(plan.probe, model)
+        treebanks = options.reader().read(args.treebank, needs_trees=True)
+        splits = [split_treebank(treebank, args.max_train_samples, args.max_eval_samples) for treebank in treebanks]
+        contents["probe"] = digest([sentence.words for split in splits for sentence in split.sentences])
+    for name, args, _ in _sweeps(plan, model, seed=0):
+        tasks = [task.sample(args.max_train_samples, args.max_eval_samples) for task in args.load_tasks(False)]
+        for task in tasks:
+            task.check()
+        contents[f"finetune, {name}" if name else "glue"] = digest({task.name: task.fingerprint() for task in tasks})
+    return contents
 
 
-def _add_sweep(scores: Scores, folder: Path, seed: int, name: str | None) -> None:
+def _blimp(flags: Words, model: Path) -> BlimpArguments:
+    return from_flags(BlimpArguments, flags | {"model_name_or_path": model})
+
+
+def _probe(flags: Words, model: Path) -> tuple[Any, ...]:
+    ours = {"model_name_or_path": model, "output_dir": "", "last_only": True, "no_control": True}
+    return make_settings([ProbeArguments, Options], flags | ours)
+
+
+def _sweeps(plan: Plan, model: Path, seed: int) -> Iterator[tuple[Any, ...]]:
+    """Each task's name, which GLUE lacks, and its settings."""
+    of_glue = {} if plan.glue is None else {"": plan.glue}
+    for name, flags in (of_glue | plan.finetune).items():
+        command = "finetune" if name else "glue"
+        ours = {"model_name_or_path": model, "output_dir": model.parent / command / name, "seed": seed}
+        yield name, *make_settings(COMMANDS[command].flag_classes(), flags | ours)
+
+
+def _add_sweep(scores: Scores, folder: Path, seed: int, name: str) -> None:
     """Each dev set's score, under its own name or under the task's with its metric."""
     results = Results.read(folder / SWEEP_RECORD)
     rates = list(dict.fromkeys(run.learning_rate for run in results.runs))
@@ -73,3 +100,11 @@ def _add_sweep(scores: Scores, folder: Path, seed: int, name: str | None) -> Non
         is_subset = any(split.is_subset for split in facts.splits.values())
         for dev_set, value in run.scores.items():
             scores.add(f"{name} ({facts.metric})" if name else dev_set, value, is_subset)
+
+
+def _local_text(settings: Settings) -> list[str]:
+    if settings.training.prepared_dir:
+        folder = Path(settings.training.prepared_dir).expanduser()
+        return [read_record(folder).fingerprint] if folder.exists() else []
+    sources = find_sources(settings.data.train_file, [], settings.data, settings.data.cache_path)
+    return [remembered_checksum(source.place) for source in sources if isinstance(source.place, Path)]

@@ -127,7 +127,7 @@ def test_flags_that_would_be_ignored_are_refused_by_name(parse):
         ),
         ("--budget 10", "with its unit"),
         ("--max_steps 0", "--max_steps must be at least 1"),
-        ("--max_steps many", "invalid int value: 'many'"),
+        ("--max_steps many", "--max_steps takes a whole number, not 'many'"),
         ("--learning_rate nan", "--learning_rate must be above 0"),
         ("--mlm_probability 15", "between 0 and 1"),
         ("--learning_rat 1", "Did you mean --learning_rate"),

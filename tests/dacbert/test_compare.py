@@ -11,9 +11,9 @@ from transformers import Trainer
 
 from base_dacbert.errors import InputError
 from dacbert.cli import main
-from dacbert.commands import pretrain
-from dacbert.comparison.report import plot_curves
-from dacbert.comparison.results import Result, check_comparable, differences
+from dacbert.commands.interim import pretraining_settings
+from dacbert.comparison.plan import Plan
+from dacbert.comparison.report import Result, check_comparable, differences, plot_curves
 from dacbert.comparison.runs import Comparison
 from tests.support import error_of, read_record
 
@@ -57,7 +57,7 @@ def test_a_comparison_in_pieces(corpus, cache_dir, minimal_pairs, tmp_path, caps
     command, out = ["compare", str(file), f"--output_dir={tmp_path / 'out'}"], tmp_path / "out"
     with FileLock(out / ".locks/parser-1"):  # another machine has that one
         main([*command, "--seeds=1"])
-    assert "3 of 8 runs are done" in capsys.readouterr().out
+    assert "Runs done: 3 of 8" in capsys.readouterr().out
     main([*command, "--arms=parser", "--seeds=1"])
     assert "Not yet run: crammed-2, parser-2" in (out / "report.html").read_text()
 
@@ -107,8 +107,7 @@ def test_the_probe_and_own_tasks_are_scored(data, treebank, tmp_path, capsys):
     assert "UAS on python" in (page := (out / "report.html").read_text()) and "finetune, entities" in page
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_runs_from_before_and_after_an_edit_are_not_averaged(version, tmp_path, corpus, cache_dir, capsys, monkeypatch):
+def test_runs_from_before_and_after_an_edit_are_not_averaged(tmp_path, corpus, cache_dir, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     recipe = (
         "hidden_size: 16\nnum_hidden_layers: 1\nmax_steps: 1\ntotal_batch_size: 4\nvocab_size: 300\nlearning_rate: 1e-3"
@@ -127,12 +126,7 @@ def test_runs_from_before_and_after_an_edit_are_not_averaged(version, tmp_path, 
     command = ["compare", "plan.yaml", "--output_dir=out"]
     main([*command, "--seeds=1"])
     edits = [("mine.yaml", "1e-3", "2e-3", "another recipe"), ("task.csv", "It is", "It was", "other data for `finet")]
-    if version == 1:
-        stored = json.loads(Path("out/results/a-1.json").read_text()) | {"format_version": 1}
-        del stored["contents"]
-        Path("out/results/a-1.json").write_text(json.dumps(stored))
-    else:
-        edits.append(("text.txt", " the ", " teh ", "other text"))
+    edits.append(("text.txt", " the ", " teh ", "other text"))
     for name, old, new, message in edits:
         Path(name).write_text(files[name].replace(old, new, 1))
         assert f"a-1.json was made with {message}" in error_of(capsys, *command)
@@ -141,7 +135,7 @@ def test_runs_from_before_and_after_an_edit_are_not_averaged(version, tmp_path, 
 
     Path("mine.yaml").write_text(f"# A comment changes nothing.\n{recipe}")
     main([*command, "--seeds=2"])
-    assert ("An earlier release made a-1" in Path("out/report.html").read_text()) == (version == 1)
+    assert "Not yet run: a-3." in Path("out/report.html").read_text()
 
     shutil.rmtree("out/results")  # as if each run had been stopped while it was scored
     Path("text.txt").write_text(files["text.txt"].replace(" the ", " teh ", 1))
@@ -189,8 +183,10 @@ def test_times_are_drawn_only_for_one_kind_of_hardware(devices, panels):
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("comparisons/*.yaml")), ids=lambda path: path.name)
 def test_the_shipped_files_have_valid_flags(file, tmp_path):
-    comparison = Comparison(file, tmp_path)
-    folders = {pretrain.parse(comparison.pretraining_flags(arm, 1)).training.output_dir for arm in comparison.plan.arms}
+    comparison = Comparison(Plan.read(file), tmp_path)
+    folders = {
+        pretraining_settings(comparison.pretraining_flags(arm, 1)).training.output_dir for arm in comparison.plan.arms
+    }
     assert len(folders) == len(comparison.plan.arms) > 1
 
 

@@ -201,14 +201,15 @@ class _AsTyped(yaml.SafeLoader):
 
 
 def read_yaml(path: Path) -> Any:
-    from base_dacbert.files.text import read_lines  # the readers' own flags are settings too
-
     try:
-        return yaml.load("\n".join(read_lines(path)), Loader=_AsTyped)
+        return yaml.load(path.read_bytes(), Loader=_AsTyped)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
     except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:  # ValueError: an escape out of range
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else path
-        raise InputError(f"{where}: cannot be read as YAML ({getattr(error, 'problem', 'unreadable text')})") from error
+        problem = "save it as UTF-8" if isinstance(error, yaml.reader.ReaderError) else getattr(error, "problem", error)
+        raise InputError(f"{where}: cannot be read as YAML ({problem})") from error
 
 
 def as_words(entries: Any, where: object) -> dict[str, list[str]]:

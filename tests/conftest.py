@@ -1,6 +1,7 @@
 import json
 import os
 import tempfile
+from pathlib import Path
 
 from tests.hub_stand_in import Hub
 
@@ -14,14 +15,17 @@ os.environ["OMP_NUM_THREADS"] = "1"  # the models are tiny, and the files run si
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 from transformers import BertConfig, BertModel, BertTokenizer
 
+from base_dacbert.files.storage import remove
 from dacbert.demo.text import python_reference
 from preprocessing.arguments import DataArguments
 from preprocessing.rows.prepare import prepare
 from preprocessing.treebanks.conllu import write_conllu
 from preprocessing.treebanks.raw_sentences import read_raw_text
+from tests.manual import write_inputs
 from tests.support import SHORT_RUN, pretrain
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -35,30 +39,57 @@ def no_curves(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def corpus(tmp_path_factory):
+def shared(tmp_path_factory):
+    """A folder of the whole session, which xdist's workers have in common."""
+    own = tmp_path_factory.getbasetemp()
+    return (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "shared"
+
+
+@pytest.fixture(scope="session")
+def built_once(shared):
+    """`built_once(name, build)` gives a path that `build(path)` has filled, in the first worker to ask.
+
+    No test may change what is there.
+    """
+
+    def path_of(name, build):
+        path, done = shared / f"of-{name}" / name, shared / f"{name}.done"
+        with FileLock(shared / f"{name}.lock"):
+            if not done.exists():
+                remove(path)
+                path.parent.mkdir(exist_ok=True)
+                build(path)
+                done.touch()
+        return path
+
+    return path_of
+
+
+@pytest.fixture(scope="session")
+def corpus(built_once):
     """Real English that every Python has."""
-    path = tmp_path_factory.mktemp("corpus") / "reference.txt"
-    path.write_text(python_reference()[:120_000], encoding="utf-8")
-    return path
+    return built_once("reference.txt", lambda path: path.write_text(python_reference()[:120_000], encoding="utf-8"))
 
 
 @pytest.fixture(scope="session")
-def cache_dir(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
+def cache_dir(built_once):
+    return built_once("cache", Path.mkdir)
 
 
 @pytest.fixture(scope="session")
-def data(corpus, cache_dir):
+def data(corpus, cache_dir, shared):
     settings = {"vocab_size": 600, "max_seq_length": 32, "validation_split_percentage": 5}
-    return prepare(DataArguments(train_file=[str(corpus)], cache_dir=str(cache_dir), **settings))
+    with FileLock(shared / "data.lock"):  # the second worker finds it in the cache
+        return prepare(DataArguments(train_file=[str(corpus)], cache_dir=str(cache_dir), **settings))
 
 
 @pytest.fixture(scope="session")
-def tree_data(corpus, treebank, data, cache_dir):
+def tree_data(corpus, treebank, data, cache_dir, shared):
     """Plain text, and a treebank that gives a small share of the rows their trees."""
     settings = {"tokenizer_name": str(data.folder), "max_seq_length": 32, "validation_split_percentage": 5}
     args = DataArguments(train_file=[str(corpus), str(treebank)], cache_dir=str(cache_dir), **settings)
-    return prepare(args, "nothing", with_trees=True)
+    with FileLock(shared / "tree_data.lock"):
+        return prepare(args, "nothing", with_trees=True)
 
 
 @pytest.fixture
@@ -67,18 +98,27 @@ def tokenizer(data):
 
 
 @pytest.fixture(scope="session")
-def finished_run(data, tmp_path_factory):
-    """Both stages, with every checkpoint kept. Tests must not change it."""
-    folder = tmp_path_factory.mktemp("run") / "out"
-    pretrain(folder, f"--prepared_dir={data.folder}", *SHORT_RUN)
-    return folder
+def run_once(data, built_once):
+    return lambda name, *flags: built_once(
+        name, lambda folder: pretrain(folder, f"--prepared_dir={data.folder}", *SHORT_RUN, *flags)
+    )
 
 
 @pytest.fixture(scope="session")
-def crammed_run(data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("run") / "crammed"
-    pretrain(folder, f"--prepared_dir={data.folder}", *SHORT_RUN, "--architecture=crammed", "--save_strategy=no")
-    return folder
+def finished_run(run_once):
+    """Both stages, with every checkpoint kept."""
+    return run_once("out")
+
+
+@pytest.fixture(scope="session")
+def crammed_run(run_once):
+    return run_once("crammed", "--architecture=crammed", "--save_strategy=no")
+
+
+@pytest.fixture(scope="session")
+def learned_run(run_once):
+    chunker = ["--chunker=learned", "--chunker_max_steps=250", "--chunker_batch_size=16", "--save_strategy=no"]
+    return run_once("learned", *chunker, "--per_device_train_batch_size=16")
 
 
 @pytest.fixture
@@ -88,12 +128,14 @@ def hub():
 
 
 @pytest.fixture(scope="session")
-def treebank(corpus, tmp_path_factory):
+def treebank(corpus, built_once):
     """Real sentences with the parser's trees."""
-    sentences = read_raw_text(corpus, "en_core_web_sm", sentence_per_line=False)
-    path = tmp_path_factory.mktemp("treebank") / "python.conllu"
-    write_conllu(path, [sentence for sentence in sentences if 2 < len(sentence.words) < 30][:150])
-    return path
+
+    def parse(path):
+        sentences = read_raw_text(corpus, "en_core_web_sm", sentence_per_line=False)
+        write_conllu(path, [sentence for sentence in sentences if 2 < len(sentence.words) < 30][:150])
+
+    return built_once("python.conllu", parse)
 
 
 @pytest.fixture(scope="session")
@@ -113,14 +155,6 @@ def bert(data, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def learned_run(data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("run") / "learned"
-    chunker = ["--chunker=learned", "--chunker_max_steps=250", "--chunker_batch_size=16", "--save_strategy=no"]
-    pretrain(folder, f"--prepared_dir={data.folder}", *SHORT_RUN, *chunker, "--per_device_train_batch_size=16")
-    return folder
-
-
-@pytest.fixture(scope="session")
 def minimal_pairs(tmp_path_factory):
     """Any model ties on the first paradigm, and prefers the shorter sentence of the second but for its last pair."""
     folder, short, long = tmp_path_factory.mktemp("blimp"), "It is.", "It is is is is in the the list list."
@@ -134,3 +168,11 @@ def minimal_pairs(tmp_path_factory):
         ]
         (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
     return folder
+
+
+@pytest.fixture
+def manual_inputs(corpus, treebank, minimal_pairs, tmp_path, monkeypatch):
+    """The files that the manual's commands name, in the working directory."""
+    monkeypatch.chdir(tmp_path)
+    write_inputs(tmp_path, corpus, treebank, minimal_pairs)
+    return tmp_path

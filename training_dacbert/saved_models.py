@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from base_dacbert.checkpoints.standard_files import MODEL_FILES, TRAINER_FILES
+from base_dacbert.checkpoints.contents import MODEL_FILES, TRAINER_FILES
 from base_dacbert.errors import InputError
 from base_dacbert.files.output_folder import OutputFolder, remove_empty
 from model_cards.curves import CURVES_NAME

@@ -17,12 +17,12 @@ import pyarrow as pa
 
 from base_dacbert.errors import InputError
 from base_dacbert.files.storage import cache_root, checksum, remove
+from preprocessing.tables import ROWS_PER_READ, classes_of, with_class_names
 from preprocessing.treebanks.conllu import BLANK, Sentence, Word, new_block
 
 Name = str | os.PathLike[str]  # of a file, a folder, or something on the Hub
 Data = Name | Iterable[Any]
 
-ROWS_AT_ONCE = 1000
 _LIKE_A_PATH = re.compile(r"\S*[/\\]\S*|[^\n]*\.(txt|csv|tsv|jsonl?|parquet|conllu?|spacy|gz|bz2|xz|zst)")
 _NO_HEAD = (None, "None", BLANK)  # UD's data sets list multiword tokens and empty nodes among the words
 
@@ -52,15 +52,14 @@ def _items(data: Any, keyword: str) -> Iterator[Any]:
     if isinstance(data, datasets.DatasetDict | datasets.IterableDatasetDict):
         raise InputError(f"{keyword} has the splits {', '.join(map(str, data))}. Give one, such as data['train']")
     if isinstance(data, datasets.Dataset | datasets.IterableDataset):
-        features = data.features or {}
-        for row in data.with_format(None):
-            yield {column: _with_class_names(value, features.get(column)) for column, value in row.items()}
+        classes = classes_of(data.features.to_dict()) if data.features else {}
+        yield from (with_class_names(row, classes) for row in data.with_format(None))
     elif isinstance(data, pd.DataFrame):
         if data.columns.has_duplicates:
             raise InputError(f"{keyword} has two columns named {data.columns[data.columns.duplicated()][0]!r}")
         yield from (dict(zip(data.columns, row, strict=True)) for row in data.itertuples(index=False, name=None))
     elif hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):  # a table of Arrow or Polars
-        for batch in pa.table(data).to_batches(ROWS_AT_ONCE):
+        for batch in pa.table(data).to_batches(ROWS_PER_READ):
             yield from batch.to_pylist()
     elif isinstance(data, Mapping):
         if any(is_name(column) or not hasattr(column, "__len__") for column in data.values()):
@@ -72,15 +71,6 @@ def _items(data: Any, keyword: str) -> Iterator[Any]:
         yield from data
     else:
         raise InputError(f"{keyword} takes a path, a list, a data frame or a data set, not {type(data).__name__}")
-
-
-def _with_class_names(value: Any, feature: Any) -> Any:
-    """`datasets` keeps classes as numbers, and has -1 for a row without one."""
-    if isinstance(feature, datasets.ClassLabel) and value is not None:
-        return feature.int2str(value) if value >= 0 else None
-    if isinstance(value, list) and isinstance(inner := getattr(feature, "feature", None), datasets.ClassLabel):
-        return [_with_class_names(item, inner) for item in value]
-    return value
 
 
 def _plain(value: Any) -> Any:

@@ -15,8 +15,8 @@ from scipy import stats
 from analysis.pages import as_data_url, render
 from base_dacbert.errors import InputError
 from base_dacbert.files.output_folder import OutputFolder
-from base_dacbert.files.spreadsheets import write_spreadsheet
 from base_dacbert.files.storage import Record
+from preprocessing.tables import write_spreadsheet
 
 logger = logging.getLogger(__name__)
 

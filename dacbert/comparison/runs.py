@@ -9,8 +9,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from transformers.hf_argparser import HfArg
 
-from analysis.processes import refuse_launcher
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
+from base_dacbert.devices import refuse_launcher
 from base_dacbert.errors import InputError
 from base_dacbert.files.disk import check_writable
 from base_dacbert.files.output_folder import OutputFolder

@@ -89,14 +89,15 @@ def test_a_merge_key_yields_to_the_mappings_own_entries_and_to_earlier_sources(t
     [
         ("a: 1\nb: 2\na: 3\n", "line 3: .*a is set twice"),
         ("a_b: 1\na-b: 2\n", "a_b is set twice"),
-        ("a: 1\nb: [2\n", "line 2: cannot be read as YAML"),
+        ("a: 1\nb: [2\n", "line 3: cannot be read as YAML"),
         ("a: *b\n", "undefined alias"),
         ("a: {b: 1}\n", "a must have a value or a list of values"),
         ("a: &a [*a]\n", "a must have a value or a list of values"),
         ("- a\n", "one `flag: value` on each line"),
         ("[" * 2000, "cannot be read as YAML"),
+        (b"a: caf\xe9\n", "save it as UTF-8"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_yaml_that_holds_no_flags_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):

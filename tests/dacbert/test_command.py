@@ -160,6 +160,7 @@ def test_bad_input_fails_early_with_one_line(finished_run, tmp_path, monkeypatch
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_accelerate_launch_beside_a_users_own_modules(data, tmp_path):
     for name in ("preprocessing", "analysis"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")

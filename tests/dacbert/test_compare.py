@@ -50,6 +50,7 @@ def result(**changes):
     return Result.read(ROOT / "comparisons/results/best/best-1.json").model_copy(update=changes)
 
 
+@pytest.mark.slow
 def test_a_comparison_in_pieces(corpus, cache_dir, minimal_pairs, tmp_path, capsys):
     (tmp_path / "task.csv").write_text("text,label\nIt is in the list.,yes\nNo.,no\n")
     plan = PLAN.format(corpus=corpus, cache=cache_dir, pairs=minimal_pairs, task=tmp_path / "task.csv")
@@ -88,6 +89,7 @@ def test_a_comparison_in_pieces(corpus, cache_dir, minimal_pairs, tmp_path, caps
     assert "would be lost" in error_of(capsys, *command)
 
 
+@pytest.mark.slow
 def test_the_probe_and_own_tasks_are_scored(data, treebank, tmp_path, capsys):
     (tmp_path / "tags.conll").write_text("It\tO\nis\tO\nPython\tB-X\n\n" * 8)
     task = f"train_file: {tmp_path}/tags.conll, validation_file: {tmp_path}/tags.conll, num_train_epochs: 30"

@@ -1,20 +1,18 @@
-"""Each stored record is damaged at random, and a command reads it. It works, or gives one line."""
+"""A command that reads a damaged record names it in one line, or does without it. No user's file is touched."""
 
 import json
-import os
-import random
 import shutil
 from pathlib import Path
 
 import pytest
 
-from base_dacbert.files.saved_files import checksums_below, write_list
+from base_dacbert.files.output_folder import OutputFolder
 from dacbert.cli import main
 from tests.released import uses
-from tests.released.samples import unpack
+from tests.released.samples import read_json, unpack
+from tests.support import error_of
 
-DAMAGES = int(os.environ.get("DACBERT_DAMAGES", 2))  # of each record
-ODD_VALUES = [None, True, 0, -1, 1.5, 10**30, float("nan"), "", "x", "../mine.txt", "\0", [], [[]], {}, {"x": None}]
+DAMAGES = [lambda whole: whole[: len(whole) // 2], lambda _: b"[]", lambda whole: bytes(16) + whole[16:]]
 PUSH = "push {} --hub_model_id a/b --dry_run"
 RESUME = f"pretrain {uses.STOPPED_RUNS['in_stage_2']} --output_dir stopped/in_stage_2"
 PLAN = f"pretrain {uses.NEW_RUNS['crammed']} --max_steps 1 --output_dir out"
@@ -24,12 +22,9 @@ RANK = (
 )
 READERS = {  # for each record, a command that reads it, and the folders that this needs beside the record's own
     "stopped/in_stage_2/run.json": (RESUME, "prepared/whole"),
-    "stopped/in_stage_2/checkpoint-2/run.json": (RESUME, "prepared/whole"),
-    "stopped/in_stage_2/checkpoint-2/trainer_state.json": (RESUME, "prepared/whole"),
-    "models/crammed/saved_files.json": (f"{PLAN} --output_dir models/crammed --overwrite_output_dir", "prepared/whole"),
     "models/learned/run.json": (PUSH.format("models/learned"),),
     "models/learned/config.json": (PUSH.format("models/learned"),),
-    "models/learned/tokenizer_config.json": (PUSH.format("models/learned"),),
+    "models/learned/tokenizer_config.json": ("explain It --model_name_or_path models/learned",),
     "prepared/whole/prepared.json": (PLAN,),
     "sweep/results.json": (SWEEP, "models/crammed"),
     "sweep/models/crammed/custom/finetuning.json": (PUSH.format("sweep/models/crammed/custom"),),
@@ -42,50 +37,52 @@ READERS = {  # for each record, a command that reads it, and the folders that th
 @pytest.fixture(scope="module")
 def samples(tmp_path_factory):
     unpack(folder := tmp_path_factory.mktemp("samples"))
-    write_list(folder / "models/crammed", checksums_below(folder / "models/crammed"))
     shutil.rmtree(folder / "comparison/runs")
     return folder
 
 
-def damaged(content, chance):
-    """With its bytes spoilt or, more often, as valid JSON with a field that is missing or odd."""
-    if chance.random() < 0.25:
-        place = chance.randrange(len(content))
-        return chance.choice([content[:place], content[:place] + bytes(16) + content[place + 16 :], b"[" * 100_000])
-    record = part = json.loads(content)
-    while True:
-        key = chance.choice(list(part) if isinstance(part, dict) else range(len(part)))
-        if not (isinstance(part[key], dict | list) and part[key] and chance.random() < 0.75):
-            break
-        part = part[key]
-    kind = chance.random()
-    if kind < 0.3:
-        value = part.pop(key)
-        if kind < 0.1 and isinstance(part, dict):
-            part[chance.choice(["x", "7", "../mine.txt", "\0"])] = value
-    else:
-        part[key] = chance.choice(ODD_VALUES)
-    return json.dumps(record).encode()
+@pytest.fixture
+def beside_a_users_files(samples, tmp_path, monkeypatch):
+    """Copies a record's folder and some others into the working directory, with a user's file above the record."""
+    mine = []
 
+    def copy(name, *needed):
+        home = Path(name).parts[: 1 if name.startswith(("sweep", "comparison")) else 2]
+        for folder in ("inputs", Path(*home), *needed):
+            shutil.copytree(samples / folder, tmp_path / folder)
+        mine.extend(tmp_path / folder / "mine.txt" for folder in Path(name).parents if not folder.match("checkpoint-*"))
+        for path in mine:
+            path.write_text("mine")
+        return Path(name)
 
-@pytest.mark.parametrize("seed", range(DAMAGES + 1))  # 0 damages nothing, and shows that the command works
-@pytest.mark.parametrize("name", READERS)
-def test_a_damaged_record_gives_no_traceback_and_changes_no_users_file(
-    name, seed, samples, tmp_path, monkeypatch, capsys
-):
-    command, *needed = READERS[name]
-    home = Path(name).parts[: 1 if name.startswith(("sweep", "comparison")) else 2]
-    for folder in ("inputs", Path(*home), *needed):
-        shutil.copytree(samples / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, to, **__: isinstance(to, Path) and to.touch())
-    mine = [folder / "mine.txt" for folder in Path(name).parents if not folder.match("checkpoint-*")]
-    for path in mine:
-        path.write_text("mine")
-    if seed:
-        Path(name).write_bytes(damaged(Path(name).read_bytes(), random.Random(f"{name} {seed}")))
-    try:
-        main(command.split())
-    except SystemExit as stop:
-        assert seed and stop.code == 2 and capsys.readouterr().err.count(": error: ") == 1
+    yield copy
     assert all(path.read_text() == "mine" for path in mine)
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_a_damaged_record_is_named_and_left_as_it_is(name, beside_a_users_files, capsys):
+    command, *needed = READERS[name]
+    path = beside_a_users_files(name, *needed)
+    whole = path.read_bytes()
+    for damage in DAMAGES:
+        path.write_bytes(damage(whole))
+        (line,) = error_of(capsys, *command.split()).splitlines()
+        assert path.name in line or str(path.parent) in line
+        assert path.read_bytes() == damage(whole)
+
+
+@pytest.mark.parametrize("name", ["run.json", "trainer_state.json"])
+def test_a_run_does_without_a_checkpoint_whose_record_is_damaged(name, beside_a_users_files):
+    path = beside_a_users_files(f"stopped/in_stage_2/checkpoint-2/{name}", "prepared/whole")
+    path.write_bytes(damaged := DAMAGES[0](path.read_bytes()))
+    main(RESUME.split())
+    assert read_json("stopped/in_stage_2/run.json")["finished"]
+    assert Path("stopped/in_stage_2/kept-1-checkpoint-2", name).read_bytes() == damaged
+
+
+def test_a_list_cannot_make_a_file_outside_its_folder_ours(beside_a_users_files):
+    saved = OutputFolder(beside_a_users_files("models/crammed/saved_files.json").parent)
+    saved.list_path.write_text(json.dumps({"format_version": 1, "files": {"../mine.txt": "", "config.json": ""}}))
+    saved.clear()
+    assert Path("models/mine.txt").exists() and not Path("models/crammed/config.json").exists()

@@ -1,20 +1,49 @@
-"""The flags that say which text to prepare, and how."""
+"""The flags that say which text to prepare and how, and what follows from its language."""
 
+import logging
 import os
-from dataclasses import asdict, dataclass
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from transformers.hf_argparser import HfArg
 
 from base_dacbert.errors import InputError
 from base_dacbert.files.storage import cache_root
-from base_dacbert.flags.checks import require_at_least
 from base_dacbert.launcher import place
+from base_dacbert.settings import require_at_least
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER, Parser
-from preprocessing.corpus.reading_flags import ReadingFlags
-from preprocessing.languages import LANGUAGE_CODE, same_language
 
-SOURCE_FLAGS = ("train_file", "dataset_name", "dataset_config_name")
+from .delimited import TableFlags
+
+logger = logging.getLogger(__name__)
+
+SOURCE_FLAGS = ("train_file", "validation_file", "dataset_name", "dataset_config_name")
+HARD_WRAPPED_HELP = "true joins the lines of plain text, and false keeps them apart. By default it is guessed."
+LANGUAGE_CODE = re.compile(r"[a-z]{2,3}")
+# The languages for which spaCy 3.8 publishes a parser.
+_PARSERS = {"en": DEFAULT_PARSER, "zh": "zh_core_web_sm", "no": "nb_core_news_sm"} | {
+    code: f"{code}_core_news_sm"
+    for code in "ca da de el es fi fr hr it ja ko lt mk nb nl pl pt ro ru sl sv uk".split()  # noqa: SIM905
+}
+_COMMON_IN_ENGLISH = frozenset({"the", "of", "and", "to", "that", "it", "with", "you", "is", "this"})
+LOWEST_ENGLISH_SHARE = 0.04  # of the words; prose has about 0.17
+NAME_THE_LANGUAGE = "name its language with --language, which picks the parser and keeps a new vocabulary's accents"
+WORDS_CHECKED = 20_000
+
+
+@dataclass
+class ReadingFlags(TableFlags):
+    text_column_name: str = HfArg(default="text", help="The column or field that holds the text.")
+    hard_wrapped: bool | None = HfArg(default=None, help=HARD_WRAPPED_HELP)
+    as_plain_text: bool = HfArg(
+        default=False, help="Read text files as prose, even if they look like JSON, CoNLL-U or WikiExtractor's output."
+    )
+
+    def reading_values(self) -> dict[str, object]:
+        """These flags alone, though a subclass has more."""
+        return {field.name: getattr(self, field.name) for field in fields(ReadingFlags)}
 
 
 @dataclass
@@ -40,6 +69,9 @@ class ParsingArguments:
 class DataArguments(ReadingFlags, ParsingArguments):
     train_file: list[str] = HfArg(
         default_factory=list, help="Files or folders of text, JSON, CSV, TSV, Parquet, CoNLL-U or DocBin."
+    )
+    validation_file: list[str] = HfArg(
+        default_factory=list, help="Files or folders that give the validation rows, in place of a held-out share."
     )
     dataset_name: list[str] = HfArg(
         default_factory=list, help="Data sets on the Hub, each as owner/name or owner/name:configuration."
@@ -74,10 +106,11 @@ class DataArguments(ReadingFlags, ParsingArguments):
     def given(self) -> list[str]:
         """The flags that shape the rows and are not at their defaults."""
         defaults = DataArguments(cache_dir=self.cache_dir, preprocessing_num_workers=self.preprocessing_num_workers)
-        return [name for name, value in asdict(self).items() if value != getattr(defaults, name)]
+        return [name for name, value in vars(defaults).items() if value != getattr(self, name)]
 
     def check_language(self, parser: Parser) -> None:
-        if self.language and parser.language != "xx" and not same_language(self.language, parser.language):
+        own, parsers = (_PARSERS.get(code, code) for code in (self.language or parser.language, parser.language))
+        if parser.language != "xx" and own != parsers:
             raise InputError(
                 f"the parser {parser.name} is for the language {parser.language}, but --language is {self.language}. "
                 "Give --parser a pipeline for it"
@@ -90,3 +123,27 @@ class DataArguments(ReadingFlags, ParsingArguments):
     @property
     def hub_names(self) -> list[str]:
         return [f"{self.dataset_name[0]}:{self.dataset_config_name}"] if self.dataset_config_name else self.dataset_name
+
+
+def parser_for(language: str | None, is_needed: bool) -> str:
+    """The name of spaCy's small pipeline, or of a larger one if only that is installed."""
+    if language in (None, "en"):
+        return DEFAULT_PARSER
+    from spacy.util import get_installed_models
+
+    small = _PARSERS.get(language or "")
+    if not small and is_needed:
+        raise InputError(
+            f"spaCy publishes no parser for --language {language}, only for {', '.join(sorted(_PARSERS))}. Give "
+            "--parser a pipeline of your own, or add a treebank from universaldependencies.org to --train_file and "
+            "train with --syntax_loss"
+        )
+    small = small or f"{language}_core_news_sm"  # the name that a pipeline of the user's own would have
+    sizes = [small.removesuffix("sm") + size for size in ("sm", "md", "lg")]
+    return next((name for name in sizes if name in get_installed_models()), small)
+
+
+def warn_unless_english(documents: Iterable[str], advice: str = NAME_THE_LANGUAGE) -> None:
+    words = " ".join(documents).lower().split()[:WORDS_CHECKED]
+    if sum(word in _COMMON_IN_ENGLISH for word in words) < LOWEST_ENGLISH_SHARE * len(words):
+        logger.warning(f"The text has few of the commonest English words. Is it English? If not, {advice}.")

@@ -1,3 +1,4 @@
+# FORWARDER
 """Named columns from a data set on the Hub."""
 
 import math

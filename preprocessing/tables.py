@@ -1,4 +1,4 @@
-"""Users' tables: CSV, TSV, JSON and Parquet as rows that know their place, and tables written for a spreadsheet.
+"""CSV, TSV, JSON, Parquet and the Hub's data sets as rows that know their place, and tables for a spreadsheet.
 
 A row is never dropped or merged in silence, and no cell's type is guessed.
 """
@@ -7,15 +7,17 @@ import csv
 import io
 import json
 import logging
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from huggingface_hub import try_to_load_from_cache
 
 from base_dacbert.errors import InputError, counted, reported_as
 from base_dacbert.files.storage import atomically
@@ -30,6 +32,8 @@ JSON, PARQUET = (".jsonl", ".ndjson", ".json"), (".parquet",)
 TABLES = DELIMITED + JSON + PARQUET
 MAX_LISTED = 50  # broken rows of one file
 ROWS_PER_READ = 256
+PIECE_BYTES = 20_000_000  # of a data set that is downloaded: a few seconds of reading
+WHOLE = (0, 1)  # a data set's first piece of one
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _FORMULA = re.compile(r"\s*([=@]|[+-](?![\d.]+([eE][+-]?\d+)?$).)", re.DOTALL)
@@ -223,6 +227,70 @@ def _parquet_rows(path: Path, columns: Sequence[str], other_columns: bool) -> It
             for cells in batch.to_pylist():
                 number += 1
                 yield Row(f"{path}, row {number}", with_class_names(cells, classes))
+
+
+@dataclass(frozen=True)
+class HubDataset:
+    name: str
+    builder: Any
+    is_streamed: bool = False
+    _splits: dict[str, Any] = field(default_factory=dict, init=False, compare=False)  # open, for workers to inherit
+
+    @classmethod
+    def find(cls, name: str, is_streamed: bool = False) -> "HubDataset":
+        """Look up `owner/name` or `owner/name:configuration` without downloading it."""
+        from datasets import load_dataset_builder  # it takes a second, which a user of files need not wait
+
+        path, _, config = name.partition(":")
+        with reported_as(f"cannot open the data set {name}", Exception):  # it raises many kinds
+            try:
+                builder = load_dataset_builder(path, config or None)
+            except ConnectionError:  # `datasets` knows only its own copies, and not what `hf download` has fetched
+                if not isinstance(card := try_to_load_from_cache(path, "README.md", repo_type="dataset"), str):
+                    raise
+                builder = load_dataset_builder(str(Path(card).parent), config or None)
+        return cls(name, builder, is_streamed and bool(builder.config.data_files))  # only a copy has no files
+
+    @property
+    def is_downloaded(self) -> bool:
+        return Path(self.builder.cache_dir, "dataset_info.json").exists()
+
+    @property
+    def version(self) -> str:
+        """Changes with the data set's files. Its cache folder is named by its commit, also when the Hub is far."""
+        files = (self.builder.config.data_files or {}).values()
+        local = [(list(names), names.origin_metadata) for names in files if not all("://" in name for name in names)]
+        return repr([self.builder.cache_dir, local])
+
+    def pieces(self, split: str) -> list[tuple[int, int]]:
+        """Ranges of rows or, of a data set that is streamed, its files. Each is its number, and how many there are."""
+        rows = self._open(split)
+        count = rows.num_shards if self.is_streamed else min(len(rows), math.ceil(rows.data.nbytes / PIECE_BYTES))
+        return [(number, count) for number in range(count)]
+
+    def read(self, split: str, columns: Sequence[str], piece: tuple[int, int] = WHOLE) -> Iterator[Row]:
+        """Rows with only those columns. Classes stay numbers."""
+        rows, (number, count) = self._open(split), piece
+        with reported_as(f"cannot load the {split} split of {self.name}", Exception):
+            names = find_columns(columns, rows.column_names or list(next(iter(rows), columns)), self.name)
+            where, before = f"{self.name}, {split}", 0
+            if piece != WHOLE:
+                if self.is_streamed:
+                    where += f" file {number + 1},"
+                else:  # the first pieces are one row longer
+                    before = len(rows) // count * number + min(number, len(rows) % count)
+                rows = rows.shard(count, number, contiguous=True)
+            for place, cells in enumerate(rows.select_columns(names), start=before + 1):
+                yield Row(f"{where} row {place}", cells)
+
+    def _open(self, split: str) -> Any:
+        if split not in self._splits:
+            with reported_as(f"cannot load the {split} split of {self.name}", Exception):
+                if not self.is_streamed:
+                    self.builder.download_and_prepare()
+                load = self.builder.as_streaming_dataset if self.is_streamed else self.builder.as_dataset
+                self._splits[split] = load(split=split)
+        return self._splits[split]
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> int:

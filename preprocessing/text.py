@@ -3,6 +3,7 @@
 import codecs
 import io
 import logging
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ MAX_EXPANSION = 200  # prose expands 3 to 5 times, and CoNLL-U up to 20
 FREE_BYTES = 32_000_000  # so little may expand by any factor
 BLOCK_BYTES, MAX_ASCII_BLOCKS = 80_000, 1000  # chardet looks at up to 200,000 bytes
 BLOCK_CHARS = 2**16
+MEASURED_CHARS = 8_000_000  # show how well a file is compressed, though its decompressor reads ahead
 
 _DETECTED = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252"]
 _UNDECODED = re.compile("[\udc80-\udcff]")  # how the "surrogateescape" handler marks a byte that does not fit
@@ -55,6 +57,15 @@ def read_blocks(path: Path, encoding: str | None = None) -> Iterator[str]:
     return (piece.replace("\ufeff", "") for _, piece, _ in _pieces(path, encoding, BLOCK_CHARS, newline=None))
 
 
+def start_of(path: Path, encoding: str | None, chars: int) -> tuple[str, float]:
+    """The lines in so many characters, or the start of one, and about what share of the file they are."""
+    with _opened(path, encoding, newline=None) as file:
+        text = file.read(MEASURED_CHARS)
+        read = os.lseek(file.fileno(), 0, os.SEEK_CUR) / path.stat().st_size if len(text) == MEASURED_CHARS else 1
+    start = text if len(text) <= chars else text[: text.rfind("\n", chars // 2, chars) + 1 or chars]
+    return start, read * len(start) / len(text) if text else 1
+
+
 def require_modest_expansion(name: object, packed: int, unpacked: int) -> None:
     if unpacked > FREE_BYTES and unpacked > MAX_EXPANSION * packed:
         raise InputError(
@@ -63,7 +74,7 @@ def require_modest_expansion(name: object, packed: int, unpacked: int) -> None:
 
 
 @contextmanager
-def open_unpacked(path: Path) -> Iterator[BinaryIO]:
+def _unpacked(path: Path) -> Iterator[BinaryIO]:
     """xopen gets no name, so that it goes by the content: a browser unpacks a file and leaves `.gz` on it."""
     with (
         reported_as(f"cannot read {path}", Exception),  # each compression format and codec raises its own
@@ -74,14 +85,19 @@ def open_unpacked(path: Path) -> Iterator[BinaryIO]:
         yield file
 
 
+@contextmanager
+def _opened(path: Path, encoding: str | None, newline: str | None) -> Iterator[io.TextIOWrapper]:
+    with _unpacked(path) as raw:
+        codec = codecs.lookup(encoding or _detect_encoding(path, path.stat().st_size, path.stat().st_ctime_ns)).name
+        yield io.TextIOWrapper(raw, codec, "surrogateescape", newline)
+
+
 def _pieces(path: Path, encoding: str | None, most_chars: int, newline: str | None) -> Iterator[tuple[int, str, str]]:
     """Each with its line's number and the codec."""
-    with open_unpacked(path) as raw:
-        stat, number, chars = path.stat(), 1, 0
-        codec = codecs.lookup(encoding or _detect_encoding(path, stat.st_size, stat.st_ctime_ns)).name
-        file = io.TextIOWrapper(raw, codec, "surrogateescape", newline)
+    with _opened(path, encoding, newline) as file:
+        size, codec, number, chars = path.stat().st_size, file.encoding, 1, 0
         for piece in iter(partial(file.readline, most_chars), ""):
-            require_modest_expansion(path, stat.st_size, chars := chars + len(piece))
+            require_modest_expansion(path, size, chars := chars + len(piece))
             if "\0" in piece:
                 raise InputError(f"{path}, line {number}: holds a zero byte, so it is not text in {codec}")
             if not piece.isascii() and _UNDECODED.search(piece):
@@ -93,7 +109,7 @@ def _pieces(path: Path, encoding: str | None, most_chars: int, newline: str | No
 @lru_cache  # a reader opens its file several times to tell its shape
 def _detect_encoding(path: Path, *version: int) -> str:
     """From the file's start and the first blocks that are not plain ASCII, which fits any encoding."""
-    with open_unpacked(path) as file:
+    with _unpacked(path) as file:
         start, blocks = file.read(BLOCK_BYTES), islice(iter(partial(file.read, BLOCK_BYTES), b""), MAX_ASCII_BLOCKS)
         sample = b"".join([start, *islice(dropwhile(bytes.isascii, blocks) if start.isascii() else blocks, 2)])
     found = chardet.detect(sample, include_encodings=["ascii", *_DETECTED], no_match_encoding=None, compat_names=False)

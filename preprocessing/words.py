@@ -37,6 +37,7 @@ _MAY_END = re.compile(
 )
 # After a number of one or two digits, these show its stop to be an ordinal's.
 _GERMAN_DATE = re.compile(r"(Jan|Febr)uar|März|April|Mai|Ju[nl]i|August|(Septem|Okto|Novem|Dezem)ber|Jahrhunderts?")
+_WIDE_OPENERS = frozenset("\u201c\u2018\u3008\u300a\u300c\u300e\u3010\uff08")
 _SELDOM_BEFORE_A_NAME = ("etc", "usw", "No", "Art", "I")
 
 
@@ -115,7 +116,10 @@ def _with_its_openers(doc: Any, place: int, earliest: int) -> int:
     start = place
     while start > earliest + 1 and doc[start - 1].is_punct and not doc[start - 1].whitespace_:
         start -= 1
-    return start if doc[start - 1].whitespace_ else place
+    if doc[start - 1].whitespace_:
+        return start
+    opens = (at for at in range(start, place) if doc[at].text in _WIDE_OPENERS)  # no space shows these to be openers
+    return next(opens, place)
 
 
 def _ends_sentence(doc: Any, end: int, first_word: int, by_the_rule: bool) -> bool:

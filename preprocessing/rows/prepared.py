@@ -10,12 +10,12 @@ import numpy as np
 from huggingface_hub import hf_hub_download, snapshot_download
 
 from base_dacbert.checkpoints.run_record import PREPARED_RECORD, PreparedRecord
-from base_dacbert.errors import InputError, first_line
-from base_dacbert.files.saved_files import changed_file, read_list
+from base_dacbert.errors import InputError, counted, reported_as
+from base_dacbert.files.output_folder import OutputFolder
 from modeling_dacbert import DacbertTokenizer
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 
-from .tree_targets import TREE_FIELDS
+from .packing import TREE_FIELDS
 from .vocabulary import as_dacbert_tokenizer
 
 SAMPLE_FOLDER, TREES_FOLDER = "sample", "trees"
@@ -33,20 +33,19 @@ class PreparedData:
 
     @classmethod
     def load(cls, folder: Path) -> "PreparedData":
-        record = read_record(folder)
-        if read_list(folder) and (name := changed_file(folder, passed_over=(".py", "tokenizer_config.json"))):
+        record, files = read_record(folder), OutputFolder(folder)
+        if files.listed() is not None and (name := files.changed_file(passed_over=(".py", "tokenizer_config.json"))):
             raise InputError(
                 f"the prepared data set {folder} is damaged: {name} is not as it was saved. Prepare it again"
             )
-        try:
+        # `datasets` and `tokenizers` meet damage with whichever error comes first.
+        with reported_as(f"the prepared data set {folder} is damaged", Exception):
             splits = datasets.load_from_disk(str(folder)).with_format("arrow")
             parsed = splits if record.chunks else None
             if record.sample:
                 parsed = datasets.load_from_disk(str(folder / SAMPLE_FOLDER)).with_format("arrow")
             trees = datasets.load_from_disk(str(folder / TREES_FOLDER)).with_format("arrow") if record.trees else None
             tokenizer = DacbertTokenizer.from_pretrained(folder)
-        except Exception as error:  # `datasets` and `tokenizers` meet damage with whichever error comes first
-            raise InputError(f"the prepared data set {folder} is damaged: {first_line(error)}") from error
         return cls(folder, record, tokenizer, splits["train"], splits["validation"], parsed, trees)
 
     @classmethod
@@ -78,14 +77,15 @@ class PreparedData:
         """The size of the data, and the paper's Table 2 for it."""
         record = self.record
         lines = [
-            f"{record.words:,} words in {record.documents:,} documents: {len(self.train):,} training and "
-            f"{len(self.validation):,} validation rows of {record.row_length} tokens, "
-            f"vocabulary {len(self.tokenizer):,}."
+            f"{counted(record.words, 'word')} in {counted(record.documents, 'document')}: {len(self.train):,} training "
+            f"and {counted(len(self.validation), 'validation row')} of {record.row_length} tokens, "
+            f"vocabulary {len(self.tokenizer):,}. "
+            f"Left over at the ends of shards: {counted(record.unpacked_tokens, 'token')}."
         ]
         if trees := record.trees:
             lines.append(
-                f"{trees.rows.train:,} training rows have trees, with {len(trees.relations)} relations, "
-                f"from {trees.source}."
+                f"Trees from {trees.source}, with {counted(len(trees.relations), 'relation')}, "
+                f"are in {counted(trees.rows.train, 'training row')}."
             )
         if record.sample:
             lines.append(f"A sample of {record.sample.words:,} words is parsed, for the chunker to learn from:")

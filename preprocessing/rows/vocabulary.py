@@ -12,7 +12,8 @@ from tokenizers import Tokenizer
 from tokenizers.trainers import WordPieceTrainer
 from transformers import AutoTokenizer, BertTokenizer, TokenizersBackend
 
-from base_dacbert.errors import InputError, reported_as
+from base_dacbert.checkpoints.finding import from_files, model_in
+from base_dacbert.errors import InputError
 from modeling_dacbert import DacbertTokenizer
 from preprocessing.arguments import DataArguments
 from preprocessing.corpus.shards import Corpus
@@ -66,8 +67,7 @@ def wordpiece_of(sample: Callable[[], Iterator[str]], args: DataArguments) -> Be
 
 def load_tokenizer(name: str) -> Any:
     """A user's tokenizer, if rows can be packed and masked with it."""
-    with reported_as(f"cannot load a tokenizer from {name}", Exception):  # it raises many kinds
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    tokenizer = from_files(model_in(name), AutoTokenizer.from_pretrained, trust_remote_code=False)
     if not tokenizer.is_fast:
         raise InputError(f"the tokenizer {name} gives no character offsets. Use one that has a tokenizer.json")
     if missing := [role for role in TOKEN_ROLES if getattr(tokenizer, role) is None]:

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from conllu import Token
 from conllu.exceptions import ParseException
-from conllu.parser import DEFAULT_FIELD_PARSERS, DEFAULT_FIELDS, parse_line, parse_pair_value
+from conllu.parser import DEFAULT_FIELD_PARSERS, DEFAULT_FIELDS, parse_line
 
-from base_dacbert.errors import InputError
+from base_dacbert.errors import InputError, counted
 from base_dacbert.files.storage import atomically
-from base_dacbert.files.text import content_suffix, read_lines, read_lines_as_saved
+from preprocessing.text import content_suffix, read_lines, read_lines_as_saved
 
 SUFFIXES = (".conllu", ".conll", ".conllx", ".conllup", ".cupt")
 BLANK = "_"
@@ -23,6 +23,8 @@ _PARSERS = {name: DEFAULT_FIELD_PARSERS[name] for name in ("id", "head", "misc")
 _PADDING = re.compile(r"(?<![^\t])0{1,9}(?=[0-9])")  # the zeros of a number such as 01, which conllu refuses
 _ID = re.compile(r"([0-9]{1,9})([-.])?")
 _SENT_ID = re.compile(r"#\s*sent_id(?:\s*+=\s*+|\s++(?!=))(\S.*)")  # before UD 2 it had no "=", which conllu needs
+_NEWDOC = re.compile(r"#\s*newdoc")
+_COLUMNS = re.compile(r"#\s*global\.columns\s*=(.+)")
 _SIGN_OF_CONLLU = re.compile(r"1(\t[^\t]+){5}\t([0-9]+|_)(\t[^\t]++){3}\s*|#\s*global\.columns\s*=.*")
 
 
@@ -99,13 +101,8 @@ def is_conllu(path: Path, encoding: str | None) -> bool:
 
 def read_conllu(path: Path, id_prefix: str = "", encoding: str | None = None) -> Iterator[Sentence | BrokenSentence]:
     """A sentence without a `sent_id` gets its number in the file, after `id_prefix`."""
-    columns: tuple[str, ...] = DEFAULT_FIELDS
-    for number, lines in enumerate(_blocks(path, encoding), start=1):
+    for number, (lines, columns) in enumerate(_blocks(path, encoding), start=1):
         sent_id, block = _sent_id(lines) or f"{id_prefix}{number}", "".join(line.saved for line in lines)
-        metadata = dict(parse_pair_value(line.text[1:]) for line in lines if line.text.startswith("#"))
-        columns = tuple((metadata.get("global.columns") or "").lower().split()) or columns
-        if columns[0] != "id" or "form" not in columns:
-            raise InputError(f"{path}, line {lines[0].number}: global.columns must start with ID and include FORM")
         rows = [line for line in lines if not line.text.startswith("#")]
         try:
             if not rows:
@@ -116,7 +113,7 @@ def read_conllu(path: Path, id_prefix: str = "", encoding: str | None = None) ->
         except _Fault as fault:
             yield BrokenSentence(sent_id, f"{path}, line {fault.args[0].number}", fault.args[1], block, columns)
         else:
-            is_first = any(key.startswith("newdoc") for key in metadata)
+            is_first = any(_NEWDOC.match(line.text) for line in lines)
             yield Sentence(sent_id, f"{path}, line {rows[0].number}", words, multiword_tokens, block, is_first, columns)
 
 
@@ -143,11 +140,24 @@ def new_block(sentence: Sentence, with_upos: bool = False) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _blocks(path: Path, encoding: str | None) -> Iterator[list[_Line]]:
-    """Each sentence's lines. The IDs say where one starts, so that a blank line too many or too few does no harm."""
+def words_of(sentence: Any, is_parsed: bool) -> tuple[Word, ...]:
+    """From a spaCy span."""
+    words = []
+    for token in sentence:
+        head, label = (token.head.i - sentence.start + 1, token.dep_) if is_parsed else (None, BLANK)
+        if is_parsed and (token.head == token or not sentence.start <= token.head.i < sentence.end):
+            head, label = 0, "root"
+        is_punctuation = label == "punct" if is_parsed else token.is_punct
+        space_after = bool(token.whitespace_) or token.i == len(token.doc) - 1
+        words.append(Word(token.text, head, label, is_punctuation, space_after, token.pos_ or BLANK))
+    return tuple(words)
+
+
+def _blocks(path: Path, encoding: str | None) -> Iterator[tuple[list[_Line], tuple[str, ...]]]:
+    """Each sentence's lines and columns. IDs say where one starts, so a blank line too many or too few does no harm."""
     block: list[_Line] = []
     comments: list[_Line] = []
-    last_word, after_gap = 0, False
+    last_word, after_gap, columns = 0, False, tuple(DEFAULT_FIELDS)
     for number, (text, saved) in enumerate(read_lines_as_saved(path, encoding), start=1):
         if len(block) + len(comments) > MAX_SENTENCE_LINES:
             raise InputError(
@@ -160,39 +170,53 @@ def _blocks(path: Path, encoding: str | None) -> Iterator[list[_Line]]:
                 comments = []
             after_gap = True
         elif line.text.startswith("#"):
+            if declared := _COLUMNS.fullmatch(line.text):  # files that were joined may each have their own
+                yield from [(block, columns)] if block else ()
+                block, last_word, columns = [], 0, tuple(declared[1].lower().split())
+                if "form" not in columns:
+                    raise InputError(f"{path}, line {number}: the file has no words, since global.columns has no FORM")
             if _sent_id([line]) and _sent_id(comments):
-                yield from filter(None, (block, comments))
+                yield from ((lines, columns) for lines in (block, comments) if lines)
                 block, comments, last_word = [], [], 0
             comments.append(line)
         else:
-            row_id = _ID.match(line.text)
+            row_id = _ID.match(_id_of(line, columns, 1 if after_gap else last_word + 1))
             word = row_id and int(row_id[1]) + (1 if row_id[2] == "." else 0)  # the one that it is or comes before
             if block and (_sent_id(comments) or (word != last_word + 1 and (after_gap or word == 1))):
-                yield block
+                yield block, columns
                 block, last_word = [], 0
             block += [*comments, line]
             comments, after_gap = [], False
             if row_id and not row_id[2]:
                 last_word = int(row_id[1])
-    yield from filter(None, (block, comments) if _sent_id(comments) else (block and block + comments,))
+    last = (block, comments) if _sent_id(comments) else (block and block + comments,)
+    yield from ((lines, columns) for lines in last if lines)
+
+
+def _id_of(line: _Line, columns: tuple[str, ...], due: int) -> str:
+    """CoNLL-U Plus may have it in any column, or in none."""
+    return line.text.split("\t")[: columns.index("id") + 1][-1].strip() if "id" in columns else str(due)
 
 
 def _sent_id(lines: list[_Line]) -> str | None:
     return next((match[1].strip() for line in lines if (match := _SENT_ID.fullmatch(line.text))), None)
 
 
-def _parse_row(line: _Line, columns: tuple[str, ...]) -> Token:
+def _parse_row(line: _Line, columns: tuple[str, ...], due: int) -> Token:
     """conllu accepts a short row, and takes two spaces for a tab, though a FORM may hold them."""
     cells = line.text.split("\t")
     if len(cells) != len(columns):
-        raise _Fault(line, f"the row has {len(cells)} column(s) between tabs, where it should have {len(columns)}")
+        raise _Fault(
+            line, f"the row has {counted(len(cells), 'column')} between tabs, where it should have {len(columns)}"
+        )
     try:
-        parsers = _PARSERS if cells[0].strip().isdigit() else _PARSERS | {"head": lambda *_: None}  # not a word's row
+        parsers = _PARSERS if _id_of(line, columns, due).isdigit() else _PARSERS | {"head": lambda *_: None}  # no word
         row = parse_line(_PADDING.sub("", line.text.replace(" ", "")), columns, parsers)
     except (ParseException, ValueError) as error:
         name = "head" if "'head'" in str(error) else "id"
         raise _Fault(line, f"{name.upper()} {cells[columns.index(name)][:20]!r} is not a word's number") from error
     row["form"] = cells[columns.index("form")]
+    row.setdefault("id", due)
     return row
 
 
@@ -201,7 +225,7 @@ def _read_rows(rows: list[_Line], columns: tuple[str, ...]) -> tuple[tuple[Word,
     ranges: dict[_Line, MultiwordToken] = {}
     word_lines, joined, range_end = [], set(), 0
     for line in rows:
-        row = _parse_row(line, columns)
+        row = _parse_row(line, columns, len(words) + 1)
         first, mark, last = row["id"] if isinstance(row["id"], tuple) else (row["id"], "", row["id"])
         if mark == ".":  # an empty node, which the basic tree does not have
             continue
@@ -233,7 +257,7 @@ def _check_tree(heads: list[int | None], lines: list[_Line]) -> None:
         if head is None:
             raise _Fault(line, "the word has no HEAD, though others in its sentence do")
         if not 0 <= head <= len(heads):
-            raise _Fault(line, f"HEAD {head} is out of range: the sentence has {len(heads)} word(s)")
+            raise _Fault(line, f"HEAD {head} is out of range: the sentence has {counted(len(heads), 'word')}")
     roots = [line for head, line in zip(heads, lines, strict=True) if head == 0]
     if not roots:
         raise _Fault(lines[0], "the tree has no root, so its heads form a cycle")

@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 
 from base_dacbert.errors import InputError
 from base_dacbert.files.table_flags import TableFlags
-from base_dacbert.flags.yaml_files import read_flags, read_mapping
-from preprocessing.corpus.reading_flags import ReadingFlags
-from preprocessing.corpus.sampling import survey
+from preprocessing.arguments import ReadingFlags
 from preprocessing.corpus.sources import find_sources
+from preprocessing.rows.estimate import _sample
 from preprocessing.tasks.kinds import kind_of
 from preprocessing.tasks.own_task import load_own_task
 from preprocessing.tasks.roles import load_roles
@@ -31,13 +30,12 @@ TABLES = [
 ]
 PROSE = ['<doc id="1">\nMr. J. Li left. "Why?" (So.)\n</doc>\n', "It was so late in the day that we left. And\n" * 5]
 TREES = [conllu([2, 0, 2], ["A", "bus", "."]) * 2, "# global.columns = ID FORM HEAD\n1-2\tab\t_\n1\ta\t0\n2\tb\t1\n"]
-YAML = ["a: &a {x: 1, y: [2, 3]}\nb:\n  <<: *a\n  z: '4'\n", 'x: 1\ny:\n- "a\\tb"\n- !!str 2\n']
 MARKS = [*'\n\r\t ,;|"#-.:_&*[]{}01\\\0', "\n\n", "<<", "null", "\\ud800", "\\UFFFFFFFF", "9" * 5000, "\ufeff", "\x85"]
 
 
 def corpus(path, skip):
     sources = find_sources([str(path.parent)], [], ReadingFlags(skip_broken=skip))
-    return [list(source.documents()) for source in sources], survey(sources, None)
+    return [list(source.documents()) for source in sources], [_sample(source, 30) for source in sources]
 
 
 def texts(path, skip, names=()):
@@ -61,10 +59,6 @@ def treebank(path, skip):
     return TreebankReader(path.parent, "blank:xx", skip_broken=skip).read(path, needs_trees=False)
 
 
-def flags(path, _):
-    return [read_flags(path, node) for node in read_mapping(path).values()]
-
-
 @st.composite
 def damaged(draw, samples):
     """Arbitrary text seldom gets past a parser's first check, so it is also spliced into sound files."""
@@ -85,7 +79,6 @@ def damaged(draw, samples):
         (tags, [".conll"], [PLAIN, CONLLU, json.dumps(RECORDS)]),
         (roles, [".conllu"], [ROLES]),
         (treebank, [".conllu", ".txt"], TREES + PROSE),
-        (flags, [".yaml"], YAML),
     ],
 )
 @given(data=st.data(), skip=st.booleans())

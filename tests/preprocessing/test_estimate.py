@@ -15,15 +15,18 @@ from huggingface_hub import HfApi, constants
 from base_dacbert.errors import InputError
 from base_dacbert.files.disk import size_of
 from dacbert.cli import main
+from preprocessing import text as texts_module
 from preprocessing.arguments import DataArguments
-from preprocessing.corpus import sampling, shards
+from preprocessing.corpus import shards
 from preprocessing.corpus.sources import find_sources
+from preprocessing.rows import estimate as estimating
 from preprocessing.rows import prepare as preparing
 from preprocessing.rows.estimate import estimate, estimate_of_prepared
-from preprocessing.rows.parse_cache import ParseCache
+from preprocessing.rows.parsing import ParseCache
 from preprocessing.rows.prepared import PreparedData, read_record
+from preprocessing.words import count_words
 from tests.hub_stand_in import WRITE_TOKEN
-from tests.support import error_of, small_model
+from tests.support import error_of, saved, small_model
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +37,7 @@ def paragraphs(corpus):
 @pytest.fixture
 def args(paragraphs, tmp_path, monkeypatch):
     monkeypatch.setattr(shards, "SHARD_CHARS", 4000)
-    (tmp_path / "a.txt").write_text("\n\n".join(paragraphs)[:12_000], encoding="utf-8")
+    (tmp_path / "a.txt").write_text("\n\n".join(text[:300] for text in paragraphs[:40]), encoding="utf-8")
     settings = {"vocab_size": 300, "max_seq_length": 16, "chunker_sample_words": 500, "preprocessing_num_workers": 1}
     return DataArguments(train_file=[str(tmp_path / "a.txt")], cache_dir=str(tmp_path / "cache"), **settings)
 
@@ -67,31 +70,33 @@ WRITERS = {
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_files_words_are_told_from_its_start(paragraphs, tmp_path, monkeypatch, name):
-    monkeypatch.setattr(sampling, "SAMPLE_CHARS", 40_000)
-    monkeypatch.setattr(sampling, "SMALL_TSV_BYTES", 0)
+    monkeypatch.setattr(estimating, "SAMPLE_CHARS", 40_000)
+    if name in ("a.txt", "a.csv"):
+        monkeypatch.setattr(texts_module, "MEASURED_CHARS", 200_000)
     texts = [f"{copy} {text}" for copy in range(4) for text in paragraphs]
     WRITERS[name](tmp_path / name, texts)
-    sources, words = find_sources([str(tmp_path / name)], []), sampling.count_words(texts)
-    found = sampling.survey(sources, None)
-    assert is_close(found.words, words) and sampling.count_words(found.documents) < words / 4
-    assert sampling.survey(sources, 1000).words == 1000
+    args = DataArguments(train_file=[str(tmp_path / name)], cache_dir=str(tmp_path / "cache"))
+    found, words = estimating._Text.of(find_sources(args.train_file, []), args), sum(map(count_words, texts))
+    assert is_close(found.corpus.words, words) and sum(map(count_words, found.documents)) < words / 4
+    assert estimating._Text.of(find_sources(args.train_file, []), replace(args, max_words=1000)).corpus.words == 1000
 
 
-def test_a_few_of_many_files_stand_for_all(paragraphs, treebank, tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "SAMPLE_SENTENCES", 60)
+def test_a_few_of_many_files_stand_for_all(paragraphs, treebank, args, tmp_path, monkeypatch):
+    monkeypatch.setattr(estimating, "SAMPLE_CHARS", 20_000)
     for number, text in enumerate(paragraphs[:60]):
-        (tmp_path / f"{number}.txt").write_text(text, encoding="utf-8")
-    sources = find_sources([str(tmp_path), str(treebank)], [])
-    monkeypatch.setattr(sampling, "_try", tried := Mock(wraps=sampling._try))
-    found = sampling.survey(sources, None)
-    assert 0 < tried.call_count <= 9
-    assert is_close(found.parsed_words, sampling.count_words(sources[-1].documents()))
-    assert is_close(found.words - found.parsed_words, sampling.count_words(paragraphs[:60]))
+        saved(tmp_path, f"many/{number}.txt", text)
+    sources = find_sources([str(tmp_path / "many"), str(treebank)], [])
+    monkeypatch.setattr(estimating, "_sample", sampled := Mock(wraps=estimating._sample))
+    found = estimating._Text.of(sources, args).corpus
+    parsed = sum(shard.words for shard in found.shards if shard.is_parsed)
+    assert 0 < sampled.call_count <= 9
+    assert is_close(parsed, sum(map(count_words, sources[-1].documents())))
+    assert is_close(found.words - parsed, sum(map(count_words, paragraphs[:60])))
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "b.jsonl"])
 def test_a_data_set_is_sampled_and_its_copy_counted(paragraphs, tmp_path, monkeypatch, name):
-    monkeypatch.setattr(sampling, "SAMPLE_CHARS", 20_000)
+    monkeypatch.setattr(estimating, "SAMPLE_CHARS", 20_000)
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets")
     (tmp_path / "hub/data").mkdir(parents=True)
     for number in range(3):
@@ -99,10 +104,10 @@ def test_a_data_set_is_sampled_and_its_copy_counted(paragraphs, tmp_path, monkey
         WRITERS[name](path, paragraphs)
     args = DataArguments(dataset_name=[str(tmp_path / "hub")], cache_dir=str(tmp_path / "cache"))
     found = estimate(args, "nothing")
-    assert is_close(found.words, 3 * sampling.count_words(paragraphs))
+    assert is_close(found.words, 3 * sum(map(count_words, paragraphs)))
     assert found.disk[tmp_path / "datasets"] > 0
     assert list(estimate(replace(args, streaming=True), "nothing").disk) == [tmp_path / "cache"]
-    assert [path.name for path in tmp_path.iterdir()] == ["hub"]
+    assert not args.cache_path.exists() and not size_of(tmp_path / "datasets")
     find_sources([], args.dataset_name)[0].place.pieces("train")
     assert list(estimate(args, "nothing").disk) == [tmp_path / "cache"]
 
@@ -137,9 +142,35 @@ def test_what_a_stopped_command_left_counts_as_done(args, monkeypatch):
 
     fresh = estimate(args, "all")
     half = stopped_at(ParseCache, "_map", lambda: size_of(args.cache_path / "chunks"))
-    packed = stopped_at(preparing, "_save", lambda: True)
+    packed = stopped_at(preparing.Preparation, "_save", lambda: True)
     assert fresh.words_to_parse > half.words_to_parse > packed.words_to_parse == 0
     assert fresh.disk[args.cache_path] > half.disk[args.cache_path] > 1.5 * packed.disk[args.cache_path]
+
+
+@pytest.mark.parametrize("fetched_by", ["prepare", "datasets", "hf download"])
+@pytest.mark.parametrize("streaming", [False, True])
+def test_a_corpus_that_is_cached_needs_no_hub(args, paragraphs, hub, tmp_path, monkeypatch, fetched_by, streaming):
+    name, api = f"tester/{tmp_path.name}".strip("_"), HfApi(token=WRITE_TOKEN)
+    saved(tmp_path, "repo/README.md", "A corpus.")
+    WRITERS["a.parquet"](tmp_path / "repo/train.parquet", paragraphs[:20])
+    api.create_repo(name, repo_type="dataset")
+    api.upload_folder(repo_id=name, repo_type="dataset", folder_path=tmp_path / "repo")
+    args, online = replace(args, train_file=[], dataset_name=[name]), None
+    if fetched_by == "prepare":
+        assert estimate(args, "nothing").downloads
+        online = preparing.prepare(args, "nothing").record.fingerprint
+    elif fetched_by == "datasets":
+        datasets.load_dataset(name)
+    else:
+        api.snapshot_download(name, repo_type="dataset")
+    for module in (constants, datasets.config):
+        monkeypatch.setattr(module, "HF_HUB_OFFLINE", True)
+    hub.reset()
+    args = replace(args, streaming=streaming)
+    words, plan = sum(map(count_words, paragraphs[:20])), estimate(args, "nothing")
+    record = preparing.prepare(args, "nothing").record
+    assert plan.words == record.words == words and online in (None, record.fingerprint)
+    assert bool(plan.seconds) == (online is None) and not hub.requests
 
 
 def test_rows_on_the_hub_are_counted_and_not_fetched(data, hub):

@@ -1,4 +1,5 @@
 import shutil
+import zlib
 
 import pytest
 from spacy.tokens import DocBin
@@ -6,13 +7,17 @@ from spacy.tokens import DocBin
 from base_dacbert.errors import InputError
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 from modeling_dacbert.parsing_dacbert import load_parser
-from preprocessing.arguments import DataArguments
-from preprocessing.corpus.parsed_text import read_parsed
+from preprocessing.arguments import DataArguments, ReadingFlags
+from preprocessing.corpus.documents import join_sentences, read_sentences
 from preprocessing.rows.prepare import prepare
 from preprocessing.treebanks.conllu import write_conllu
-from preprocessing.treebanks.raw_sentences import read_raw_text
+from preprocessing.treebanks.reader import read_raw_text
 
 TEXT = "Davis had seen Mason in the bar. The place was very busy, and he didn't want to stay (with the others)."
+
+
+def read_parsed(path, max_chars):
+    return join_sentences(read_sentences(path, ReadingFlags()), max_chars)
 
 
 def ud(sentence):
@@ -90,3 +95,10 @@ def test_a_parsed_corpus_needs_no_parser_and_mixes_with_text(treebank, tmp_path,
     mixed = prepare(DataArguments(train_file=[str(treebank), str(tmp_path / "a.txt")], **settings), to_parse).record
     assert mixed.chunks["POBJ"].count > alone.chunks["POBJ"].count + 20
     assert mixed.parser.endswith(" and the corpus's own trees")
+
+
+def test_a_docbin_that_expands_too_far_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("preprocessing.text.FREE_BYTES", 200_000)
+    (tmp_path / "a.spacy").write_bytes(zlib.compress(bytes(1_000_000)))
+    with pytest.raises(InputError, match="expands more than 200 times"):
+        list(read_parsed(tmp_path / "a.spacy", 100))

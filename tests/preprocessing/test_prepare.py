@@ -16,15 +16,14 @@ from base_dacbert.errors import InputError
 from dacbert.cli import main
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, cut_chunks
 from modeling_dacbert.parsing_dacbert import Parser, load_parser
-from preprocessing.arguments import DataArguments
+from preprocessing.arguments import DataArguments, ReadingFlags
 from preprocessing.corpus import shards as corpus_module
-from preprocessing.corpus.reading_flags import ReadingFlags
 from preprocessing.corpus.shards import read_corpus
 from preprocessing.corpus.sources import Source, find_sources
 from preprocessing.rows.packing import Packer, pack_rows
 from preprocessing.rows.prepare import prepare
 from preprocessing.rows.prepared import PreparedData, read_rows
-from tests.support import cut_short, zero_a_run_of_bytes
+from tests.support import conllu, cut_short, saved, zero_a_run_of_bytes
 
 
 def prepared(path, cache_dir, with_chunks=True, **settings):
@@ -164,10 +163,10 @@ def test_the_command_never_replaces_a_folder(data, corpus, cache_dir, tmp_path, 
 
 
 def test_a_folder_is_filled_in_place_after_a_killed_command(data, corpus, cache_dir, tmp_path):
-    (tmp_path / ".partial" / "train").mkdir(parents=True)
+    (tmp_path / ".saving.partial" / "train").mkdir(parents=True)
     inode = tmp_path.stat().st_ino
     prepare(DataArguments(train_file=[str(corpus)], cache_dir=str(cache_dir), vocab_size=600), output_dir=tmp_path)
-    assert (tmp_path.stat().st_ino, (tmp_path / ".partial").exists()) == (inode, False)
+    assert (tmp_path.stat().st_ino, (tmp_path / ".saving.partial").exists()) == (inode, False)
 
 
 def test_each_run_keeps_its_own_parsers_name(data, corpus, cache_dir, tmp_path, monkeypatch):
@@ -243,7 +242,7 @@ def test_packed_shards_are_kept(corpus, tmp_path, monkeypatch):
 
 
 def test_an_endless_line_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("base_dacbert.files.text.MAX_LINE_CHARS", 1000)
+    monkeypatch.setattr("preprocessing.text.MAX_LINE_CHARS", 1000)
     (tmp_path / "a.txt").write_text("Short.\n" + "long " * 300)
     with pytest.raises(InputError, match="line 2: longer than 1,000"):
         prepared(tmp_path / "a.txt", tmp_path)
@@ -281,3 +280,43 @@ def test_prepared_data_has_its_tokenizer_and_no_code(data, finished_run):
     assert "auto_map" not in (data.folder / "tokenizer_config.json").read_text()
     assert type(AutoTokenizer.from_pretrained(data.folder)) is type(data.tokenizer)
     assert "auto_map" in (finished_run / "tokenizer_config.json").read_text()
+
+
+def test_scripts_without_spaces_are_capped_and_sampled_by_their_words(tmp_path, monkeypatch):
+    monkeypatch.setattr(corpus_module, "SHARD_CHARS", 1000)
+    path = saved(tmp_path, "a.txt", "\n\n".join(f"第{n}章" + "天下大势分久必合。" * 20 for n in range(100)))
+    whole, capped = (read_corpus(find_sources([str(path)], []), tmp_path, 0.1, cap) for cap in (None, 1000))
+    assert 8 <= capped.documents <= 14  # a document has about 100 words
+    assert len(whole.sample(1000, tmp_path)["train"].shards) == 2 < len(whole.shards)
+
+
+def words_in(data, split):
+    return set(data.tokenizer.decode(all_rows(split)["input_ids"].ravel(), skip_special_tokens=True).split())
+
+
+def test_named_files_give_the_validation_rows_and_are_not_trained_on(tmp_path):
+    shared = "both both both both"
+    saved(tmp_path, "text/a.txt", "\n\n".join([shared, *(f"learn {n}" for n in range(300))]))
+    dev = saved(tmp_path, "text/b.txt", "\n\n".join([shared, *["earn near"] * 40]))
+    data = prepared(tmp_path / "text", tmp_path / "cache", False, validation_file=[str(dev)])
+    assert words_in(data, data.validation) >= {"earn", "near"} and "learn" not in words_in(data, data.validation)
+    assert not words_in(data, data.train) & {"earn", "near", "both"}
+    assert (data.record.validation_documents, data.record.documents) == (41, 342)
+    dev.write_text("near earn " * 50)
+    other = prepared(tmp_path / "text", tmp_path / "cache", False, validation_file=[str(dev)])
+    assert other.record.fingerprint != data.record.fingerprint
+    dev.write_text("near")
+    for train, message in [(tmp_path / "text", "--validation_file is too small"), (dev, "no text to train on")]:
+        with pytest.raises(InputError, match=message):
+            prepared(train, tmp_path / "cache", False, validation_file=[str(dev)])
+
+
+@pytest.mark.parametrize("to_parse", ["nothing", "sample", "all"])
+def test_a_named_treebank_gives_the_validation_trees(tmp_path, to_parse):
+    for split, words, heads in [("train", ["ab", "ba", "bb"], [2, 0, 2]), ("dev", ["a", "b", "a"], [0, 1, 1])]:
+        saved(tmp_path, f"ud/xx-ud-{split}.conllu", conllu(heads, words).replace("\tdep\t", "\tnsubj\t") * 40)
+    files = {"train_file": [str(tmp_path / "ud")], "validation_file": [str(tmp_path / "ud/xx-ud-dev.conllu")]}
+    data = prepare(DataArguments(**files, cache_dir=str(tmp_path), max_seq_length=16), to_parse, with_trees=True)
+    assert words_in(data, data.trees["validation"]) == words_in(data, data.validation) == {"a", "b"}
+    assert set(all_rows(data.trees["validation"])["trees"][..., 0].ravel()) == {0, -1, -2}
+    assert words_in(data, data.trees["train"]) == {"ab", "ba", "bb"}

@@ -5,16 +5,16 @@ import pyarrow.parquet as pq
 import pytest
 
 from base_dacbert.errors import InputError
-from preprocessing import hub_datasets
-from preprocessing.corpus import parts, shards
+from preprocessing import tables
+from preprocessing.corpus import shards
 from preprocessing.corpus.sources import Source, find_sources
 
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
-    monkeypatch.setattr(parts, "PART_BYTES", 1000)
-    monkeypatch.setattr(parts, "GROUP_CHARS", 700)
-    monkeypatch.setattr(hub_datasets, "PIECE_BYTES", 4000)
+    monkeypatch.setattr(shards, "PART_BYTES", 1000)
+    monkeypatch.setattr(shards, "GROUP_CHARS", 700)
+    monkeypatch.setattr(tables, "PIECE_BYTES", 4000)
     monkeypatch.setattr(shards, "SHARD_CHARS", 3000)
     monkeypatch.setattr(shards, "MIN_SHARD_CHARS", 500)
     monkeypatch.setattr(shards, "MAX_VALIDATION_DOCUMENTS", 7)
@@ -65,7 +65,7 @@ def test_parts_give_the_shards_of_one_pass(tmp_path, treebank, streaming, max_wo
     expected = in_one_pass(sources, max_words)
     assert corpus.shards == [shards.Shard.store(documents, tmp_path) for documents in expected]
     assert corpus.documents == sum(map(len, expected))
-    assert corpus.held_out == set(sorted({parts.document_hash(one) for shard in expected for one in shard})[:7])
+    assert corpus.held_out == set(sorted({shards.document_hash(one) for shard in expected for one in shard})[:7])
     assert not list(tmp_path.glob("reading/*"))
 
 
@@ -82,9 +82,9 @@ def test_reading_resumes_at_the_file_that_stopped_it(tmp_path, monkeypatch):
 
 
 def test_a_piece_of_a_data_set_numbers_its_rows_as_the_whole_does(tmp_path):
-    dataset = hub_datasets.HubDataset.find(write_data_set(tmp_path, [texts("x", 401)]))
+    dataset = tables.HubDataset.find(write_data_set(tmp_path, [texts("x", 401)]))
     pieces = dataset.pieces("train")
     assert len(pieces) > 2
-    assert [row for one in pieces for row in dataset.rows("train", ["text"], one)] == list(
-        dataset.rows("train", ["text"])
+    assert [row for one in pieces for row in dataset.read("train", ["text"], one)] == list(
+        dataset.read("train", ["text"])
     )

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from base_dacbert.errors import InputError
-from base_dacbert.files.text import BLOCK_BYTES
-from preprocessing.corpus.reading_flags import ReadingFlags
+from preprocessing.arguments import ReadingFlags
 from preprocessing.corpus.sources import MAX_DOCUMENT_CHARS, find_sources
-from tests.support import saved
+from preprocessing.text import BLOCK_BYTES
+from tests.support import conllu, saved
 
 TEXT = "A café\nShe said \u201cyes\u201d.\n\nSecond\nIt ends.\n"
 DOCUMENTS = ["A café\n\nShe said \u201cyes\u201d.", "Second\n\nIt ends."]
@@ -106,6 +106,18 @@ def test_a_folder_is_read_in_order_once_and_says_what_it_skips(tmp_path, caplog)
     saved(tmp_path, "out/run.json", '{"format_version": 1}')
     assert read(tmp_path, tmp_path / "b.txt") == ["a.txt", "b.txt", "sub/c.txt"]
     assert "notes.pdf" in caplog.text
+
+
+def test_a_treebanks_dev_and_test_files_are_trained_on_only_if_they_are_named(tmp_path, caplog):
+    names = ["xx_a-ud-dev.conllu", "xx_a-ud-test.txt", "xx_a-ud-train.conllu", "z/devanagari.conllu", "z/test/b.conllu"]
+    for name in [*names, "test.txt"]:
+        saved(tmp_path, name, conllu([0], [name]) if name.endswith("conllu") else name)
+    assert read(tmp_path) == ["test.txt", *names[2:4]]
+    assert "Skipping 3 files" in caplog.text and "only if it is named" in caplog.text
+    assert read(tmp_path, tmp_path / names[0]) == ["test.txt", names[0], *names[2:4]]
+    (tmp_path / names[3]).unlink()
+    with pytest.raises(InputError, match="only a treebank's dev or test files"):
+        read(tmp_path / "z")
 
 
 def test_data_sets_in_the_hubs_layout_mix_with_files(tmp_path):

@@ -125,7 +125,7 @@ def test_a_file_is_read_once_whatever_links_lead_to_it(tmp_path, caplog):
     (folder / "hard.txt").hardlink_to(story)
     os.mkfifo(folder / "pipe.txt")
     assert read(folder, story) == ["Once."]
-    assert "Skipping 2 link(s)" in caplog.text
+    assert "Skipping 2 links" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -161,7 +161,7 @@ def test_a_broken_tree_of_a_corpus_can_be_skipped(tmp_path, caplog):
     path = saved(tmp_path, "a.conllu", conllu([0], ["Yes"]) + conllu([2, 1]) + conllu([0], ["No"]))
     with pytest.raises(InputError, match=r"no root.*--skip_broken"):
         read(path)
-    assert read(path, skip_broken=True) == ["Yes No"] and "left out 1 broken sentence(s), and kept 2" in caplog.text
+    assert read(path, skip_broken=True) == ["Yes No"] and "left out 1 broken sentence, and kept 2" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import http.server
 import io
 import tarfile
 import threading
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -14,7 +15,7 @@ from analysis.norms.options import Options
 from analysis.norms.tree_metrics import CONVENTIONS, depths
 from base_dacbert.errors import InputError
 from preprocessing.treebanks.conllu import read_conllu, write_conllu
-from preprocessing.treebanks.reader import TreebankReader
+from preprocessing.treebanks.reader import PackedSentences, TreebankReader
 from tests import support
 from tests.support import conllu, real_data
 
@@ -107,7 +108,7 @@ def test_conllu_plus_is_read_by_its_columns_and_written_back_with_them(tmp_path,
     mixed = [plus.sentences[1], *read_conllu(saved(tmp_path, GIRL)), plus.sentences[0]]
     write_conllu(tmp_path / "mixed.conllu", mixed)
     assert [s.words for s in read_conllu(tmp_path / "mixed.conllu")] == [s.words for s in mixed]
-    with pytest.raises(InputError, match=r"line 1: global\.columns must"):
+    with pytest.raises(InputError, match="line 1: the file has no words"):
         read(saved(tmp_path, "# global.columns = ID HEAD\n1\t0\n"))
 
 
@@ -235,3 +236,40 @@ def test_a_long_run_of_punctuation_is_one_word_and_a_sentence_has_a_limit(tmp_pa
         read(support.saved(tmp_path, "b.txt", "a " * 10_001), needs_trees=False, pipeline="blank:xx")
     with pytest.raises(InputError, match="more than 100,000 lines"):
         read(support.saved(tmp_path, "c.conllu", "# a\n" * 100_002))
+
+
+@pytest.mark.parametrize("columns", ["FORM HEAD ID", "HEAD FORM"])
+def test_conllu_plus_may_have_its_ids_anywhere_or_nowhere(tmp_path, read, columns):
+    words = [{"ID": "1", "FORM": "3", "HEAD": "2"}, {"ID": "2", "FORM": "cheers", "HEAD": "0"}]
+    rows = "".join("\t".join(word[name] for name in columns.split()) + "\n" for word in words)
+    joined = f"# global.columns = {columns}\n\n{rows}\n{rows}\n# global.columns = ID FORM HEAD\n1\tEnd\t0\n"
+    (plus,) = read(saved(tmp_path, joined, "a.conllup"))
+    found = [[(word.form, word.head) for word in sentence.words] for sentence in plus.sentences]
+    assert found == [[("3", 2), ("cheers", 0)]] * 2 + [[("End", 0)]]
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [["雨が降る。", "「傘はある\uff1f」", "ない。"], ["他说完了。", "\u201c真的吗\uff1f\u201d", "OK\uff01"]],
+)
+def test_scripts_without_spaces_give_sentences_and_words(tmp_path, read, caplog, sentences):
+    (text,) = read(saved(tmp_path, "".join(sentences), "a.txt"), needs_trees=False, pipeline="blank:xx")
+    assert [s.text for s in text.sentences] == sentences and not caplog.text
+    assert [word.form for word in text.sentences[0].words] == list(sentences[0])
+    read(tmp_path / "a.txt")
+    assert "finds few word breaks" in caplog.text
+
+
+def test_a_users_own_record_is_no_earlier_output(tmp_path, read):
+    saved(tmp_path, CLEAN)
+    saved(tmp_path, '["a.conllu"]', "rank.json")
+    assert len(read(tmp_path)[0].sentences) == 2
+
+
+def test_packed_sentences_read_as_a_list_does(tmp_path):
+    expected, sentences = list(read_conllu(saved(tmp_path, CLEAN * 3))), PackedSentences()
+    for sentence in expected:
+        sentences.append(sentence)
+    expected = [replace(sentence, block="") for sentence in expected]
+    assert list(sentences) == expected and [sentences[-1], sentences[1:4]] == [expected[-1], expected[1:4]]
+    assert sentences[1].words[0].form == "Léa"

@@ -11,12 +11,12 @@ from base_dacbert.errors import InputError
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 from modeling_dacbert.parsing_dacbert import Parser
 from preprocessing.arguments import DataArguments
-from preprocessing.corpus.trees import Trees
-from preprocessing.rows.content_heads import with_content_heads
+from preprocessing.corpus.documents import Trees
 from preprocessing.rows.estimate import estimate
+from preprocessing.rows.packing import TreeTargets, within_rows
+from preprocessing.rows.parsing import with_content_heads
 from preprocessing.rows.prepare import prepare
 from preprocessing.rows.prepared import read_rows
-from preprocessing.rows.tree_targets import TreeTargets, within_rows
 
 from .test_parsed_corpora import chunks, ud
 

@@ -37,9 +37,9 @@ _ENCODERS = "Give an encoder, such as BERT, DistilBERT, RoBERTa, XLM-R, ModernBE
 Item = TypeVar("Item")
 
 
-def is_stock(config: PreTrainedConfig) -> bool:
-    """Whether it is of one of transformers' families, and not a DACBERT or a Crammed BERT."""
-    return not isinstance(config, DacbertConfig)
+def is_stock(config: PreTrainedConfig | dict[str, Any]) -> bool:
+    """Whether a config, or a config.json, is of one of transformers' families, and not a DACBERT or a Crammed BERT."""
+    return (config.get("model_type") if isinstance(config, dict) else config.model_type) != DacbertConfig.model_type
 
 
 def submodels_of(config: PreTrainedConfig) -> list[str]:
@@ -59,6 +59,24 @@ def reads_parse(config: PreTrainedConfig) -> bool:
 def parser_of(tokenizer: Any) -> str | None:
     """The spaCy pipeline that the tokenizer parses each text with, if it does."""
     return tokenizer.parser if isinstance(tokenizer, DacbertTokenizer) else None
+
+
+def position_limit(model: PreTrainedModel) -> int | None:
+    """The most tokens that a bare model can run on. Ours compute their positions, so any length runs."""
+    if not is_stock(model.config):
+        return None
+    limit = getattr(model.config, "max_position_embeddings", 0)
+    limit = limit if limit > 0 else UNSTATED_LIMIT  # XLNet has -1
+    padding = getattr(getattr(getattr(model, "embeddings", None), "position_embeddings", None), "padding_idx", None)
+    return limit if padding is None else limit - padding - 1  # RoBERTa's positions start after that index
+
+
+def for_split_words(tokenizer: Any) -> Any:
+    """The same fast tokenizer, set so that split words get the tokens that they would have within a text."""
+    if isinstance(tokenizer.backend_tokenizer.pre_tokenizer, ByteLevel):  # it would glue the words together
+        tokenizer.backend_tokenizer.pre_tokenizer.add_prefix_space = True
+    tokenizer.padding_side = tokenizer.truncation_side = "right"  # tokens' places are counted from the left
+    return tokenizer
 
 
 class Loaded(NamedTuple):
@@ -150,15 +168,11 @@ class Encoder:
 
     @cached_property
     def word_tokenizer(self) -> Any:
-        """For text that is split into words. They get the tokens that they would have within a text."""
         tokenizer = self.open_tokenizer()
         if not tokenizer.is_fast:
             raise unusable(self.name, "it has no fast tokenizer, which is what aligns words to tokens")
-        if isinstance(tokenizer.backend_tokenizer.pre_tokenizer, ByteLevel):  # it would glue the words together
-            tokenizer = self.open_tokenizer(add_prefix_space=True)
-            tokenizer.backend_tokenizer.pre_tokenizer.add_prefix_space = True  # not every class acts on the option
-        tokenizer.padding_side = tokenizer.truncation_side = "right"  # tokens' places are counted from the left
-        return tokenizer
+        is_byte_level = isinstance(tokenizer.backend_tokenizer.pre_tokenizer, ByteLevel)  # the option is saved with it
+        return for_split_words(self.open_tokenizer(add_prefix_space=True) if is_byte_level else tokenizer)
 
     def load_parser(self) -> Parser | None:
         """The one that the tokenizer parses with. Loading it early reports a missing one before any work is done."""
@@ -168,15 +182,8 @@ class Encoder:
 
     @cached_property
     def position_limit(self) -> int | None:
-        """The most tokens that it can run on. Ours compute their positions, so any length runs."""
-        if not is_stock(self.config):
-            return None
-        limit = getattr(self.config, "max_position_embeddings", 0)
-        limit = limit if limit > 0 else UNSTATED_LIMIT  # XLNet has -1
-        with torch.device("meta"), torch.random.fork_rng(devices=[]):
-            embeddings = getattr(self.untrained(), "embeddings", None)
-        padding = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
-        return limit if padding is None else limit - padding - 1  # RoBERTa's positions start after that index
+        with torch.device("meta"), torch.random.fork_rng(devices=[]):  # the shapes alone tell it
+            return position_limit(self.untrained()) if is_stock(self.config) else None
 
     @cached_property
     def usual_length(self) -> int:
@@ -234,7 +241,7 @@ class Encoder:
             model = from_files(
                 self.name, lambda _: head.from_config(config, dtype=torch.float32, **self._code_option(head))
             )
-        if self.has_chunker and model.device.type != "meta":
+        if self.has_chunker:
             model.base_model.chunker.load_state_dict(self.chunker.chunker.state_dict())
         return model
 

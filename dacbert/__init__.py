@@ -14,14 +14,14 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from analysis.chunk_view.explain import explain as explain
-    from analysis.chunk_view.explanation import Chunk as Chunk
-    from analysis.chunk_view.explanation import Explanation as Explanation
-    from analysis.norms.model_study import study_norms as study_norms
-    from analysis.norms.study import NormStudy as NormStudy
-    from analysis.norms.study import study_trees as study_trees
-    from analysis.ranking.ranker import Ranker as Ranker
-    from analysis.ranking.ranking import Ranking as Ranking
+    from analysis.annotation import Ranking as Ranking
+    from analysis.explain import Chunk as Chunk
+    from analysis.explain import Explanation as Explanation
+    from analysis.explain import explain as explain
+    from analysis.norm_study import NormStudy as NormStudy
+    from analysis.norm_study import study_norms as study_norms
+    from analysis.norm_study import study_trees as study_trees
+    from analysis.ranker import Ranker as Ranker
     from base_dacbert.errors import InputError as InputError
     from dacbert.api.evaluation import BlimpResult as BlimpResult
     from dacbert.api.evaluation import ProbeResult as ProbeResult
@@ -59,14 +59,14 @@ _HOMES = {
     "ProbeResult": "dacbert.api.evaluation",
     "BlimpResult": "dacbert.api.evaluation",
     "ExportResult": "dacbert.exporting.run",
-    "explain": "analysis.chunk_view.explain",
-    "Chunk": "analysis.chunk_view.explanation",
-    "Explanation": "analysis.chunk_view.explanation",
-    "study_trees": "analysis.norms.study",
-    "study_norms": "analysis.norms.model_study",
-    "NormStudy": "analysis.norms.study",
-    "Ranker": "analysis.ranking.ranker",
-    "Ranking": "analysis.ranking.ranking",
+    "explain": "analysis.explain",
+    "Chunk": "analysis.explain",
+    "Explanation": "analysis.explain",
+    "study_trees": "analysis.norm_study",
+    "study_norms": "analysis.norm_study",
+    "NormStudy": "analysis.norm_study",
+    "Ranker": "analysis.ranker",
+    "Ranking": "analysis.annotation",
     "InputError": "base_dacbert.errors",
 }
 __all__ = sorted(["__version__", *_HOMES])

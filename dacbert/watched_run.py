@@ -25,8 +25,8 @@ def pretrain_and_watch(settings: Settings) -> RunRecord | None:
 
 def _uas_on(treebank: str, settings: Settings) -> Watch:
     """The treebank is read at once, so that a bad one stops the run before its data is prepared."""
-    from analysis.norms.options import Options
-    from analysis.probes.live import LiveProbe, read_live_split
+    from analysis.probe_study import LiveProbe, read_live_split
+    from analysis.trees import Options
 
     if settings.model.attn_implementation == "flash_attention_2":
         raise InputError("--probe_treebank reads the model in fp32, which flash_attention_2 cannot. Use sdpa")

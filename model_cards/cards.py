@@ -1,26 +1,38 @@
 """A folder's card, from its config and the record of its own run. It states nothing that the run did not measure."""
 
+import html
 import json
 import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from huggingface_hub import DatasetCardData, EvalResult, ModelCardData
+from huggingface_hub import DatasetCardData, EvalResult, ModelCardData, RepoCard
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+from pydantic import BaseModel, Field, ValidationError
 
-from base_dacbert.checkpoints.contents import parser_package, read_json, read_trainer_state
+from base_dacbert.checkpoints.contents import TREE_HEAD, parser_package, read_json, read_trainer_state
 from base_dacbert.checkpoints.finetuning_records import FINETUNING_RECORD, FinetuningRecord
 from base_dacbert.checkpoints.run_record import RUN_RECORD, PreparedRecord, RunRecord
+from base_dacbert.encoder import Encoder, is_stock
+from base_dacbert.errors import InputError, counted, duration, first_line
 from base_dacbert.files.storage import atomically, digest
-from model_cards.upload.hub import HUB_NAME
+from base_dacbert.pooling import MODULES_FILE
+from preprocessing.text import read_lines
 
-from .curves import CURVES_NAME
-from .markdown import render
-from .seal import CARD_NAME, Card
+from .curves import CURVES_NAME, FEWEST_ROWS, scored_rows
 
 logger = logging.getLogger(__name__)
 
+CARD_NAME = "README.md"
+HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 LOCAL_NAME = '"."  # this folder'  # in the snippet, until the checkpoint has a name on the Hub
+_SEAL = re.compile(r"\n<!-- dacbert card (?P<text>\w+) for (?P<subject>\w+) -->\n")
+_OF_TOKENS = re.compile(r"(leak_free_)?(loss|accuracy)(_[A-Z]+)?")  # a score on masked tokens, perhaps a submodel's
+# What Markdown would act on within a line. An underscore between letters is plain, and `://` or `www.` starts a link.
+_ACTIVE = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|(?<=\w)@")
 
 OwnRecord = RunRecord | FinetuningRecord | None
 
@@ -55,6 +67,48 @@ HEADS = {
 
 
 @dataclass(frozen=True)
+class Card:
+    """The last line of one that we wrote shows whether a person has changed it, and which weights it describes."""
+
+    text: str
+
+    @classmethod
+    def sealed(cls, metadata: str, body: str, subject: str) -> "Card":
+        text = f"---\n{metadata}\n---\n\n{body}"
+        return cls(f"{text}\n<!-- dacbert card {digest(text)} for {subject} -->\n")
+
+    @classmethod
+    def read(cls, path: Path) -> "Card | None":
+        return cls("".join(f"{line}\n" for line in read_lines(path))) if path.exists() else None
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether a person wrote or changed it."""
+        seal = _SEAL.search(self.text)
+        return not seal or seal["text"] != digest(_SEAL.sub("", self.text))
+
+    def describes(self, subject: str) -> bool:
+        """One that a person wrote from nothing is taken at its word."""
+        seal = _SEAL.search(self.text)
+        return not seal or seal["subject"] == subject
+
+    def parsed(self) -> RepoCard:
+        try:
+            return RepoCard(self.text)
+        except Exception as error:  # YAML's errors, or the client's
+            raise InputError(f"a {CARD_NAME} has damaged metadata: {first_line(error)}") from error
+
+    def with_metadata(self, **values: str | None) -> "Card":
+        if not any(values.values()):
+            return self
+        card = self.parsed()
+        for name, value in values.items():
+            if value:
+                card.data[name] = value
+        return Card(str(card))
+
+
+@dataclass(frozen=True)
 class CardOptions:
     """What a folder cannot say about itself. Where one is not given, the run's own flag holds."""
 
@@ -64,6 +118,35 @@ class CardOptions:
     base_model: str | None = None
 
 
+class _Chunker(BaseModel):
+    teacher: str | None = None
+    is_added: bool = False
+    f1: dict[str, float] = {}
+
+
+class _Facts(BaseModel):
+    """What a card reads of any model's config and tokenizer."""
+
+    model_type: str
+    architectures: list[str] = Field(min_length=1)
+    id2label: dict[str, str] = {}
+    started_from: str | None = None
+    pretrained_with: str | None = None  # marks a stock model that a run of ours made from scratch
+    chunker: _Chunker | None = None
+    parser: str | None = None
+    trained_with_parser: str | None = None
+
+
+def read_facts(folder: Path) -> tuple[dict[str, Any], _Facts]:
+    """The config, which for our own models is checked and has all its defaults, and the facts."""
+    config, tokenizer = (read_json(folder / name) for name in ("config.json", "tokenizer_config.json"))
+    try:
+        facts = _Facts.model_validate(tokenizer | config)
+    except ValidationError as error:
+        raise InputError(f"the config or tokenizer of {folder} is damaged at {error.errors()[0]['loc'][0]}") from error
+    return config if is_stock(config) else Encoder.open(str(folder), any_stage=True).config.to_dict() | config, facts
+
+
 def own_record(folder: Path, weights: str) -> OwnRecord:
     """The record of the run that made these weights, not of one whose weights have since been saved over."""
     records = (FinetuningRecord.read_if_there(folder / FINETUNING_RECORD), RunRecord.read_if_there(folder / RUN_RECORD))
@@ -71,53 +154,53 @@ def own_record(folder: Path, weights: str) -> OwnRecord:
 
 
 def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bool, record: OwnRecord = None) -> Card:
-    config, tokenizer = (read_json(folder / name) for name in ("config.json", "tokenizer_config.json"))
-    record = record or own_record(folder, weights)
+    (config, facts), record = read_facts(folder), record or own_record(folder, weights)
     run = record if isinstance(record, RunRecord) else None
     tuning = record if isinstance(record, FinetuningRecord) else None
-    architecture, is_ours = config["architectures"][0], config["model_type"] == "dacbert"
+    architecture, is_ours, embeds_sentences = (
+        facts.architectures[0],
+        not is_stock(config),
+        (folder / MODULES_FILE).exists(),
+    )
     head = HEADS.get(re.sub(r".*(?=For[A-Z])", "Dacbert", architecture, count=1), HEADS["DacbertModel"])
     name = (options.repo_id or (tuning.name if tuning else folder.resolve().name)).rpartition("/")[2]
-    started_from = (record.flags.base_model or record.started_from) if record else config.get("started_from")
-    base_model = options.base_model or started_from
-
-    of_run = run.data.language if run else None
-    language = config.get("language", "en") if is_ours else of_run  # checkpoints without the field are English
-    embeds_sentences = (folder / "modules.json").exists()
-    body = render(
+    base_model = options.base_model or (
+        (record.flags.base_model or record.started_from) if record else facts.started_from
+    )
+    language = config["language"] if is_ours else run.data.language if run else None
+    rows = scored_rows(run) if run else {}
+    body = _render(
         "model.md",
         name=name,
         config=config,
+        facts=facts,
         head=head,
         is_ours=is_ours,
         language=language,
         embeds_sentences=embeds_sentences,
-        is_stage0=architecture == "DacbertForChunking",
-        is_stage1=architecture == "DacbertForChunkMaskedLM",
-        has_roles=architecture == "EncoderForSemanticRoles",
-        has_parser=bool(tokenizer.get("parser")),
-        parser=tokenizer.get("trained_with_parser"),
-        parser_package=re.sub(r"\W", "_", parser_package(tokenizer) or ""),
+        parser_package=re.sub(r"\W", "_", parser_package(facts.parser) or ""),
         example=_example(head, bool(tuning and tuning.is_pair)),
         checkpoint=json.dumps(options.repo_id) if options.repo_id else LOCAL_NAME,
         repo_id=options.repo_id,
         revision=options.revision and json.dumps(options.revision),
         base_model=base_model,
         run=run,
+        rows=rows,
         tuning=tuning,
         trainer_results=_trainer_results(folder),
         curves=CURVES_NAME if with_curves else None,
+        tree_head=Markup(TREE_HEAD) if (folder / TREE_HEAD).exists() else None,
     )
-    tags = ["dacbert"] if config.get("agreement_types") else ["dacbert", "crammed-bert"]
+    tags = ["dacbert", "crammed-bert"] if is_ours and not config["agreement_types"] else ["dacbert"]
     results = _finetuning_results(tuning, head.task or "semantic-role-labeling") if tuning else []
-    if run and run.last_stage.predicts_tokens and head.task in ("fill-mask", None):
+    if run and run.last_stage.predicts_tokens and head.task in ("fill-mask", None) and rows["tokens"] >= FEWEST_ROWS:
         results = _pretraining_results(run)
     metadata = ModelCardData(
         language=language,
         license=options.license or (record.flags.license if record else None),
         library_name="sentence-transformers" if embeds_sentences else "transformers",
         pipeline_tag="sentence-similarity" if embeds_sentences else head.task,
-        tags=tags if is_ours else None,
+        tags=tags if is_ours or facts.pretrained_with == "dacbert" else None,
         datasets=(_hub_names(run.data) or None) if run else None,
         base_model=base_model if base_model and HUB_NAME.fullmatch(base_model) else None,
         model_name=name if results else None,
@@ -135,9 +218,8 @@ def dataset_card(record: PreparedRecord, options: CardOptions) -> Card:
         tags=["dacbert"],
         configs=[{"config_name": "default", "data_files": files}],
     )
-    return Card.sealed(
-        metadata.to_yaml(), render("dataset.md", data=record, repo_id=options.repo_id), record.fingerprint
-    )
+    body = _render("dataset.md", data=record, repo_id=options.repo_id)
+    return Card.sealed(metadata.to_yaml(), body, record.fingerprint)
 
 
 def write_model_card(folder: Path, weights: str, record: OwnRecord = None) -> None:
@@ -169,7 +251,7 @@ def _hub_names(data: PreparedRecord) -> list[str]:
 
 def _pretraining_results(run: RunRecord) -> list[EvalResult]:
     source = {"spacy": "leaky: chunks from the unmasked text", "learned": "leak-free"}.get(run.chunk_source or "")
-    scores = {name: value for name, value in run.last_stage.validation.items() if re.search("loss|accuracy", name)}
+    scores = {name: value for name, value in run.last_stage.validation.items() if _OF_TOKENS.fullmatch(name)}
     results = []
     scope = "within chunks" if any(key.startswith("accuracy_") for key in scores) else None
     for key, value in scores.items():
@@ -203,7 +285,7 @@ def _finetuning_results(tuning: FinetuningRecord, task_type: str) -> list[EvalRe
             metric_value=round(score, 4),
         )
         for split, score in tuning.run.scores.items()
-        if score is not None
+        if score is not None and tuning.splits[split].rows >= FEWEST_ROWS
     ]
 
 
@@ -219,3 +301,25 @@ def _trainer_results(folder: Path) -> dict[str, float] | None:
         for name, value in entry.items()
         if name.startswith("eval_") and isinstance(value, float) and not re.search("runtime|_per_second|_time", name)
     }
+
+
+def as_text(value: object) -> str:
+    """One line that Markdown and HTML show as it is."""
+    if isinstance(value, Markup):
+        return value
+    return _ACTIVE.sub(r"\\\g<0>", html.escape(" ".join(str(value).split()), quote=False))
+
+
+_ENVIRONMENT = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    finalize=as_text,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_ENVIRONMENT.filters |= {"thousands": "{:,}".format, "percent": "{:.1%}".format, "duration": duration}
+_ENVIRONMENT.globals |= {"counted": counted, "FEWEST_ROWS": FEWEST_ROWS}
+
+
+def _render(template: str, **values: object) -> str:
+    return _ENVIRONMENT.get_template(template).render(**values).strip() + "\n"

@@ -1,1 +1,1 @@
-"""Small models fitted on an encoder's frozen layers, which show how much syntax those hold."""
+# FORWARDER

@@ -1,1 +1,1 @@
-"""Ordering sentences by the predicted complexity of their trees."""
+# FORWARDER

@@ -15,6 +15,7 @@ from modeling_dacbert.remote_code_dacbert import CODE_FILES, public_name
 STAGE_FOLDERS = {0: "chunker", 1: "stage1"}  # below a run's folder, for the stages before its last
 BEGUN_MARK = ".begun"  # in a checkpoint that is being saved, which a stopped run may delete as its own
 MILESTONES = "milestones"  # below a run's folder: `step-N`, with weights that the run keeps but cannot resume from
+TREE_HEAD = "training/heads.safetensors"  # in a run's result, so that training can go on from it
 
 # The names of a checkpoint's files, for one that has no list: from the first release, or from a user's own script.
 _CODE = sorted(path.name for path in Path(modeling_dacbert.__file__).parent.glob(CODE_FILES))
@@ -67,9 +68,12 @@ def read_trainer_state(folder: Path) -> dict[str, Any] | None:
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(path.read_text(encoding="utf-8")))
-    except (ValueError, TypeError, RecursionError) as error:
+        content = json.loads(path.read_text(encoding="utf-8"))
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} is damaged: it holds no JSON object")
+    return content
 
 
 def weights_digest(folder: Path) -> str:
@@ -77,7 +81,7 @@ def weights_digest(folder: Path) -> str:
     return digest([checksum(path) for path in sorted(folder.glob("model*.safetensors"))])
 
 
-def parser_package(tokenizer_config: dict[str, Any]) -> str | None:
+def parser_package(parser: str | None) -> str | None:
     """The name under which others would install a tokenizer's parser, even if here it is a folder."""
-    name = public_name(tokenizer_config.get("parser"))
+    name = public_name(parser)
     return name and re.sub(r"-\d[\w.]*$", "", name)

@@ -6,11 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.blimp.run import BlimpArguments, run_blimp
-from analysis.norms.options import Options
-from analysis.probes.arguments import ProbeArguments
-from analysis.probes.run import run_probe
-from analysis.probes.study import study_probes
+from analysis.minimal_pairs import BlimpArguments, run_blimp
+from analysis.probe_study import ProbeArguments, run_probe, study_probes
+from analysis.trees import Options
 from base_dacbert.settings import from_flags, make_settings
 
 from .calls import Shown, python_call

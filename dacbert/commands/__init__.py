@@ -99,7 +99,7 @@ COMMANDS = {
     ),
     "probe": Command(
         "measure how much syntax each frozen layer of an encoder holds",
-        "analysis.probes.run:run_probe",
+        "analysis.probe_study:run_probe",
         """Measure how much syntax each layer of an encoder holds. The encoder stays frozen, while small classifiers
         learn to read word classes, heads and relations from it. An untrained copy is scored too, as a control.
         $ dacbert probe --model_name_or_path out --treebank UD_English-EWT --output_dir probes""",
@@ -145,7 +145,7 @@ COMMANDS = {
     ),
     "norms": Command(
         "measure tree complexity, and correlate it with vector norms",
-        "dacbert.commands.interim:run_norms",
+        "analysis.norm_study:run_norms",
         """Measure how complex a treebank's trees are, by mean dependency distance (MDD) and mean hierarchical distance
         (MHD). With models, also correlate those with the norms of each layer's vectors, beside an untrained copy's.
         $ dacbert norms --treebank UD_English-PUD --model_name_or_path out --output_dir norms""",
@@ -154,7 +154,7 @@ COMMANDS = {
     ),
     "rank": Command(
         "order sentences for annotators, or find wrong heads in a treebank",
-        "dacbert.commands.interim:run_rank",
+        "analysis.ranker:run_rank",
         """Order sentences by how complex their trees are likely to be, and split them between expert and novice
         annotators. Or review a treebank: list the words whose annotated heads look wrong.
         $ dacbert rank --fit_on UD_English-PUD --input_file new.txt --output_dir batches
@@ -164,7 +164,7 @@ COMMANDS = {
     ),
     "explain": Command(
         "show a text's chunks, and what each submodel attends to",
-        "dacbert.commands.interim:run_explain",
+        "analysis.explain:run_explain",
         """Show how a DACBERT reads a text or a pair of texts: its chunks, which are phrases such as a subject with its
         verb, and the attention that each token receives in each submodel.
         $ dacbert explain 'The cat chased a mouse.' --model_name_or_path out""",
@@ -172,7 +172,7 @@ COMMANDS = {
     ),
     "blimp": Command(
         "score masked language models on minimal pairs",
-        "analysis.blimp.run:run_blimp",
+        "analysis.minimal_pairs:run_blimp",
         """Score masked language models on BLiMP: how often they prefer a grammatical sentence to an ungrammatical one
         that differs by a word or two. Chance is 50%.
         $ dacbert blimp --model_name_or_path out --max_pairs 100""",
@@ -187,7 +187,7 @@ COMMANDS = {
     ),
     "push": Command(
         "upload a checkpoint or a prepared data set to the Hub",
-        "dacbert.commands.interim:run_push",
+        "model_cards.publish:run_push",
         """Upload a checkpoint or prepared data to the Hugging Face Hub, with a card that is made from its own run. Log
         in first with `hf auth login`, or set HF_TOKEN.
         $ dacbert push out --hub_model_id me/my-encoder --license apache-2.0 --dry_run""",

@@ -7,14 +7,6 @@ from typing import Any, Literal
 
 from transformers.hf_argparser import HfArg
 
-from analysis.norms.options import Options
-from analysis.norms.run import NormsArguments
-from analysis.ranking.run import RankArguments
-from base_dacbert.errors import InputError
-from base_dacbert.files.disk import check_writable
-from base_dacbert.settings import not_at_default, warn_of_unused
-from model_cards.upload.arguments import HubArguments
-
 
 @dataclass
 class Demo:
@@ -105,61 +97,3 @@ def run_prepare(flags: Any) -> Any:
     from dacbert.commands.prepare import prepare_from_flags
 
     return prepare_from_flags(as_flags(**typed_flags(prepare_flag_classes(), flags)))
-
-
-def run_norms(args: NormsArguments, options: Options) -> None:
-    from analysis.norms.run import run_norms
-
-    if not args.model_name_or_path:
-        given = not_at_default(args) + not_at_default(options)
-        warn_of_unused(given, "mean_padded|no_control|all_checkpoints|as_written", "without a model")
-    run_norms(args, options)
-
-
-@dataclass
-class Order:
-    metric: Literal["mdd", "mhd"] = HfArg(default="mhd", help="Order by the mean depth of a word, or distance (mdd).")
-    output_format: Literal["tsv", "conllu"] = HfArg(default="tsv", help="Of the batches.")
-
-
-def run_rank(args: RankArguments, options: Options, order: Order) -> None:
-    from analysis.ranking.run import run_rank
-
-    if not args.input_file:
-        given = not_at_default(args) + not_at_default(order)
-        warn_of_unused(given, "metric|experts|novices|expert_share|output_format", "without --input_file")
-    run_rank(args, options, order.metric, order.output_format)
-
-
-@dataclass
-class Explain:
-    text: list[str] = HfArg(help="One text, or the two of a pair. Put each in quotes.")
-    model_name_or_path: str = HfArg(help="A DACBERT checkpoint: a folder or a Hub name.")
-    output_file: Path | None = HfArg(default=None, help="Also write the view as one self-contained HTML page.")
-
-
-def run_explain(args: Explain) -> None:
-    from analysis.chunk_view.explain import explain
-
-    if len(args.text) > 2:
-        raise InputError(f"expected one text or two, but got {len(args.text)}. Put each in quotes")
-    if args.output_file and args.output_file.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--output_file {args.output_file} must end in .html")
-    if args.output_file:
-        check_writable(args.output_file.parent)
-    print(explanation := explain(args.model_name_or_path, *args.text))
-    if args.output_file:
-        explanation.save(args.output_file)
-        print(f"The page is in {args.output_file}")
-
-
-@dataclass
-class Push:
-    folder: Path = HfArg(help="A checkpoint, or a result of `dacbert prepare`.")
-    dry_run: bool = HfArg(default=False, help="List the files and show the card. Needs no network.")
-
-
-def run_push(args: Push, hub: HubArguments) -> None:
-    from model_cards.upload.publish import push_folder
-
-    push_folder(args.folder, hub, args.dry_run)

@@ -5,11 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from analysis.blimp.run import OVERALL, BlimpArguments, run_blimp
-from analysis.norms.options import Options
-from analysis.probes.arguments import ProbeArguments
-from analysis.probes.splits import split_treebank
-from analysis.probes.study import study_probes
+from analysis.minimal_pairs import OVERALL, BlimpArguments, run_blimp
+from analysis.probe_study import ProbeArguments, split_treebank, study_probes
+from analysis.trees import Options
 from base_dacbert.checkpoints.finetuning_records import SWEEP_RECORD
 from base_dacbert.files.storage import digest, remembered_checksum
 from base_dacbert.settings import from_flags, make_settings

@@ -1,1 +1,1 @@
-"""Sending a checkpoint or prepared data to the Hub."""
+# FORWARDER

@@ -1,5 +1,4 @@
-"""BLiMP's minimal pairs (Warstadt et al. 2020), from its JSON Lines files or from the Hub."""
-
+# FORWARDER
 import logging
 import unicodedata
 from collections.abc import Iterator

@@ -61,6 +61,13 @@ def test_the_page_is_self_contained_and_text_stays_text(checkpoint, capsys):
     assert dacbert.explain(checkpoint, hostile, PAIR)._repr_html_() in page.read_text(encoding="utf-8")
 
 
+def test_a_chunk_that_the_model_cuts_is_counted(checkpoint, caplog):
+    dacbert.explain(checkpoint, TEXT)
+    assert not caplog.text
+    dacbert.explain(checkpoint, "He sat in the very big old dark quiet wooden village bar")
+    assert "at 10 tokens, which 1 POBJ chunk reached" in caplog.text
+
+
 def test_a_text_without_chunks(checkpoint):
     assert str(dacbert.explain(checkpoint, "Yes")).count("none") == 4
 
@@ -78,6 +85,7 @@ def test_what_cannot_be_shown_is_refused(finished_run, crammed_run):
             dacbert.explain(model, text)
 
 
+@pytest.mark.slow
 def test_the_api_works_beside_a_users_own_modules(finished_run, tmp_path):
     for name in ("analysis", "preprocessing"):
         (tmp_path / f"{name}.py").write_text("OWNER = 'user'")

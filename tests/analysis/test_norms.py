@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,16 +11,16 @@ import pandas as pd
 import pytest
 import torch
 from scipy import stats
+from tokenizers import Tokenizer
 from torch.nn.modules.module import register_module_forward_pre_hook
 from transformers import AutoModel, AutoTokenizer
 
 import dacbert
-from analysis.norms import figures
-from analysis.norms.findings import findings
-from analysis.norms.runs import find_runs, with_checkpoints
-from analysis.norms.statistics import correlate
-from analysis.norms.tables import last_layer_table, step_table
-from base_dacbert.checkpoints.names import short_labels
+from analysis.measuring import Step, find_runs, with_checkpoints
+from analysis.norm_report import by_step
+from analysis.norm_study import correlate
+from analysis.norm_tables import findings, last_layer_table, step_table
+from base_dacbert.checkpoints.finding import short_labels
 from dacbert.cli import main
 from preprocessing.treebanks.conllu import read_conllu
 from tests.support import conllu, error_of
@@ -116,6 +117,7 @@ def test_a_multiword_token_stands_for_its_words_on_request(bert, tmp_path):
         assert np.allclose(first, second) == as_written
 
 
+@pytest.mark.slow
 def test_the_command_lists_what_it_leaves_out_and_keeps_text_as_text(bert, finished_run, treebank, tmp_path, capsys):
     odd = conllu([0], sent_id="=1+1") + conllu([0, *[1] * 60], sent_id="<b>long</b>") + conllu([0, 0], sent_id="two")
     path = tmp_path / "<i>$\\x_&.conllu"
@@ -149,7 +151,7 @@ def test_a_runs_models_are_recognised_together(finished_run, crammed_run, bert):
     early = {step: f"checkpoint-{step}" for step in (2, 4, 6)}
     assert runs_among(*finished_run.glob("checkpoint-*")) == {"out": early}
     assert runs_among(finished_run, crammed_run, bert, "org/hub-model") == {}
-    models = with_checkpoints([str(finished_run), str(crammed_run), "org/hub-model"])
+    models = [path for run in (finished_run, crammed_run, "org/hub-model") for path in with_checkpoints(str(run))]
     assert len(models) == 6 and runs_among(*models) == {"out": early | {8: "out"}}
 
 
@@ -159,7 +161,7 @@ def test_an_unfinished_run_with_a_torn_and_a_foreign_checkpoint(finished_run, cr
     (folder / "checkpoint-6/trainer_state.json").unlink()
     foreign = shutil.copytree(crammed_run, folder / "checkpoint-8")
     (foreign / "trainer_state.json").write_text(json.dumps({"global_step": 8}))
-    models = with_checkpoints([str(folder)])
+    models = with_checkpoints(str(folder))
     assert models == [str(folder / f"checkpoint-{step}") for step in (2, 4, 8)]
     assert runs_among(*models) == {"out": {2: "checkpoint-2", 4: "checkpoint-4"}}
 
@@ -176,7 +178,7 @@ def test_a_run_is_shown_against_the_step_with_the_legend_beside_it(run_study):
     rows = run_study.correlations.query("layer == 3 and norm == 'root' and metric == 'mhd'").set_index("model")
     expected = rows.loc[["checkpoint-9", "checkpoint-10"], "partial_r"].tolist()
     assert step_table(run_study, "<script>", "steps").values.loc[["9", "10"], ("MHD", "root")].tolist() == expected
-    figure = figures.by_step(replace(run_study, runs={"a long name " * 12: run_study.runs["<script>"]}))
+    figure = by_step(replace(run_study, runs={"a long name " * 12: run_study.runs["<script>"]}))
     curves = [line.get_xydata().T.tolist() for line in figure.axes[5].lines if line.get_linestyle() == "--"]
     assert curves == [[[9, 10], expected]]
     figure.draw_without_rendering()
@@ -191,9 +193,12 @@ def test_the_findings_follow_the_figures(run_study):
     peak = rows.eval("model == 'checkpoint-10' and norm == 'root' and layer == 2 and metric == 'mhd'")
     rows.loc[peak, ["r", "partial_r_curved"]] = -0.8, -0.4
     text = findings(replace(weak, correlations=rows))
-    assert text.startswith("A norm follows MHD more closely") and "reach 0.10 and 0.80 in size" in text
-    assert "0.40 (<script> at step 10, root word's norm at layer 2, with MHD)" in text
-    assert text.endswith("against 0.07 at step 9 and 0.05 in its untrained copy.")
+    assert text.startswith("A norm follows MHD more closely")
+    strongest, left = text.split("With length and its logarithm held fixed")
+    peak = "with MHD (<script> at step 10, root word's norm at layer 2)"
+    assert "reach 0.10 with MDD (" in strongest and f"0.80 {peak}" in strongest and f"0.40 {peak}" in left
+    assert re.search(r"against 0.07 with \w+ \(<script> at step 9, .* and 0.05 with \w+ \(<script> \(untrained", left)
+    assert text.count(" at layer ") == 5
     assert "No norm has one" in findings(replace(weak, correlations=rows.assign(r=np.nan)))
     assert "undefined" in findings(replace(weak, baseline=weak.baseline.assign(r=np.nan)))
 
@@ -221,6 +226,38 @@ def test_the_command_reports_on_all_of_a_runs_checkpoints(run_study, bert_run, t
     assert "checkpoint-9: cls" in list(summary["predictor"]) and "MHD and its logarithm" in summary
 
 
+def test_milestones_are_steps_of_their_run(finished_run, tmp_path):
+    folder = shutil.copytree(finished_run, tmp_path / "out")
+    for step in (2, 4):
+        milestone = folder / f"milestones/step-{step}"
+        shutil.copytree(folder / f"checkpoint-{step}", milestone, ignore=shutil.ignore_patterns("run.json", "train*"))
+        shutil.rmtree(folder / f"checkpoint-{step}")
+    expected = {2: "step-2", 4: "step-4", 6: "checkpoint-6"}
+    assert runs_among(*with_checkpoints(str(folder))) == {"out": expected | {8: "out"}}
+    (folder / "model.safetensors").unlink()  # as while it still trains
+    assert runs_among(*with_checkpoints(str(folder))) == {"out": expected}
+    assert Step.of(str(milestone)).tokens == Step.of(str(finished_run / "checkpoint-4")).tokens > 0
+
+
+def test_a_tokenizer_that_was_saved_to_truncate_cuts_nothing(study, bert, treebank, tmp_path):
+    folder = shutil.copytree(bert, tmp_path / "bert")
+    backend = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    backend.enable_truncation(8)
+    backend.enable_padding(length=8)
+    backend.save(str(folder / "tokenizer.json"))
+    norms = dacbert.study_norms(treebank, folder, control=False).norms
+    np.testing.assert_allclose(norms["mean"], study.norms.query("model == 'bert'")["mean"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("content", ['["first", "second"]', '{"files": 3}', "not JSON"])
+def test_a_users_file_with_the_name_of_our_record_is_just_a_file(treebank, tmp_path, content):
+    shutil.copy(treebank, tmp_path)
+    for name in ("rank.json", "probe.json"):
+        (tmp_path / name).write_text(content)
+    assert len(dacbert.study_trees(tmp_path).sentences) == 150
+
+
+@pytest.mark.slow
 def test_trees_alone_import_no_torch(treebank, tmp_path):
     code = "import sys, dacbert.cli; dacbert.cli.main(sys.argv[1:]); assert 'torch' not in sys.modules"
     subprocess.run(
@@ -229,6 +266,7 @@ def test_trees_alone_import_no_torch(treebank, tmp_path):
     assert list(pd.read_csv(tmp_path / "sentences.csv").columns[:5]) == ["treebank", "sent_id", "n_words", "mdd", "mhd"]
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_norms_of_one(study, bert, treebank, tmp_path):
     launch = [
         sys.executable,

@@ -1,4 +1,5 @@
 import random
+import re
 import shutil
 from dataclasses import replace
 
@@ -8,19 +9,13 @@ import pytest
 import torch
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
-from analysis.norms.encoder import Encoder, encode
-from analysis.norms.forward_pass import run_pass, word_vectors
-from analysis.norms.measurement import Request
-from analysis.norms.options import Options
-from analysis.probes import classifier, head_finder, prober
-from analysis.probes.live import LiveProbe, read_live_split
-from analysis.probes.scores import score_layer
-from analysis.probes.splits import split_treebank
-from analysis.probes.study import BASELINE, study_probes
-from analysis.probes.words import Words
+from analysis import probe_study, probing
+from analysis.probe_study import BASELINE, LiveProbe, ProbeArguments, read_live_split, split_treebank, study_probes
+from analysis.probing import Words, score_layer
+from analysis.states import Frozen, Request, encode, run_pass, word_vectors
+from analysis.trees import Options
 from base_dacbert.errors import InputError
 from dacbert.cli import main
-from dacbert.commands.probe import parse
 from preprocessing.treebanks.conllu import Sentence, Word, read_conllu
 from tests.support import conllu, error_of, read_record
 
@@ -29,8 +24,8 @@ CPU = torch.device("cpu")
 
 @pytest.fixture
 def short_fits(monkeypatch):
-    for module in (head_finder, classifier):
-        monkeypatch.setattr(module, "STEPS", 10)
+    for name in ("HEAD_STEPS", "CLASS_STEPS"):
+        monkeypatch.setattr(probing, name, 10)
 
 
 def telling_words(count, seed):
@@ -47,8 +42,8 @@ def telling_words(count, seed):
 
 
 def test_the_probes_find_what_vectors_hold_and_nothing_in_noise(monkeypatch):
-    for module in (head_finder, classifier):
-        monkeypatch.setattr(module, "STEPS", 60)
+    for name in ("HEAD_STEPS", "CLASS_STEPS"):
+        monkeypatch.setattr(probing, name, 60)
     parts = telling_words(300, seed=0), telling_words(100, seed=1)
     scores = score_layer(*parts, CPU)
     assert list(scores) == ["upos", "uas", "las"] and min(scores.values()) > 0.97
@@ -58,7 +53,7 @@ def test_the_probes_find_what_vectors_hold_and_nothing_in_noise(monkeypatch):
 
 
 def test_a_words_vector_is_the_normalised_mean_of_its_pieces(bert, treebank):
-    encoder, sentences = Encoder.load(str(bert), False, False, CPU), list(read_conllu(treebank))[:9]
+    encoder, sentences = Frozen.load(str(bert), False, False, CPU), list(read_conllu(treebank))[:9]
     rows, expected = encode(encoder.tokenizer, sentences, False), []
     for sentence, row in zip(sentences, rows, strict=True):
         states = encoder.hidden_states([row], len(row))[2][0]
@@ -83,6 +78,7 @@ def test_a_treebanks_own_splits(files, spare_test, fitted, scored, tmp_path):
     (treebank,) = Options().reader().read(tmp_path, needs_trees=True)
     split = split_treebank(treebank, 55, 100, spare_test)
     assert [s.words[0].form for s in split.sentences] == [fitted] * 55 + [scored] * 60
+    assert re.match("fitted on 55 of the 60 sentences .* scored on the 60 sentences", split.description)
 
 
 def test_without_splits_the_last_sentences_are_held_out(treebank):
@@ -94,7 +90,7 @@ def test_without_splits_the_last_sentences_are_held_out(treebank):
 @pytest.mark.usefixtures("short_fits")
 def test_a_run_beside_another_model(finished_run, bert, treebank, tmp_path, monkeypatch):
     parsed = []
-    monkeypatch.setattr(prober, "encode", lambda *arguments: parsed.append(1) or encode(*arguments))
+    monkeypatch.setattr(probe_study, "encode", lambda *arguments: parsed.append(1) or encode(*arguments))
     other, trees = shutil.copytree(bert, tmp_path / "<script>$x"), tmp_path / "=1+1.conllu"
     trees.write_text(conllu([0, *[1] * 120], sent_id="long") + treebank.read_text())
     flags = ["--model_name_or_path", str(finished_run), str(other), f"--treebank={trees}", "--max_train_samples=55"]
@@ -120,8 +116,9 @@ def test_a_run_beside_another_model(finished_run, bert, treebank, tmp_path, monk
     assert "<script" not in page and "&lt;script&gt;" in page and page.count('src="data:image/png') == 2
     assert "out reads dependency chunks" in page
 
-    monkeypatch.setattr(Encoder, "load", None)  # from here on, only the cache can answer
-    again = study_probes(*parse([*flags, "--last_only"]))
+    monkeypatch.setattr(Frozen, "load", None)  # from here on, only the cache can answer
+    args = ProbeArguments("", [str(finished_run), str(other)], [str(trees)], 55, 20, last_only=True)
+    again = study_probes(args, Options(cache_dir=str(tmp_path / "cache")))
     assert set(again.scores.query("model == 'out'")["step"]) == {8}
     np.testing.assert_allclose(again.scores["score"], scores[~scores["step"].isin([2, 4, 6])]["score"], atol=1e-6)
 
@@ -131,13 +128,10 @@ def test_a_run_that_is_still_going(finished_run, treebank, tmp_path):
     shutil.copytree(finished_run / "checkpoint-2", tmp_path / "run/checkpoint-2")
     shutil.copy(finished_run / "stage1/run.json", tmp_path / "run")
     (tmp_path / "run/checkpoint-4").mkdir()
-    flags = [
-        f"--model_name_or_path={tmp_path / 'run'}",
-        f"--treebank={treebank}",
-        "--output_dir=unused",
-        "--no_control",
-    ]
-    assert study_probes(*parse(flags)).checkpoints["step"].tolist() == [2]
+    only_weights = shutil.ignore_patterns("run.json", "trainer_state.json")
+    shutil.copytree(finished_run / "checkpoint-2", tmp_path / "run/milestones/step-1", ignore=only_weights)
+    found = study_probes(ProbeArguments("", [str(tmp_path / "run")], [str(treebank)], no_control=True), Options())
+    assert found.checkpoints["step"].tolist() == [1, 2] and found.checkpoints["tokens"].diff().iloc[1] > 0
 
 
 @pytest.mark.usefixtures("short_fits")
@@ -158,9 +152,18 @@ def test_the_live_probe_agrees_with_the_command_and_disturbs_nothing(finished_ru
         uas = LiveProbe(read_live_split(str(treebank), Options()), tokenizer).uas(model)
     assert random_states() == before
     assert model.training and all(weight.grad is None for weight in model.parameters())
-    flags = [f"--model_name_or_path={finished_run}", f"--treebank={treebank}", "--output_dir=unused", "--last_only"]
-    scores = study_probes(*parse([*flags, "--no_control"])).scores.dropna()
+    args = ProbeArguments("", [str(finished_run)], [str(treebank)], last_only=True, no_control=True)
+    scores = study_probes(args, Options()).scores.dropna()
     assert scores.query("layer == 1 and probe == 'uas'")["score"].item() == uas
+
+
+@pytest.mark.usefixtures("short_fits")
+def test_the_live_probe_says_once_what_it_leaves_out(bert, treebank, tmp_path, caplog):
+    (tmp_path / "a.conllu").write_text(conllu([0, *[1] * 120]) + treebank.read_text())
+    probe = LiveProbe(read_live_split(str(tmp_path), Options()), AutoTokenizer.from_pretrained(bert))
+    model = Frozen.load(str(bert), False, False, CPU).model
+    assert probe.uas(model) == probe.uas(model)
+    assert caplog.text.count("leaves out 1 sentence of a (too long") == 1
 
 
 def test_refusals(bert, treebank, tmp_path, capsys):

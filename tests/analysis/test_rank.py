@@ -6,9 +6,9 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import dacbert
-from analysis.norms.measurement import FOLDS
-from analysis.probes import head_finder
-from analysis.ranking.ridge import PENALTY, Fitter
+from analysis import probing
+from analysis.ranker import PENALTY, Fitter
+from analysis.states import FOLDS
 from dacbert.cli import main
 from preprocessing.treebanks.conllu import read_conllu
 from tests.support import conllu, error_of
@@ -60,7 +60,7 @@ def test_a_saved_ranker_ranks_as_the_fitted_one(ranker, bert, treebank):
 
 
 def test_batches_are_balanced_and_keep_every_byte(ranker, treebank, tmp_path, monkeypatch):
-    monkeypatch.setattr(head_finder, "STEPS", 10)
+    monkeypatch.setattr(probing, "HEAD_STEPS", 10)
     odd = "# caf\xe9, a free comment\n" + conllu([0, *[1] * 60], sent_id="long") + conllu([0], sent_id="one")
     path, out = tmp_path / "in.conllu", tmp_path / "out"
     path.write_bytes((treebank.read_bytes() + (odd + conllu([0, 0])).encode("cp1252")).replace(b"\n", b"\r\n"))
@@ -96,9 +96,25 @@ def test_plain_text_and_an_annotators_edits(ranker, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
+    "sentences",
+    [
+        ["猫が窓の外を見ていた。", "雨は朝から降り続いている。", "寒い。"],
+        ["他把书放在桌子上。", "我们明天再讨论这个问题。", "好。"],
+    ],
+    ids=["Japanese", "Chinese"],
+)
+def test_scripts_without_spaces_need_no_flag(ranker, sentences, tmp_path):
+    (tmp_path / "in.txt").write_text("".join(sentences), encoding="utf-8")
+    table = dacbert.Ranker.load(ranker).rank(tmp_path / "in.txt").table.sort_index()
+    assert list(table["text"]) == sentences
+    assert list(table["n_words"].rank()) == [2, 3, 1]
+
+
+@pytest.mark.parametrize(
     ("change", "field"),
     [
         ({"layer": None}, "layer"),
+        ({"convention": "mine"}, "convention"),
         ({"by_length": [[1, 2]]}, "by_length.1"),
         ({"predictor": {"intercept": [1, 2], "of_log_length": [1, 2], "of_vector": [[1]]}}, "predictor.of_vector.0.1"),
     ],
@@ -112,9 +128,8 @@ def test_a_damaged_ranker_names_its_field(ranker, change, field, tmp_path):
 @pytest.mark.parametrize("record", [{}, {"files": ["ranking.tsv"]}], ids=str)
 def test_a_damaged_list_of_output_files_names_its_field(ranker, treebank, record, tmp_path, capsys):
     (tmp_path / "rank.json").write_text(json.dumps({"format_version": 1} | record))
-    for source, folder in [(treebank, tmp_path), (tmp_path, tmp_path / "out")]:
-        line = error_of(capsys, "rank", f"--ranker={ranker}", f"--input_file={source}", f"--output_dir={folder}")
-        assert f"{tmp_path / 'rank.json'} is damaged at the field files:" in line
+    line = error_of(capsys, "rank", f"--ranker={ranker}", f"--input_file={treebank}", f"--output_dir={tmp_path}")
+    assert f"{tmp_path / 'rank.json'} is damaged at the field files:" in line
 
 
 def test_refusals(ranker, bert, finished_run, treebank, tmp_path, capsys):
@@ -126,7 +141,7 @@ def test_refusals(ranker, bert, finished_run, treebank, tmp_path, capsys):
         ([f"--ranker={tmp_path / 'newer.json'}", *use], "Upgrade"),
         ([f"--ranker={ranker / 'rank.json'}", *use], "rank.json is damaged at the field model"),
         ([f"--ranker={ranker}", *use, "--convention=liu"], "chosen in the fit"),
-        ([f"--fit_on={tmp_path / 'few.conllu'}", *fit], "20 gold sentences are too few"),
+        ([f"--fit_on={tmp_path / 'few.conllu'}", *fit], "a fit takes 50 gold sentences, and has only 20"),
         ([f"--fit_on={treebank}", *fit, "--layer=4"], "has layers 0 to 3"),
         ([f"--ranker={ranker}", *use, f"--model_name_or_path={finished_run}"], "is not the model that"),
         (use, "give either --fit_on"),

@@ -5,10 +5,8 @@ import pandas as pd
 import pytest
 
 import dacbert
-from analysis.norms import measurer
-from analysis.norms.forward_pass import run_pass
-from analysis.probes import head_finder
-from analysis.ranking import doubts
+from analysis import annotation, measuring, probing
+from analysis.states import run_pass
 from dacbert.cli import main
 from tests.released.samples import V1
 from tests.support import conllu, error_of
@@ -20,9 +18,9 @@ WORD_COLUMNS = ["word_id", "word", "head_id", "head", "preferred_head_id", "pref
 @pytest.fixture(autouse=True)
 def short_fits(monkeypatch):
     """Distance alone explains the chains below."""
-    monkeypatch.setattr(head_finder, "STEPS", 20)
-    monkeypatch.setattr(head_finder, "DISTANCE_RATE", 1.0)
-    monkeypatch.setattr(head_finder, "RATE_TIMES_WIDTH", 0.1)
+    monkeypatch.setattr(probing, "HEAD_STEPS", 20)
+    monkeypatch.setattr(probing, "DISTANCE_RATE", 1.0)
+    monkeypatch.setattr(probing, "HEAD_RATE", 0.1)
 
 
 def chains(count, seed=0):
@@ -42,7 +40,7 @@ def review(out, *flags):
 
 def test_a_treebank_is_reviewed_by_itself_in_one_pass(bert, tmp_path, monkeypatch):
     passes, path, out = [], tmp_path / "in.conllu", tmp_path / "out"
-    monkeypatch.setattr(measurer, "run_pass", lambda *arguments: passes.append(1) or run_pass(*arguments))
+    monkeypatch.setattr(measuring, "run_pass", lambda *arguments: passes.append(1) or run_pass(*arguments))
     path.write_text(conllu(range(120), sent_id="long") + chains(40) + wrong_tree() + chains(30, seed=1))
     table = review(out, f"--input_file={path}", f"--model_name_or_path={bert}")
     assert len(table) == 72 and len(passes) == 1
@@ -69,7 +67,7 @@ def test_sentences_without_trees_are_ranked_but_teach_the_finder_nothing(bert, t
 def test_no_sentence_is_judged_by_a_finder_that_saw_it(bert, tmp_path, monkeypatch):
     judged = []
 
-    class Watched(head_finder.HeadFinder):
+    class Watched(probing.HeadFinder):
         def __init__(self, gold, device):
             super().__init__(gold, device)
             self.seen = {sentence.where for sentence in gold.sentences}
@@ -78,7 +76,7 @@ def test_no_sentence_is_judged_by_a_finder_that_saw_it(bert, tmp_path, monkeypat
             judged.extend(sentence.where in self.seen for sentence in words.sentences)
             return super().find(words)
 
-    monkeypatch.setattr(doubts, "HeadFinder", Watched)
+    monkeypatch.setattr(annotation, "HeadFinder", Watched)
     gold, few = tmp_path / "gold.conllu", tmp_path / "few.conllu"
     gold.write_text(chains(60))
     few.write_text(wrong_tree())
@@ -95,7 +93,7 @@ def test_a_stored_ranker_has_no_gold_trees(bert, tmp_path, capsys):
     dacbert.Ranker.fit(many, bert, review=True).save(tmp_path)
     assert review(tmp_path / "out", f"--ranker={tmp_path}", f"--input_file={many}")["sent_id"][0] == "<b>"
     table = review(tmp_path / "out", f"--ranker={tmp_path}", f"--input_file={few}")
-    assert "5 trees are too few to fit a head finder on" in capsys.readouterr().out
+    assert "a head finder cannot be fitted on 5 trees" in capsys.readouterr().out
     assert table["difference"].abs().is_monotonic_decreasing and not (tmp_path / "out/review.html").exists()
     flags = ["--review", f"--input_file={few}", f"--model_name_or_path={bert}", f"--output_dir={tmp_path / 'out'}"]
     assert f"{few}, line " in error_of(capsys, "rank", *flags)
@@ -112,4 +110,4 @@ def test_the_released_ranker_reviews_by_word(tmp_path):
 def test_trees_without_a_doubt(bert, tmp_path):
     (tmp_path / "in.conllu").write_text(chains(60))
     table = review(tmp_path / "out", f"--input_file={tmp_path / 'in.conllu'}", f"--model_name_or_path={bert}")
-    assert table["word"].isna().all() and "for 0 word(s)" in (tmp_path / "out/review.html").read_text()
+    assert table["word"].isna().all() and "for 0 words" in (tmp_path / "out/review.html").read_text()

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from base_dacbert.unknown_tokens import unknown_share, unknown_token_warnings
+from base_dacbert.encoder import unknown_share, unknown_token_warnings
 from dacbert.cli import main
 from tests.support import conllu
 

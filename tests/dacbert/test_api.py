@@ -73,8 +73,8 @@ def test_finetune_takes_each_kind_of_table_and_names_the_best_model(crammed_run,
 
 
 def test_probe_reads_trees_in_memory_as_it_reads_their_file(crammed_run, treebank, cache_dir, monkeypatch):
-    monkeypatch.setattr("analysis.probes.head_finder.STEPS", 5)
-    monkeypatch.setattr("analysis.probes.classifier.STEPS", 5)
+    monkeypatch.setattr("analysis.probing.HEAD_STEPS", 5)
+    monkeypatch.setattr("analysis.probing.CLASS_STEPS", 5)
     columns = {"tokens": "form", "head": "head", "deprel": "label"}
     rows = [
         {column: [getattr(word, field) for word in sentence.words] for column, field in columns.items()}

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 from torch.testing import assert_close
 
-from analysis.probes.live import LiveProbe
+from analysis.probe_study import LiveProbe
 from tests.support import SHORT_RUN, error_of, pretrain, weights
 from training_dacbert.pretraining import schedule
 

@@ -8,12 +8,13 @@ from huggingface_hub import ModelCard, ModelCardData
 from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from transformers import AutoModelForSequenceClassification
+from transformers import AutoModelForSequenceClassification, ModernBertConfig
 
 from base_dacbert.checkpoints.finetuning_records import FinetuningRecord, Run, SplitFacts
-from model_cards.cards import CardOptions, _finetuning_results, model_card
-from model_cards.markdown import as_text
-from tests.support import SMALL, pretrain, read_record
+from base_dacbert.checkpoints.run_record import RowCounts, RunRecord, TreeSample
+from model_cards.cards import CardOptions, _finetuning_results, as_text, model_card
+from model_cards.curves import plot_curves
+from tests.support import SMALL, pretrain, read_record, saved
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 HOSTILE = "<img src=x onerror=alert(1)> [a](http://b) | **c** `d` {{ 7*7 }}\n# e"
@@ -81,7 +82,7 @@ def test_a_fine_tuned_card_names_its_base_and_keeps_text_as_text(finished_run, t
     ],
 )
 def test_each_dev_set_keeps_its_own_score_under_the_hubs_name_for_it(task, scores, hub_splits):
-    splits = dict.fromkeys(scores, SplitFacts(rows=8, rows_read=8, is_subset=False))
+    splits = dict.fromkeys(scores, SplitFacts(rows=80, rows_read=80, is_subset=False))
     run = Run.model_construct(scores=scores)
     record = FinetuningRecord.model_construct(task=task, is_glue=True, metric="accuracy", splits=splits, run=run)
     metadata = ModelCardData(model_name="tuned", eval_results=_finetuning_results(record, "text-classification"))
@@ -106,3 +107,53 @@ def test_a_users_readme_is_never_replaced(finished_run, data, tmp_path):
     (folder / "README.md").write_text("Mine.")
     pretrain(folder, *again)
     assert (folder / "README.md").read_text() == "Mine."
+
+
+@pytest.fixture
+def syntax_run(crammed_run):
+    """The record of a run with trees."""
+    run = RunRecord.read(crammed_run / "run.json")
+    rows = RowCounts(train=100, validation=40)
+    run.data.trees = TreeSample(
+        source="a parser", words=900, rows=rows, targets_per_row=9, relations=["a"], classes=["b"]
+    )
+    run.flags.syntax_loss = 0.25
+    run.last_stage.validation |= {"uas": 0.625, "las": 0.5, "long_loss": 7.0}
+    run.last_stage.history[-1] |= {"eval_uas": 0.625, "eval_las": 0.5}
+    return run
+
+
+def curves_of(run, monkeypatch):
+    """Each plot's lines, by its title."""
+    figures = []
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, *_, **__: figures.append(figure))
+    plot_curves(run, None)
+    return {axes.get_title(): [list(line.get_ydata()) for line in axes.lines] for axes in figures[0].axes}
+
+
+def test_a_stock_model_from_scratch_needs_no_code_and_has_no_base(syntax_run, tmp_path, monkeypatch):
+    ModernBertConfig(architectures=["ModernBertForMaskedLM"], pretrained_with="dacbert").save_pretrained(tmp_path)
+    saved(tmp_path, "tokenizer_config.json", "{}")
+    card = ModelCard(model_card(tmp_path, "weights", CardOptions(), True, syntax_run).text)
+    assert "pretrained from scratch" in card.text and "62.5% of the words' heads" in card.text
+    assert not re.search("trust_remote_code|taught|base model|Crammed|stage 2", card.text, re.I)
+    assert (card.data.pipeline_tag, card.data.base_model) == ("fill-mask", None)
+    assert {result.metric_type for result in card.data.eval_results} == {"loss", "accuracy"}
+    assert curves_of(syntax_run, monkeypatch)["attachment scores"] == [[0.625], [0.5]]
+
+
+def test_a_score_from_a_handful_of_rows_is_not_published(syntax_run, crammed_run, monkeypatch):
+    def card():
+        return ModelCard(model_card(crammed_run, "weights", CardOptions(), True, syntax_run).text)
+
+    loss = f"{syntax_run.last_stage.validation['loss']:.3f}"
+    syntax_run.data.trees.rows.validation = 3
+    assert (loss in card().text, "62.5%" in card().text) == (True, False)
+    assert "attachment scores" not in curves_of(syntax_run, monkeypatch)
+    syntax_run.flags.max_eval_samples = 1
+    assert (loss in card().text, "curves.png" in card().text, card().data.eval_results) == (False, False, None)
+    assert "only 1 row," in card().text
+
+    splits = {"RTE": SplitFacts(rows=8, rows_read=8, is_subset=False)}
+    tuning = FinetuningRecord.model_construct(splits=splits, run=Run.model_construct(scores={"RTE": 1.0}))
+    assert _finetuning_results(tuning, "text-classification") == []

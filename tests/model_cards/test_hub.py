@@ -9,11 +9,11 @@ from huggingface_hub import DatasetCard, ModelCard, snapshot_download
 from torch.testing import assert_close
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
-from base_dacbert.files.saved_files import saving_into
+from base_dacbert.files.output_folder import OutputFolder
 from dacbert.cli import main
 from preprocessing.rows.prepared import PreparedData
 from tests.hub_stand_in import READ_TOKEN, WRITE_TOKEN
-from tests.support import SHORT_RUN, SMALL, pretrain, read_record, small_model, weights
+from tests.support import SHORT_RUN, SMALL, pretrain, read_record, saved, small_model, weights
 from training_dacbert.pretraining.loop.trainer import PretrainingTrainer
 
 
@@ -172,7 +172,7 @@ def test_a_new_push_replaces_our_files_and_keeps_an_edited_card(hub, finished_ru
 
 def test_what_a_run_listed_is_uploaded_whatever_its_name(hub, finished_run, tmp_path):
     folder = shutil.copytree(finished_run, tmp_path / "run")
-    with saving_into(folder) as scratch:
+    with OutputFolder(folder).adding() as scratch:
         (scratch / "1_Pooling").mkdir()
         for name in ("modules.json", "1_Pooling/config.json"):
             (scratch / name).write_text("{}")
@@ -182,6 +182,22 @@ def test_what_a_run_listed_is_uploaded_whatever_its_name(hub, finished_run, tmp_
         "modules.json",
         "1_Pooling/config.json",
     }
+
+
+def test_the_head_for_trees_is_uploaded_but_no_milestone_or_earlier_run(hub, finished_run, tmp_path):
+    folder = shutil.copytree(finished_run, tmp_path / "run")
+    names = ["training/heads.safetensors", "milestones/step-2/model.safetensors", "earlier-1/config.json"]
+    with OutputFolder(folder).adding() as scratch:
+        for name in names:
+            saved(scratch, name, "-")
+    push(folder)
+    assert [name for name in hub.files("tester/run") if "/" in name] == names[:1]
+
+
+def test_our_own_bug_in_a_card_is_not_called_a_damaged_record(finished_run, monkeypatch):
+    monkeypatch.setattr("model_cards.cards._hub_names", lambda data: data.no_such_field)
+    with pytest.raises(AttributeError, match="no_such_field"):
+        push(finished_run, "--dry_run")
 
 
 @pytest.mark.parametrize(
@@ -205,6 +221,7 @@ def test_an_incomplete_folder_is_refused(hub, finished_run, tmp_path, capsys, mi
     [
         ("model.safetensors", "damaged weights"),
         ("tokenizer.json", "is damaged"),
+        ("tokenizer_config.json", "is damaged"),
         ("modules.json", "sentence-transformers"),
     ],
 )

@@ -1,23 +1,27 @@
-"""A repository on the Hub. Every failure becomes one line that names the cause."""
+"""A repository on the Hub, and the flags that name it. Every failure becomes one line that names the cause."""
 
 import logging
 import re
+import shlex
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Literal
 
 from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, RepoCard, get_token
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, RemoteEntryNotFoundError, RevisionNotFoundError
 from huggingface_hub.utils import validate_repo_id
+from transformers.hf_argparser import HfArg
 
 from base_dacbert.errors import InputError, first_line
-from model_cards.seal import CARD_NAME, Card
+
+from .cards import CARD_NAME, HUB_NAME, Card
 
 logger = logging.getLogger(__name__)
 
-MAIN = "main"
-HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
+MAIN, MESSAGE = "main", "Upload with dacbert"
 
 
 class HubRepo:
@@ -78,11 +82,7 @@ class HubRepo:
                 *map(CommitOperationDelete, stale),
             ]
             self.api.create_commit(
-                self.repo_id,
-                operations,
-                commit_message="Upload with dacbert",
-                repo_type=self.repo_type,
-                revision=revision,
+                self.repo_id, operations, commit_message=MESSAGE, repo_type=self.repo_type, revision=revision
             )
         if stale:
             logger.info(f"Deleted from revision {revision}, as this upload has none: {', '.join(stale)}")
@@ -104,3 +104,39 @@ class HubRepo:
             else:
                 reason = first_line(cause)
             raise InputError(f"{what} ({' '.join(reason.split())})") from error
+
+
+@dataclass
+class HubArguments:
+    """For `dacbert push`, and for `--push_to_hub`."""
+
+    hub_model_id: str | None = HfArg(
+        default=None, help="The repository, as owner/name. For a run, by default its folder's name."
+    )
+    hub_private_repo: bool | None = HfArg(default=None, help="Create it private, and refuse one that is public.")
+    hub_revision: str | None = HfArg(default=None, help="The branch to upload to; main by default.")
+    hub_strategy: Literal["end", "all_checkpoints"] = HfArg(
+        default="end", help="all_checkpoints also uploads each kept step, as a revision of its own."
+    )
+    hub_token: str | None = HfArg(default=None, help="By default HF_TOKEN, or the one from `hf auth login`.")
+    license: str | None = HfArg(default=None, help="For the card, such as apache-2.0. There is no default.")
+    base_model: str | None = HfArg(default=None, help="For the card: the Hub name of the model this one started from.")
+
+    def __post_init__(self) -> None:
+        for name, pattern, example in [
+            ("license", r"[a-z0-9][a-z0-9.+-]*", "one of the Hub's lower-case names, such as apache-2.0"),
+            ("hub_revision", r"\w[\w.-]*", "a branch name of letters, digits, '.', '_' and '-'"),
+            ("base_model", HUB_NAME.pattern, "a name on the Hub, as owner/name"),
+        ]:
+            if (value := getattr(self, name)) is not None and not re.fullmatch(pattern, value):
+                raise InputError(f"--{name} must be {example}, not {value!r}")
+
+    def repo(self, folder: Path, repo_type: str = "model") -> HubRepo:
+        return HubRepo(self.hub_model_id or folder.resolve().name, repo_type, self.hub_token, self.hub_private_repo)
+
+    def push_command(self, folder: Path, repo_id: str) -> str:
+        """The `dacbert push` that does the same upload. It leaves the token out."""
+        defaults = asdict(HubArguments())
+        flags = {name: getattr(self, name) for name in defaults} | {"hub_model_id": repo_id, "hub_token": None}
+        given = [f"--{name}={value}" for name, value in flags.items() if value != defaults[name]]
+        return shlex.join(["dacbert", "push", str(folder), *given])

@@ -1,25 +1,109 @@
-"""The paper's Figure 3, its heat maps (Figures 4 to 7) with their controls, and curves by layer and by step."""
+"""A study's files: its data, its tables, the paper's Figures 3 to 7 with curves by layer and step, and one page."""
 
+import re
 import textwrap
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
+from pyarrow.parquet import ParquetWriter
 
-from .tables import last_layer
-from .titles import METRIC_TITLES, PREDICTOR_TITLES, STATISTIC_TITLES, model_titles
-from .tree_metrics import METRICS, find_convention
+from base_dacbert.files.output_folder import OutputFolder
+from preprocessing.tables import write_spreadsheet
+
+from .norm_tables import (
+    METRIC_TITLES,
+    PREDICTOR_TITLES,
+    STATISTIC_TITLES,
+    Table,
+    findings,
+    last_layer,
+    last_layer_table,
+    length_correlations,
+    model_titles,
+    step_table,
+    summary_table,
+    tree_table,
+)
+from .pages import PLAIN_TEXT, save_figure, write_page
+from .trees import CONVENTIONS, METRICS
 
 if TYPE_CHECKING:
-    from .study import NormStudy
+    from .norm_study import NormStudy
 
+LISTED_IN_PAGE = 50  # excluded sentences
+ROWS_AT_ONCE = 50_000
 COLOURS = matplotlib.colormaps["RdBu_r"].with_extremes(bad="0.72")
 LENGTH_LINE: dict[str, Any] = {"color": "black", "linewidth": 1, "linestyle": "-."}
 LEGEND_WIDTH = 36  # characters in a line; with that many the legend is narrower than its three inches
+
+
+def write_report(study: "NormStudy", folder: OutputFolder) -> None:
+    convention = study.convention
+    notes = {"convention": convention, "controls": study.controls, "runs": study.runs, "warnings": study.warnings}
+    with folder.writing(**notes) as scratch, matplotlib.rc_context(PLAIN_TEXT):
+        for name in ("sentences", "baseline", "excluded"):
+            write_spreadsheet(getattr(study, name).assign(convention=convention), scratch / f"{name}.csv")
+        if study.controls:
+            write_spreadsheet(study.correlations.assign(convention=convention), scratch / "correlations.csv")
+            _write_norms(study, scratch / "norms.parquet")
+        parts = _write_parts(study, scratch) | {"findings": findings(study), "titles": model_titles(study)}
+        rule, excluded = CONVENTIONS[convention].description, study.excluded.head(LISTED_IN_PAGE)
+        write_page(scratch / "report.html", "norms.html", study=study, rule=rule, excluded=excluded, **parts)
+
+
+def _write_norms(study: "NormStudy", path: Path) -> None:
+    """A few rows at a time, since the file has plain text where the table has categories."""
+
+    def rows_from(start: int) -> pa.Table:
+        rows = study.norms.iloc[start : start + ROWS_AT_ONCE].assign(convention=study.convention)
+        texts = dict.fromkeys(rows.select_dtypes("category"), str)
+        return pa.Table.from_pandas(rows.astype(texts), preserve_index=False)
+
+    with ParquetWriter(path, rows_from(0).schema) as writer:
+        for start in range(0, len(study.norms), ROWS_AT_ONCE):
+            writer.write_table(rows_from(start))
+
+
+def _write_parts(study: "NormStudy", folder: Path) -> dict[str, Any]:
+    """Save each table and figure as files, and return them as the page needs them."""
+
+    def saved(table: Table) -> Table:
+        table.save(folder / "tables", study.convention)
+        return table
+
+    def drawn(figure: Figure, name: str) -> str:
+        return save_figure(figure, folder / "figures" / f"{name}.png", with_pdf=True)
+
+    parts = {"trees": saved(tree_table(study)), "distributions": drawn(distributions(study), "distributions")}
+    if study.controls:
+        saved(summary_table(study, study.controls))  # the file has every checkpoint, and the page each run's last
+        parts["summary"] = summary_table(study, study.latest_models)
+        parts["by_layer"] = drawn(by_layer(study), "by_layer")
+    if study.runs:
+        parts["by_step"] = drawn(by_step(study), "by_step")
+        names = {run: f"steps-{_stem(number, run)}" for number, run in enumerate(study.runs, start=1)}
+        parts["step_tables"] = [saved(step_table(study, run, name)) for run, name in names.items()]
+    models = {}
+    for number, (model, control) in enumerate(study.controls.items(), start=1):
+        stem = _stem(number, model)
+        tables = [last_layer_table(study, model, stem)]
+        tables.append(last_layer_table(study, model, f"{stem}-given-length", given_length=True))
+        if control:
+            tables.append(last_layer_table(study, control, f"{stem}-untrained"))
+        maps = {metric: drawn(heat_maps(study, model, metric), f"{stem}-{metric}") for metric in METRICS}
+        models[model] = {"tables": list(map(saved, tables)), "heat_maps": maps}
+    return parts | {"models": models}
+
+
+def _stem(number: int, label: str) -> str:
+    return f"{number}-{re.sub(r'[^A-Za-z0-9_.-]+', '-', label)[:100]}"
 
 
 def distributions(study: "NormStudy") -> Figure:
@@ -54,7 +138,7 @@ def by_step(study: "NormStudy") -> Figure:
 def _curves(study: "NormStudy", curves: dict[str, tuple[pd.DataFrame, pd.DataFrame]], x: str, title: str) -> Figure:
     """A column for each norm, a row for each metric, and a colour for each pair of trained and untrained rows."""
     norms = study.correlations["norm"].unique()
-    length = study.baseline.query("baseline == 'length'").groupby("metric")["r"].mean()
+    length = length_correlations(study)
     styles: dict[str, dict[str, Any]] = {
         STATISTIC_TITLES["r"]: {"marker": "."},
         STATISTIC_TITLES["partial_r"]: {"marker": ".", "linestyle": "--"},
@@ -116,5 +200,5 @@ def heat_maps(study: "NormStudy", model: str, metric: str) -> Figure:
 
 def _figure(study: "NormStudy", width: float, height: float) -> Figure:
     figure = Figure(figsize=(width, height), layout="constrained")
-    figure.supxlabel(f"Convention: {find_convention(study.convention).description}.", fontsize="x-small", color="0.4")
+    figure.supxlabel(f"Convention: {CONVENTIONS[study.convention].description}.", fontsize="x-small", color="0.4")
     return figure

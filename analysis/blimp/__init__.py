@@ -1,1 +1,0 @@
-"""Scoring masked language models on minimal pairs."""

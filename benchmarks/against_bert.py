@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,10 +13,11 @@ from dacbert.exporting.examples import Inputs
 from dacbert.exporting.graph import open_graph, write_graph
 from dacbert.exporting.heads import ENCODER
 from modeling_dacbert import DacbertForChunking, DacbertModel
-from training_dacbert.pretraining.chunk_source import load_chunker
+from preprocessing.rows.prepared import PreparedData, read_rows
+from training_dacbert.pretraining.chunker import load_chunker
+from training_dacbert.pretraining.models import build_config
+from training_dacbert.pretraining.settings import pretraining_settings
 
-from .rows import Rows
-from .steps import config_of
 from .timing import Result, race
 
 PASSES = {32: 1, 1: 32}  # in a round, by the rows in a batch
@@ -26,10 +26,12 @@ AIMS = {("best-small", 32): "at most 1.1", ("best-small", 1): "at most 1.5"}
 Runner = Callable[[Inputs], object]
 
 
-def inference(rows: Rows, chunker_name: str, rounds: int) -> Iterator[Result]:
+def inference(data: PreparedData, chunker_name: str, rounds: int) -> Iterator[Result]:
     """The chunker is a trained one and the rows are real, since the time depends on how many chunks there are."""
     donor = load_chunker(chunker_name)
-    ids = torch.from_numpy(rows.ids[rows.random.integers(len(rows.ids), size=32)].astype(np.int64))
+    ids = torch.from_numpy(
+        read_rows(data.train, np.random.default_rng(0).integers(len(data.train), size=32))["input_ids"]
+    )
     for recipe in ("best-small", "best-tiny"):
         models = _models(recipe, donor)
         for runtime, prepare in (("PyTorch", _in_torch), ("ONNX Runtime", _in_onnx_runtime)):
@@ -48,17 +50,21 @@ def inference(rows: Rows, chunker_name: str, rounds: int) -> Iterator[Result]:
 
 
 def _models(recipe: str, donor: DacbertForChunking) -> dict[str, PreTrainedModel]:
-    size: dict[str, Any] = {"vocab_size": donor.config.vocab_size}
-    ours = DacbertModel(config_of(recipe, share_embeddings=True, chunker=donor.config.chunker, **size))
+    flags = {"recipe": recipe, "output_dir": "unused"}
+    config, crammed = (
+        build_config(pretraining_settings(flags | {"architecture": name}).model) for name in ("dacbert", "crammed")
+    )
+    config.vocab_size = crammed.vocab_size = donor.config.vocab_size
+    config.chunker = donor.config.chunker
+    ours = DacbertModel(config)
     assert ours.chunker is not None
     ours.chunker.load_state_dict(donor.chunker.state_dict())
-    crammed = config_of(recipe, is_crammed=True, **size)
     bert = BertConfig(
         hidden_size=crammed.hidden_size,
         num_hidden_layers=crammed.num_hidden_layers,
         num_attention_heads=crammed.num_attention_heads,
         intermediate_size=crammed.intermediate_size * 3 // 2,  # the weights of our three matrices, in its two
-        **size,
+        vocab_size=crammed.vocab_size,
     )
     models = {"DACBERT": ours, "Crammed BERT": DacbertModel(crammed), "BERT": BertModel(bert, add_pooling_layer=False)}
     return {name: model.eval() for name, model in models.items()}

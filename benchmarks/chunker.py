@@ -24,10 +24,10 @@ from preprocessing.corpus.shards import read_corpus
 from preprocessing.corpus.sources import find_sources
 from preprocessing.rows.packing import pack_rows
 from preprocessing.tasks.glue import GLUE_TASKS, load_glue_task
-from training_dacbert.pretraining.chunk_source import load_chunker
-from training_dacbert.pretraining.data.batches import Masker
+from training_dacbert.pretraining.batches import Masker
+from training_dacbert.pretraining.chunker import load_chunker
 
-from .rows import ROW_LENGTH
+from .steps import ROW_LENGTH
 from .timing import HEADER, Result, race
 
 GLUE_ROWS = 500  # of each dev set

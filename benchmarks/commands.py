@@ -1,7 +1,5 @@
 """Whole commands beside the bare work inside them."""
 
-import contextlib
-import io
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -13,41 +11,17 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 from analysis.norms.encoder import Encoder
-from analysis.norms.forward_pass import run_pass
-from analysis.norms.measurement import Request
-from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
-from dacbert.commands import pretrain
+from analysis.states import Request, run_pass
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER, PASSAGES_PER_BATCH, load_parser
 from preprocessing.arguments import DataArguments
 from preprocessing.corpus.shards import read_corpus
 from preprocessing.corpus.sources import PARAGRAPH_BREAK, find_sources
 from preprocessing.rows.prepare import prepare
-from preprocessing.rows.prepared import PreparedData
 from preprocessing.treebanks.conllu import Sentence, read_conllu
 
-from .rows import Rows
-from .steps import Step, config_of
 from .timing import Result, race
 
-RUN_STEPS, NORM_SENTENCES = 400, 200
-
-
-def whole_run(prepared_dir: Path, rounds: int) -> Iterator[Result]:
-    """Stage 2 of `tiny`, where overhead weighs most: a tenth of a usual run, validated on a tenth of the rows."""
-    config, ratios = config_of("tiny", vocab_size=len(PreparedData.load(prepared_dir).tokenizer)), []
-    step = Step.ours(config, Rows(prepared_dir), 16)
-    flags = ["--recipe=tiny", f"--prepared_dir={prepared_dir}", "--stage=2", f"--max_steps={RUN_STEPS}", "--use_cpu"]
-    for _ in range(rounds):
-        before = race({"bare": [step]}, RUN_STEPS // 8, warm_up=16)["bare"].mean()
-        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-            started = time.perf_counter()
-            pretrain.run([*flags, "--max_eval_samples=200", f"--output_dir={folder}"])
-            seconds = np.array([RunRecord.read(Path(folder, RUN_RECORD)).seconds, time.perf_counter() - started])
-        after = race({"bare": [step]}, RUN_STEPS // 8)["bare"].mean()
-        ratios.append(RUN_STEPS * (before + after) / 2 / seconds)
-    within_budget, whole = np.transpose(ratios)
-    yield Result("a `tiny` run within its budget, speed over its bare step's", within_budget, "at least 0.95")
-    yield Result("the same from start to end", whole, "at least 0.95", f"{seconds[1]:.0f} s")
+NORM_SENTENCES = 200
 
 
 def preparation(corpus: list[str], rounds: int) -> Iterator[Result]:

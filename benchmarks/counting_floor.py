@@ -15,7 +15,7 @@ from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES, covered_tokens
 from modeling_dacbert.losses_dacbert import IGNORE_INDEX
 from preprocessing.rows.prepared import PreparedData, read_rows
 from training_dacbert.pretraining.arguments import PretrainingArguments
-from training_dacbert.pretraining.data.batches import KEPT_SHARE, MASKED_SHARE, Masker, validation_batches
+from training_dacbert.pretraining.batches import KEPT_SHARE, MASKED_SHARE, Masker, validation_batches
 
 ROWS_AT_ONCE = 4096
 NUM_PLACES = 4 ** len(AGREEMENT_TYPES)

@@ -52,7 +52,7 @@ def main() -> None:
     names = sorted({tag for sentence in train for _, tag in sentence})
     set_seed(args.seed)
     tokenizer = AutoTokenizer.from_pretrained(given.model)
-    model = AutoModelForTokenClassification.from_pretrained(given.model, num_labels=len(names))
+    model = AutoModelForTokenClassification.from_pretrained(given.model, num_labels=len(names), use_kernels=False)
     train_rows, dev_rows = ([encode(sentence, tokenizer, names) for sentence in split] for split in (train, dev))
     trainer = Trainer(model, args, DataCollatorForTokenClassification(tokenizer), [row.data for row in train_rows])
     trainer.train()

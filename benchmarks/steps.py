@@ -1,108 +1,129 @@
-"""A bare training step: what `PretrainingTrainer` does for a batch, with no loading, masking, logging or saving."""
+"""Bare training steps on a CPU, with no loading, masking, logging or saving, beside each other and the whole run."""
 
+import contextlib
+import io
 import itertools
-from collections.abc import Callable
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-import yaml
-from accelerate.utils import recursively_apply
-from transformers import ModernBertConfig, ModernBertForMaskedLM, PreTrainedModel
 
-from modeling_dacbert import DacbertConfig, DacbertForMaskedLM
-from training_dacbert.hardware.cpu_products import has_slow_products, use_convolutions
-from training_dacbert.hardware.throughput import operations
-from training_dacbert.pretraining.data.model_inputs import Inputs, masked_lm_inputs, send, to_device
-from training_dacbert.recipes import read_recipe
+from base_dacbert.checkpoints.run_record import RowCounts
+from base_dacbert.cpu_products import use_quickest_products
+from base_dacbert.encoder import reads_chunks
+from modeling_dacbert import DacbertForChunking
+from preprocessing.rows.prepared import PreparedData
+from training_dacbert.hardware import peak_rate
+from training_dacbert.pretraining.chunker import CHUNKER_SHAPE, ChunkSource
+from training_dacbert.pretraining.models import build_config, fit_to_data
+from training_dacbert.pretraining.muon import MuonAndAdamW
+from training_dacbert.pretraining.objectives import Encoded
+from training_dacbert.pretraining.rows import made_up_data
+from training_dacbert.pretraining.run import pretrain
+from training_dacbert.pretraining.settings import pretraining_settings
+from training_dacbert.pretraining.stages import EncoderStage, Job
 
-from .rows import Rows
+from .timing import Result, race
 
-SHAPE_FLAGS = ("hidden_size", "num_hidden_layers", "num_submodel_layers", "vocab_size", "position_embedding_type")
-CHUNKER = {"hidden_size": 128, "dilations": [1, 1, 2, 4, 8, 1], "boundary_token_ids": [2, 3, 0]}
+ROWS, ROW_LENGTH = 16, 128
 BATCHES = 16  # that a step cycles through
-
-
-def config_of(shape: str, is_crammed: bool = False, **settings: Any) -> DacbertConfig:
-    """A shape is a recipe's name, such as `paper`, or that with another width, such as `paper, 256 wide`."""
-    recipe, _, other_width = shape.partition(", ")
-    sizes = {name: yaml.safe_load(values[0]) for name, values in read_recipe(recipe).items() if name in SHAPE_FLAGS}
-    if other_width:
-        sizes["hidden_size"] = int(other_width.removesuffix(" wide"))
-    width = sizes.get("hidden_size", DacbertConfig.hidden_size)
-    config = DacbertConfig(num_attention_heads=width // 64, intermediate_size=2 * width, **sizes | settings)
-    if is_crammed:
-        config.num_hidden_layers, config.agreement_types = config.num_hidden_layers + config.num_submodel_layers, []
-    return config
-
-
-def modernbert_like(ours: DacbertConfig) -> ModernBertForMaskedLM:
-    sizes = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
-    tokens = {"pad_token_id": 0, "bos_token_id": 2, "cls_token_id": 2, "eos_token_id": 3, "sep_token_id": 3}
-    shape = {name: getattr(ours, name) for name in sizes}
-    return ModernBertForMaskedLM(
-        ModernBertConfig(**shape, **tokens, sparse_prediction=True, attn_implementation="sdpa")
-    )
+RUN_STEPS = 400
 
 
 class Step:
-    def __init__(self, model: PreTrainedModel, batches: list[Inputs], dtype: torch.dtype = torch.float32) -> None:
-        self.model, self.batches, self.dtype = model.train(), batches, dtype
+    """Of the run that these flags describe, on prepared rows or on made-up ones."""
+
+    def __init__(self, data: PreparedData | None = None, rows: int = ROWS, **flags: Any) -> None:
+        settings = pretraining_settings({"output_dir": "unused", "use_cpu": True, **flags})
+        config, counts = build_config(settings.model), RowCounts(train=512, validation=1)
+        data = data or made_up_data(settings.data.vocab_size, ROW_LENGTH, counts, tree_rows=counts)
+        fit_to_data(config, data, ROW_LENGTH, is_new=True)
+        source = ChunkSource("spacy" if reads_chunks(config) else None)
+        stage = EncoderStage(Job(settings, source, config, data, {2: Path()}))
+        self.model = stage.build_model().train()
+        use_quickest_products(self.model, stage.args)
+        batches = [stage.inputs(stage.training_batches(rows)[number * rows], config) for number in range(BATCHES)]
         self.next_batch = itertools.cycle(batches).__next__
-        self.forward: Callable[..., Any] = model
-        self.optimiser: torch.optim.Optimizer = torch.optim.AdamW(
-            model.parameters(), 1e-4, (0.9, 0.98), eps=1e-12, fused=True
-        )
+        self.operations = sum(map(stage.operations, batches)) / BATCHES
+        adamw = torch.optim.AdamW(self.model.parameters(), 1e-4, fused=True)
+        self.optimiser = MuonAndAdamW(self.model, adamw, 1e-4, 0.01, bf16=False) if stage.muon else adamw
 
-    @classmethod
-    def ours(cls, config: DacbertConfig, rows: Rows, size: int, device: str = "cpu", **options: Any) -> "Step":
-        with torch.device(device):
-            model = DacbertForMaskedLM(config)
-        if device == "cpu" and has_slow_products():
-            use_convolutions(model)
-        batches = [masked_lm_inputs(rows.batch(size, config.vocab_size), config) for _ in range(BATCHES)]
-        return cls(model, batches, **options)
-
-    @property
-    def operations(self) -> float:
-        """Of a micro-batch, on average."""
-        return sum(operations(self.model.config, batch) for batch in self.batches) / len(self.batches)
-
-    def on_device(self, inputs: Inputs) -> Inputs:
-        return to_device(inputs, self.model.device)
-
-    def forward_and_backward(self, inputs: Inputs | None = None) -> None:
-        with torch.autocast(self.model.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            loss = self.forward(**self.on_device(inputs or self.next_batch())).loss
-        loss.backward()
+    def passes(self) -> None:
+        self.model(**self.next_batch()).loss.backward()
 
     def update(self) -> None:
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), 0.5)
         self.optimiser.step()
-        self.clear_gradients()
-
-    def clear_gradients(self) -> None:
         self.model.zero_grad()
 
-    def __call__(self, micro_batches: int = 1) -> None:
-        for _ in range(micro_batches):
-            self.forward_and_backward()
+    def __call__(self) -> None:
+        self.passes()
         self.update()
 
+    def head_alone(self) -> None:
+        """Where it is a small part of the step, two whole steps differ more by chance."""
+        batch = self.next_batch()
+        states = torch.randn(*batch["labels"].shape, self.model.config.hidden_size, requires_grad=True)
+        encoded = Encoded(states, batch["input_ids"], batch["labels"], batch["trees"], self.model.base_model)
+        self.model.objectives[0](encoded).backward()
 
-class FixedShapeStep(Step):
-    """For CUDA graphs. Gradients keep buffers of their own, since each replay overwrites the outputs of the last."""
 
-    def __init__(self, model: PreTrainedModel, batches: list[Inputs], dtype: torch.dtype = torch.float32) -> None:
-        super().__init__(model, batches, dtype)
-        for weight in model.parameters():
-            weight.grad = torch.zeros_like(weight)
+def against_the_baseline(data: PreparedData | None, rounds: int) -> Iterator[Result]:
+    for shape, flags in {"the paper's size": {}, "256 wide": {"hidden_size": 256}}.items():
+        ours, crammed = (Step(data, recipe="paper", architecture=name, **flags) for name in ("dacbert", "crammed"))
+        config = build_config(pretraining_settings({"output_dir": "unused"}).model)
+        config.chunker = CHUNKER_SHAPE | {"boundary_token_ids": [0]}
+        chunking = partial(DacbertForChunking(config).chunker.predict, ours.next_batch()["input_ids"])
+        rivals: dict[str, Sequence[Callable[[], object]]] = {"chunker": [chunking]}
+        seconds = race(rivals | {"ours": [ours.passes, ours.update], "its": [crammed.passes, crammed.update]}, rounds)
+        (passes, update), (its_passes, its_update) = seconds["ours"].T, seconds["its"].T
+        note = f"by operations {ours.operations / crammed.operations:.2f}"
+        yield Result(f"DACBERT's passes over Crammed BERT's, {shape}", passes / its_passes, "at most 1.08", note)
+        note = f"{np.median(update):.2f} s beside {np.median(passes):.2f} s"
+        yield Result(f"its optimiser step over Crammed BERT's, {shape}", update / its_update, "", note)
+        yield Result(f"the chunker over DACBERT's step, {shape}", seconds["chunker"][:, 0] / (passes + update))
+        peak = peak_rate(torch.device("cpu"), torch.float32)
+        share = crammed.operations / (its_passes + its_update) / peak
+        yield Result(f"Crammed BERT's share of peak, {shape}", share, "", f"{peak / 1e9:.0f} GFLOP/s")
 
-    def on_device(self, inputs: Inputs) -> Inputs:
-        return recursively_apply(send, inputs, self.model.device)  # with no length marked as varying
 
-    def forward_and_backward(self, inputs: Inputs | None = None) -> None:
-        torch.compiler.cudagraph_mark_step_begin()
-        super().forward_and_backward(inputs)
+def against_modernbert(rounds: int) -> Iterator[Result]:
+    for recipe in ("syntax-tiny", "syntax-small"):
+        steps = {name: Step(recipe=recipe, architecture=name) for name in ("modernbert", "crammed")}
+        seconds = {name: times[:, 0] for name, times in race({n: [one] for n, one in steps.items()}, rounds).items()}
+        note = f"{ROWS * ROW_LENGTH / np.median(seconds['modernbert']):,.0f} tokens/s"
+        yield Result(f"a step of {recipe}, over Crammed BERT's", seconds["modernbert"] / seconds["crammed"], "", note)
 
-    def clear_gradients(self) -> None:
-        self.model.zero_grad(set_to_none=False)
+
+def cost_of_the_syntax_loss(rounds: int) -> Iterator[Result]:
+    """With trees in every row. At the full size 4,096 rows share an update, so it is left out."""
+    for recipe, rows, aim in (("syntax-tiny", ROWS, "under 1.10"), ("syntax", 4, "under 1.03")):
+        ours, plain = Step(rows=rows, recipe=recipe), Step(rows=rows, recipe=recipe, syntax_loss=0)
+        work = [step.passes if recipe == "syntax" else step for step in (ours, plain)]
+        raced = race({"with": [work[0]], "without": [work[1]], "head": [ours.head_alone]}, rounds)
+        with_it, without, head = (times[:, 0] for times in raced.values())
+        yield Result(f"a step of {recipe}, with the syntax loss over without", with_it / without, aim)
+        yield Result(f"the head for trees alone, over a step of {recipe} without it", head / without)
+
+
+def whole_run(data: PreparedData, rounds: int) -> Iterator[Result]:
+    """Stage 2 of `tiny`, where overhead weighs most: a tenth of a usual run, validated on a tenth of the rows."""
+    step, ratios = Step(data, recipe="tiny"), []
+    flags = {"recipe": "tiny", "prepared_dir": data.folder, "stage": 2, "max_steps": RUN_STEPS, "use_cpu": True}
+    for _ in range(rounds):
+        before = race({"bare": [step]}, RUN_STEPS // 8, warm_up=16)["bare"].mean()
+        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+            started = time.perf_counter()
+            record = pretrain(pretraining_settings(flags | {"max_eval_samples": 200, "output_dir": folder}))
+            assert record
+            seconds = np.array([record.seconds, time.perf_counter() - started])
+        after = race({"bare": [step]}, RUN_STEPS // 8)["bare"].mean()
+        ratios.append(RUN_STEPS * (before + after) / 2 / seconds)
+    within_budget, whole = np.transpose(ratios)
+    yield Result("a `tiny` run within its budget, speed over its bare step's", within_budget, "at least 0.95")
+    yield Result("the same from start to end", whole, "at least 0.95", f"{seconds[1]:.0f} s")

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 
 def race(rivals: Mapping[str, Sequence[Callable[[], object]]], rounds: int, warm_up: int = 1) -> dict[str, np.ndarray]:
@@ -14,16 +13,10 @@ def race(rivals: Mapping[str, Sequence[Callable[[], object]]], rounds: int, warm
     for turn in range(warm_up + rounds):
         for name in list(rivals)[:: -1 if turn % 2 else 1]:
             for number, part in enumerate(rivals[name]):
-                started = _now()
+                started = time.perf_counter()
                 part()
-                seconds[name][turn, number] = _now() - started
+                seconds[name][turn, number] = time.perf_counter() - started
     return {name: values[warm_up:] for name, values in seconds.items()}
-
-
-def _now() -> float:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    return time.perf_counter()
 
 
 @dataclass(frozen=True)
@@ -36,15 +29,6 @@ class Result:
     def __str__(self) -> str:
         spread = f"{np.median(self.ratios):.3f} ({self.ratios.min():.3f} to {self.ratios.max():.3f})"
         return f"| {self.measure} | {spread} | {self.target} | {self.note} |"
-
-
-@dataclass(frozen=True)
-class Failure:
-    measure: str
-    cause: str
-
-    def __str__(self) -> str:
-        return f"| {self.measure} | failed | | {self.cause} |"
 
 
 HEADER = "| measure | median ratio (range) | target | |\n| --- | --- | --- | --- |"

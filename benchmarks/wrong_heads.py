@@ -12,12 +12,11 @@ from dataclasses import replace
 import numpy as np
 
 from analysis import processes
-from analysis.norms.measurement import Request
-from analysis.norms.measurer import Measurer
-from analysis.norms.options import Options
-from analysis.probes.head_finder import HeadFinder
-from analysis.probes.words import Words
-from analysis.ranking.doubts import readable_trees
+from analysis.annotation import readable_trees
+from analysis.measuring import Measurer
+from analysis.probing import HeadFinder, Words
+from analysis.states import Request
+from analysis.trees import Options
 from preprocessing.treebanks.conllu import Sentence
 
 GOLD, REVIEWED, CORRUPTED, LEAVES = 700, 300, 30, 2

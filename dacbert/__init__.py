@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from dacbert.api.pretraining import pretrain as pretrain
     from dacbert.api.results import FinetuneResult as FinetuneResult
     from dacbert.exporting.run import ExportResult as ExportResult
+    from training_dacbert.pretraining.objectives import Objective as Objective
 
 __version__ = "0.1.0"
 
@@ -67,6 +68,7 @@ _HOMES = {
     "NormStudy": "analysis.norm_study",
     "Ranker": "analysis.ranker",
     "Ranking": "analysis.annotation",
+    "Objective": "training_dacbert.pretraining.objectives",
     "InputError": "base_dacbert.errors",
 }
 __all__ = sorted(["__version__", *_HOMES])

@@ -2,8 +2,7 @@
 """Flags into dataclasses, with a recipe beneath them and one-line errors."""
 
 import argparse
-from collections.abc import Collection, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from transformers import HfArgumentParser
@@ -11,8 +10,6 @@ from transformers.hf_argparser import string_to_bool
 
 from base_dacbert.errors import InputError, did_you_mean, first_line
 from base_dacbert.flags.checks import require_within_limits
-from base_dacbert.flags.yaml_files import as_arguments
-from training_dacbert.recipes import read_recipe, recipe_names
 
 
 class _HelpAll(argparse.Action):
@@ -79,34 +76,6 @@ class FlagParser(HfArgumentParser):
         if name not in self.names | {"help"}:
             hint = did_you_mean(name, self.names - set(self.refused), "--") or ". --help_all lists the flags"
             raise InputError(f"{where}unknown flag --{name}{hint}")
-
-    def add_recipe_flag(self) -> None:
-        self.add_argument("--recipe", help=f"{', '.join(recipe_names())}, or a YAML file of flags. Flags override it.")
-
-    def with_recipe(
-        self, argv: Sequence[str], displaces: Mapping[str, Collection[str]], ignored: Collection[str] = ()
-    ) -> list[str]:
-        """Put the flags of `--recipe` before `argv`, but for those that `argv` sets or displaces.
-
-        `displaces` has a `flag` or a `flag=value` as each key.
-        """
-        if not (name := value_of("recipe", argv)):
-            return list(argv)
-        given = flag_names(argv)
-        words = [part for word in argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
-        given += [f"{_name_of(flag)}={value}" for flag, value in pairwise(words) if flag.startswith("--")]
-        dropped = {*ignored, *given, *(other for flag in given for other in displaces.get(flag, ()))}
-        flags = {flag: values for flag, values in read_recipe(name).items() if flag not in dropped}
-        for flag in flags:
-            self.check_name(flag, f"recipe {name}: ")
-        return [*as_arguments(flags), *argv]
-
-
-def value_of(name: str, argv: Sequence[str]) -> str | None:
-    """One flag's value, before the others are parsed."""
-    finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    finder.add_argument(*{f"--{name}", f"--{name.replace('_', '-')}"}, dest=name, nargs="?")
-    return getattr(finder.parse_known_args(argv)[0], name)
 
 
 def flag_names(argv: Sequence[str]) -> list[str]:

@@ -7,10 +7,10 @@ from typing import Any
 from base_dacbert.checkpoints.run_record import RunRecord
 from base_dacbert.errors import InputError, StoppedAtTheEnd
 from base_dacbert.settings import Flags
-from dacbert.commands.interim import pretraining_settings
 from training_dacbert.pretraining.arguments import Settings
-from training_dacbert.pretraining.run.pretrain import pretrain
-from training_dacbert.pretraining.stages.stage import Watch
+from training_dacbert.pretraining.run import pretrain
+from training_dacbert.pretraining.settings import pretraining_settings
+from training_dacbert.pretraining.stages import Watch
 
 
 def run_pretrain(flags: Flags) -> None:

@@ -11,11 +11,11 @@ from transformers.hf_argparser import HfArg
 from transformers.integrations import INTEGRATION_TO_CALLBACK, get_available_reporting_integrations
 from transformers.utils import is_torch_tf32_available
 
-from base_dacbert.errors import InputError, did_you_mean
-from base_dacbert.flags.checks import require_at_least, require_positive, require_shares
-from model_cards.upload.arguments import HubArguments
+from base_dacbert.errors import InputError, did_you_mean, reported_as
+from base_dacbert.settings import require_at_least, require_positive, require_shares
+from model_cards.hub import HubArguments
 
-from .hardware.compiler import obstacle_to_compiling
+from .hardware import obstacle_to_compiling
 
 USUAL_BACK_ENDS = ("tensorboard", "wandb", "mlflow", "trackio")
 PACKAGE_OF_BACK_END = {"azure_ml": "azureml-sdk", "flyte": "flytekit"}  # where it has another name
@@ -33,6 +33,9 @@ class RunArguments(HubArguments, TrainingArguments):
     )
     INSTEAD_OF: ClassVar[dict[str, str]] = {}
 
+    output_dir: str | None = HfArg(default=None, help="The folder for the result.")
+    seed: int = HfArg(default=42, help="For the new weights, and for the order of the rows.")
+    use_cpu: bool = HfArg(default=False, help="Even where there is a GPU.")
     overwrite_output_dir: bool = HfArg(default=False, help="Delete the run that --output_dir holds.")
     weight_decay: float = HfArg(default=0.01, help="AdamW's; not applied to norms and biases.")
     optim: Literal["adamw_torch_fused", "adamw_torch"] = HfArg(default="adamw_torch_fused", help="Which AdamW.")
@@ -64,7 +67,8 @@ class RunArguments(HubArguments, TrainingArguments):
         if self.torch_compile_backend and self.torch_compile_backend not in torch.compiler.list_backends(()):
             raise InputError(f"--torch_compile_backend {self.torch_compile_backend}: PyTorch has no such back end")
         HubArguments.__post_init__(self)
-        TrainingArguments.__post_init__(self)
+        with reported_as("transformers refuses these flags", ValueError):
+            TrainingArguments.__post_init__(self)
         if self.torch_compile_backend == "inductor" and (obstacle := obstacle_to_compiling(self.device.type)):
             raise InputError(f"--torch_compile cannot work here: {obstacle}")
         if (precision := torch.backends.cuda.matmul.fp32_precision) != "none":

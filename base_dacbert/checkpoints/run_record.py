@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, model_validator
 
-from base_dacbert.files.records import Record
+from base_dacbert.files.storage import Record
 
 RUN_RECORD, PREPARED_RECORD = "run.json", "prepared.json"
 
@@ -40,6 +40,7 @@ class TreeSample(BaseModel):
     classes: list[str] = Field(min_length=1)
 
     def share_of_batch(self, least: float, all_rows: RowCounts) -> float:
+        """Never below their share of the text."""
         return min(1.0, max(least, self.rows.train / all_rows.train))
 
 
@@ -96,8 +97,10 @@ class RunFlags(BaseModel, extra="allow"):
     license: str | None
     base_model: str | None
     syntax_loss: float = 0.0  # these three are new in version 3
-    syntax_share: float = 0.5
+    syntax_share: float | None = 0.5
     syntax_control: bool = False
+    long_seq_length: int | None = None  # these two are new in version 4
+    objectives: list[str] = []  # the user's own, by name
 
 
 class StageRecord(BaseModel):
@@ -106,6 +109,7 @@ class StageRecord(BaseModel):
     micro_batch: int
     batch_size: int | None = None  # these two as fitted to the budget; in version 1 they were always the flags'
     learning_rate: float | None = None
+    tree_share: float | None = None  # of a batch's rows, as fitted to the run's length
     steps: int
     tokens: int
     epochs: float
@@ -120,12 +124,13 @@ class StageRecord(BaseModel):
 
 
 class RunRecord(Record):
-    FORMAT = 3
+    FORMAT = 4
 
     finished: bool
     recipe: str | None
     started_from: str | None
     flags: RunFlags
+    given: list[str] = Field(default_factory=list)  # those of the flags that the user set; new in version 4
     versions: dict[str, str | None]
     hardware: Hardware
     data: PreparedRecord

@@ -7,9 +7,10 @@ from typing import Any, Literal, overload
 import pandas as pd
 
 from base_dacbert.checkpoints.run_record import RunRecord
-from dacbert.commands.interim import pretraining_settings, run_prepare
 from dacbert.watched_run import pretrain_and_watch
 from model_cards.curves import LEAK_NOTE
+from training_dacbert.pretraining.run import prepare_ahead
+from training_dacbert.pretraining.settings import pretraining_settings
 
 from .calls import InFolder, python_call
 from .data import Data, Name, as_file, as_treebank, names_files
@@ -66,7 +67,7 @@ def prepare(train_file: Data | None = None, *, quiet: bool = False, **flags: Any
         **flags: Those of `dacbert prepare --help_all`. With `dry_run=True` it shows the plan and returns None.
     """
     with python_call(quiet):
-        data = run_prepare({"train_file": _as_corpus(train_file, flags), **flags})
+        data = prepare_ahead({"train_file": _as_corpus(train_file, flags), **flags})
     if data is None:
         return None
     record = data.record

@@ -13,7 +13,7 @@ class Command:
         about: The top of the help.
         usual: The flags that `--help` shows, if it is not to show them all.
         argument: The flag that is given without its name.
-        kinds: Where the annotations do not say, the names of the dataclasses, or of a function that lists them.
+        kinds: Where the annotations do not say, the names of the dataclasses, or of a tuple of them.
         has_recipe: The function gets the flags themselves, and lays them over a recipe's.
     """
 
@@ -30,7 +30,7 @@ class Command:
             hints = get_type_hints(resolve_name(self.entry))
             return [hint for name, hint in hints.items() if name != "return" and is_dataclass(hint)]
         found = map(resolve_name, self.kinds)
-        return [kind for named in found for kind in ([named] if isinstance(named, type) else named())]
+        return [kind for named in found for kind in ([named] if isinstance(named, type) else named)]
 
 
 _TEXT = "train_file dataset_name text_column_name max_words language"
@@ -40,7 +40,7 @@ _ROWS = "model_name_or_path input_file output_file text_column_names max_seq_len
 COMMANDS = {
     "demo": Command(
         "train a small model in minutes, and see the syntax it learned",
-        "dacbert.commands.interim:run_demo",
+        "dacbert.demo.run:run_demo",
         """Train a small encoder in a few minutes on a CPU, and see the syntax that it has learned: its dependency tree
         for a sentence, and its score on held-out text beside an untrained model's. It needs no data and no Hub.
         $ dacbert demo
@@ -48,20 +48,20 @@ COMMANDS = {
     ),
     "doctor": Command(
         "check that this machine is fit for a run, and time it",
-        "dacbert.commands.interim:run_doctor",
+        "dacbert.doctor.checkup:run_doctor",
         """Check that this machine is fit for a long run, and measure its speed. It needs no network, no parser and no
         data. The exit status is 1 if a check fails.
         $ dacbert doctor""",
     ),
     "prepare": Command(
         "parse a corpus, build its vocabulary and pack it into rows",
-        "dacbert.commands.interim:run_prepare",
+        "training_dacbert.pretraining.run:prepare_ahead",
         """Parse a corpus, train its vocabulary and pack it into rows of tokens. Pretraining does this by itself.
         Prepare ahead to keep a GPU from waiting for the parser, or to share the rows. The same command resumes.
         $ dacbert prepare --recipe syntax-tiny --train_file my_text/ --output_dir rows""",
         f"recipe model_name_or_path syntax_loss {_TEXT} parser vocab_size cased tokenizer_name max_seq_length "
         "output_dir dry_run preprocessing_num_workers",
-        kinds=("dacbert.commands.interim:prepare_flag_classes",),
+        kinds=("training_dacbert.pretraining.settings:PREPARE_FLAGS",),
         has_recipe=True,
     ),
     "pretrain": Command(
@@ -75,12 +75,12 @@ COMMANDS = {
         $ dacbert pretrain --model_name_or_path out --train_file more/ --budget 10m --output_dir further""",
         f"recipe model_name_or_path syntax_loss {_TEXT} prepared_dir budget max_steps learning_rate total_batch_size "
         "per_device_train_batch_size seed use_cpu output_dir dry_run overwrite_output_dir push_to_hub",
-        kinds=("dacbert.commands.interim:pretrain_flag_classes",),
+        kinds=("training_dacbert.pretraining.settings:PRETRAIN_FLAGS",),
         has_recipe=True,
     ),
     "add-chunker": Command(
         "put a learned chunker into a DACBERT, so that it needs no parser",
-        "dacbert.commands.interim:run_add_chunker",
+        "training_dacbert.pretraining.chunker:add_chunker",
         """Copy a DACBERT checkpoint with a learned chunker in it, so that it no longer needs spaCy. DACBERT reads
         chunks, which are phrases such as a subject with its verb. The chunker is a small network that finds them.
         $ dacbert add-chunker --model_name_or_path out --chunker_name_or_path chunker --output_dir standalone""",

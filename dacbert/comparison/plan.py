@@ -10,7 +10,7 @@ from typing import Any
 from base_dacbert.errors import InputError
 from base_dacbert.settings import as_words, read_yaml
 from preprocessing.arguments import DataArguments
-from training_dacbert.recipes import read_recipe
+from training_dacbert.pretraining.settings import read_recipe
 
 Words = dict[str, list[str]]  # flags as the file has them, which is how results store them
 

@@ -16,12 +16,12 @@ from base_dacbert.files.disk import check_writable
 from base_dacbert.files.output_folder import OutputFolder
 from base_dacbert.files.storage import digest
 from base_dacbert.settings import Flags
-from dacbert.commands.interim import pretraining_settings
 from dacbert.watched_run import pretrain_and_watch
 from preprocessing.rows.vocabulary import load_tokenizer, tokenization_rules
-from training_dacbert.pretraining.chunk_source import ChunkSource
+from training_dacbert.pretraining.chunker import ChunkSource
 from training_dacbert.pretraining.models import build_config, check_attention
-from training_dacbert.pretraining.run.resume_check import difference_in_flags
+from training_dacbert.pretraining.resuming import difference_in_flags
+from training_dacbert.pretraining.settings import pretraining_settings
 
 from .plan import Plan, portable
 from .report import LOSS, Begun, Contents, Point, Result, check_comparable, difference_in_contents, write_report

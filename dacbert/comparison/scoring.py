@@ -17,7 +17,7 @@ from preprocessing.rows.prepared import read_record
 from training_dacbert.finetuning.results import Results
 from training_dacbert.finetuning.sweep import run_sweep
 from training_dacbert.pretraining.arguments import Settings
-from training_dacbert.recipes import read_recipe
+from training_dacbert.pretraining.settings import read_recipe
 
 from .plan import Plan, Words, portable
 from .report import BLIMP, Contents

@@ -3,27 +3,28 @@
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain, count
 from pathlib import Path
 
-from analysis.probes.splits import Split
+from transformers.hf_argparser import HfArg
+
+from analysis.probe_study import Split
 from base_dacbert.files.output_folder import OutputFolder
 from dacbert.api.calls import python_call
-from dacbert.api.keywords import as_flags
-from dacbert.commands.pretrain import parse
 from dacbert.get_parser import ensure_parser
-from preprocessing.languages import warn_unless_english
-from training_dacbert.pretraining.arguments import Settings
-from training_dacbert.pretraining.run.folder import RunFolder
-from training_dacbert.pretraining.run.pretrain import pretrain
+from preprocessing.arguments import warn_unless_english
+from training_dacbert.pretraining.folder import RunFolder
+from training_dacbert.pretraining.run import pretrain
+from training_dacbert.pretraining.settings import pretraining_settings
 
-from .drawing import draw_tree
-from .reader import TreeReader
 from .text import MAX_WORDS, TEST_NAME, TRAIN_NAME, parse_and_split, plainest_sentence, read_paragraphs, write_treebank
+from .trees import TreeReader, draw_tree
 
 RECIPE = "syntax-tiny"
-VOCAB_SIZE = 2048  # the text has too few words to train a larger one
+FLAGS = {"recipe": RECIPE, "language": "en", "validation_split_percentage": 3, "save_strategy": "no", "milestones": 0}
+FLAGS["vocab_size"] = 2048  # the text has too few words to train a larger one
 TREEBANK_FOLDER = "treebank"
 NEXT_STEPS = """
 The model is in {folder}. Next, try one of these.
@@ -43,45 +44,42 @@ The model is in {folder}. Next, try one of these.
 say = partial(print, flush=True)
 
 
-def run_demo(train_files: Sequence[str], encoding: str | None, folder: Path, budget: str, seed: int) -> None:
+@dataclass
+class DemoArguments:
+    train_file: list[str] = HfArg(default_factory=list, help="Files or folders of English text to use.")
+    encoding: str | None = HfArg(default=None, help="The text's encoding, such as cp1251.")
+    output_dir: Path | None = HfArg(default=None, help="By default the first free one of out/demo, out/demo-2, etc.")
+    budget: str = HfArg(default="150s", help="Time to train for.")
+    seed: int = HfArg(default=42, help="For the weights, the masks and the order of the rows.")
+
+
+def run_demo(args: DemoArguments) -> None:
+    names = chain(["demo"], (f"demo-{number}" for number in count(2)))
+    folder = args.output_dir or next(path for name in names if not (path := Path("out", name)).exists())
+    places = {"train_file": folder / TREEBANK_FOLDER / TRAIN_NAME, "output_dir": folder}
     with python_call(quiet=True):
-        settings = _settings(folder, budget, seed)
+        settings = pretraining_settings(FLAGS | places | {"budget": args.budget, "seed": args.seed})
         RunFolder(settings, [2]).unfinished_record()  # a folder that is in the way is refused before the work
         treebank = OutputFolder(folder / TREEBANK_FOLDER, "demo", overwrite=False)
-        treebank.check(train_files)
-        paragraphs = read_paragraphs(train_files, encoding)
+        treebank.check(args.train_file)
+        paragraphs = read_paragraphs(args.train_file, args.encoding)
         warn_unless_english(paragraphs, "the demo's trees will be wrong. Use `dacbert pretrain --language`")
         ensure_parser()
 
         words = sum(len(paragraph.split()) for paragraph in paragraphs)
-        source = "your text" if train_files else "Python's language reference"
+        source = "your text" if args.train_file else "Python's language reference"
         say(f"1. Parsing {'the first ' if words == MAX_WORDS else ''}{words:,} words of {source} with spaCy.")
         split = parse_and_split(paragraphs)
         with treebank.writing() as scratch:
             write_treebank(split, scratch)
 
-        say(f"2. Training a small encoder for {budget} on {len(split.train):,} sentences (recipe {RECIPE}).")
+        say(f"2. Training a small encoder for {args.budget} on {len(split.train):,} sentences (recipe {RECIPE}).")
         say("   It learns to fill in masked words, and to predict the parser's dependency trees.")
         pretrain(settings)
 
         say(f"3. Testing it on {len(split.test):,} sentences that it has never seen, without the parser.")
         _show_what_it_learned(folder, split)
     _show_next_steps(folder)
-
-
-def _settings(folder: Path, budget: str, seed: int) -> Settings:
-    flags = as_flags(
-        recipe=RECIPE,
-        train_file=folder / TREEBANK_FOLDER / TRAIN_NAME,
-        output_dir=folder,
-        budget=budget,
-        seed=seed,
-        language="en",
-        vocab_size=VOCAB_SIZE,
-        validation_split_percentage=3,
-        save_strategy="no",
-    )
-    return parse(flags)
 
 
 def _show_what_it_learned(folder: Path, split: Split) -> None:

@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from analysis.probes.splits import Split
+from analysis.probe_study import Split
 from base_dacbert.errors import InputError
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER
-from preprocessing.corpus.reading_flags import ReadingFlags
+from preprocessing.arguments import ReadingFlags
 from preprocessing.corpus.sources import PARAGRAPH_BREAK, find_sources
 from preprocessing.treebanks.conllu import Sentence, new_block, write_conllu
-from preprocessing.treebanks.raw_sentences import read_raw_text
+from preprocessing.treebanks.reader import read_raw_text
 
 MAX_WORDS = 80_000  # so that parsing takes well under a minute on one slow core
 SENTENCE_LENGTHS, EXAMPLE_LENGTHS = range(4, 61), range(7, 15)  # in words, with punctuation

@@ -2,66 +2,74 @@
 
 import logging
 import shutil
+import sys
 import tempfile
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from platform import platform
+from typing import Literal
 
 import torch
+from transformers.hf_argparser import HfArg
 
+from base_dacbert.cpu_products import has_slow_products, quickest_attention
 from base_dacbert.errors import first_line
-from dacbert.commands import pretrain
-from training_dacbert.hardware.compiler import compiler_for, obstacle_to_compiling
-from training_dacbert.hardware.cpu_products import has_slow_products, quickest_attention
-from training_dacbert.hardware.machine import describe_device, describe_machine
-from training_dacbert.hardware.memory import free_memory, release_memory
+from training_dacbert.hardware import (
+    compiler_for,
+    describe_device,
+    describe_machine,
+    free_memory,
+    obstacle_to_compiling,
+    release_memory,
+)
 from training_dacbert.pretraining.arguments import PretrainingArguments
+from training_dacbert.pretraining.settings import pretraining_settings
 
-from .fast_paths import fast_path_checks
-from .findings import Unfit
+from .fast_paths import Unfit, fast_path_checks
 from .rehearsal import Rehearsal
-from .speed import measure_speed
 
 logger = logging.getLogger(__name__)
 
-PARTS = ("paths", "training", "speed")
+
+@dataclass
+class DoctorArguments:
+    only: list[Literal["paths", "training", "speed"]] = HfArg(
+        default_factory=lambda: ["paths", "training", "speed"], help="The fast paths, a rehearsal, or the speed."
+    )
+    use_cpu: bool = HfArg(default=False, help="Even where there is a GPU.")
 
 
-def check_up(parts: Collection[str], use_cpu: bool) -> list[str]:
-    """Return the names of the checks that failed."""
-    device_flags = [f"--use_cpu={use_cpu}"]
-    args = pretrain.parse(["--recipe=paper", "--output_dir=unused", *device_flags]).training
+def run_doctor(doctor: DoctorArguments) -> None:
+    args = pretraining_settings({"recipe": "syntax", "output_dir": "unused", "use_cpu": doctor.use_cpu}).training
     for name, fact in _facts(args).items():
         logger.info(f"{name:<10} {fact}")
     logger.info("")
     with tempfile.TemporaryDirectory(prefix="dacbert-doctor-") as scratch:
         checks: dict[str, Callable[[], str]] = {}
-        if args.device.type == "cpu" and not use_cpu and shutil.which("nvidia-smi"):
+        rehearsal = Rehearsal(Path(scratch), args)
+        if args.device.type == "cpu" and not doctor.use_cpu and shutil.which("nvidia-smi"):
             checks["the GPU"] = _unusable_gpu
-        if "paths" in parts:
+        if "paths" in doctor.only:
             checks |= fast_path_checks(args)
-        if "training" in parts:
-            checks |= Rehearsal(Path(scratch), device_flags).checks()
-        if "speed" in parts:
-            checks["speed"] = partial(measure_speed, Path(scratch), args, device_flags)
+        if "training" in doctor.only:
+            checks |= rehearsal.checks()
+        if "speed" in doctor.only:
+            checks["speed"] = rehearsal.measure_speed
         failed = [name for name, check in checks.items() if not _passes(name, check)]
-    verdict = (
-        f"{len(failed)} of {len(checks)} checks failed: {'; '.join(failed)}"
-        if failed
-        else f"All checks passed on {args.device.type}"
-    )
-    logger.info(f"\n{verdict}.")
-    return failed
+    if failed:
+        logger.info(f"\n{len(failed)} of {len(checks)} checks failed: {'; '.join(failed)}.")
+        sys.exit(1)
+    logger.info(f"\nAll checks passed on {args.device.type}.")
 
 
 def _facts(args: PretrainingArguments) -> dict[str, str]:
-    """What a run of the recipe `paper` would use."""
+    """What a run of the recipe `syntax` would use."""
     device, versions = args.device, describe_machine(args)["versions"]
     kernels = [f"{quickest_attention(args)} by default"]
     if device.type == "cuda":

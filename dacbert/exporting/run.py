@@ -17,11 +17,11 @@ from analysis.processes import refuse_launcher
 from base_dacbert.checkpoints.finding import model_in
 from base_dacbert.checkpoints.loading import load_noting_new, loading_model
 from base_dacbert.checkpoints.names import model_fingerprint
+from base_dacbert.encoder import Encoder as Opened
 from base_dacbert.errors import InputError, first_line
 from base_dacbert.files.output_folder import OutputFolder
 from modeling_dacbert import DacbertConfig
 from modeling_dacbert.remote_code_dacbert import public_name
-from training_dacbert.pretraining.scaffold.stock import stock_config
 
 from .companions import save_companions, token_limit, usual_limit
 from .examples import checked_batches, recorded_batch
@@ -120,7 +120,7 @@ def _load(source: str, encoder_only: bool) -> tuple[PreTrainedModel, Any, Head]:
     with loading_model(source):
         config = AutoConfig.from_pretrained(source, trust_remote_code=False)
         if not isinstance(config, DacbertConfig):
-            stock_config(source)
+            Opened.open(source).require_masked_lm()
         elif config.stage < 2:
             raise ValueError(f"it is the result of stage {config.stage}, and has no encoder yet")
         elif config.chunk_control:

@@ -12,11 +12,11 @@ from analysis.batching import sorted_batches
 from analysis.norms.encoder import position_limit
 from analysis.processes import own_device, refuse_launcher
 from base_dacbert.checkpoints.loading import load_noting_new, loading_model
+from base_dacbert.cpu_products import has_slow_products, use_convolutions
 from base_dacbert.errors import InputError, reported_as
 from base_dacbert.long_texts import without_excess
 from modeling_dacbert import DacbertConfig, DacbertTokenizer
 from modeling_dacbert.parsing_dacbert import load_parser
-from training_dacbert.hardware.cpu_products import has_slow_products, use_convolutions
 
 from .arguments import InferenceArguments
 

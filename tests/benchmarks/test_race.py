@@ -1,35 +1,40 @@
-from concurrent.futures import ThreadPoolExecutor
-from threading import local
+import re
 
-from benchmarks import gpu
-from benchmarks.rival import Readiness, Setup
-from benchmarks.timing import Failure
+import pytest
+
+from benchmarks import gpu, race
+from tests.support import pretrain, read_record
 
 
-def test_rivals_that_fail_are_reported_and_the_others_go_on(monkeypatch):
-    rival = local()
+def test_a_part_that_fails_is_reported_and_the_others_go_on(capsys):
+    def broken():
+        yield "half done"
+        raise MemoryError("no room")
 
-    def get_ready(name, setup):
-        rival.name = name
-        if name == "joined":
-            raise RuntimeError("wrong gradients")
-        return Readiness(operations=1.0, note="")
+    assert gpu.report({"first": broken, "second": lambda: iter(["fine"])}) == ["first"]
+    assert re.fullmatch(r"first .*\nFAILED: no room\n\nsecond .*\nfine\n\n", capsys.readouterr().out)
 
-    def time_step():
-        if rival.name == "rows_x2":
-            raise MemoryError("no room")
-        return {"shipped": 4.0, "batched": 2.0}[rival.name]
 
-    monkeypatch.setattr(gpu, "new_process", lambda: ThreadPoolExecutor(1))
-    monkeypatch.setattr(gpu, "peak_rate", lambda *_: 1.0)
-    monkeypatch.setattr(gpu, "get_ready", get_ready)
-    monkeypatch.setattr(gpu, "time_step", time_step)
-    setup = Setup("tiny", "cpu", "aot_eager", 8, 2, None)
-    results = gpu.race_rivals(["joined", "rows_x2", "batched"], setup, jobs=2, rounds=2)
-    assert [(one.measure, one.cause if isinstance(one, Failure) else list(one.ratios)) for one in results] == [
-        ("joined", "RuntimeError: wrong gradients"),
-        ("shipped, share of peak", [0.25, 0.25]),
-        ("rows_x2", "MemoryError: no room"),
-        ("batched, share of peak", [0.5, 0.5]),
-        ("shipped, time over batched", [2.0, 2.0]),
-    ]
+def test_the_race_scores_a_model_as_its_own_run_does(tree_data, tmp_path):
+
+    flags = [f"--prepared_dir={tree_data.folder}", "--recipe=syntax-tiny", "--num_hidden_layers=1", "--max_steps=1"]
+    pretrain(tmp_path, *flags, "--use_cpu")
+    assert race.held_out_loss(tmp_path, tree_data) == pytest.approx(
+        read_record(tmp_path)["stages"]["2"]["validation"]["loss"]
+    )
+
+
+def test_ours_gets_its_share_of_the_best_plain_runs_time_less_its_own_start(tree_data, monkeypatch, crammed_run):
+    budgets = []
+
+    def timed(*argv):
+        flags = dict(word[2:].split("=") for word in map(str, argv) if "=" in word)
+        budgets.extend([flags["budget"]] if "budget" in flags else [])
+        if "budget" in flags:
+            race.Path(flags["output_dir"]).symlink_to(crammed_run)
+        return {"0.1": 300, "0.2": 100}.get(flags.get("learning_rate"), 10)
+
+    monkeypatch.setattr(race, "timed", timed)
+    monkeypatch.setattr(race, "held_out_loss", lambda folder, _: 5 if folder.name == "plain-0.2" else 6)
+    *_, last = race.race(tree_data.folder, "syntax-tiny", 10, [0.1, 0.2], [0.5], {})
+    assert budgets == ["40.0s"] and "| 10 | 0.10 |" in last

@@ -8,10 +8,10 @@ import pytest
 from base_dacbert.errors import InputError
 from dacbert import get_parser
 from dacbert.cli import main
-from dacbert.commands import pretrain
 from modeling_dacbert import DacbertConfig
 from modeling_dacbert.parsing_dacbert import Parser
 from tests.support import SMALL
+from tests.training_dacbert import settings as pretrain
 from training_dacbert.pretraining.arguments import PretrainingArguments
 from training_dacbert.pretraining.models import build_config
 
@@ -39,17 +39,6 @@ def test_best_is_the_same_changes_at_each_size(best, base):
         pretrain.parse(["--output_dir=out", *f]) for f in ([f"--recipe={best}"], [f"--recipe={base}", *changes])
     )
     assert ours.as_json() == expected.as_json() | {"recipe": best}
-
-
-@pytest.mark.parametrize(("size", "words"), [("-tiny", 2_000_000), ("-small", 20_000_000), ("", 100_000_000)])
-def test_syntax_is_bests_crammed_bert_with_the_target(size, words):
-    changes = ["--architecture=crammed", "--syntax_loss=0.25", f"--syntax_sample_words={words}"]
-    ours, expected = (
-        pretrain.parse(["--output_dir=out", *f]).as_json()
-        for f in ([f"--recipe=syntax{size}"], [f"--recipe=best{size}", *changes])
-    )
-    of_chunks = ("stage", "share_embeddings", "stage1_batch_size", "chunker_batch_size")
-    assert {flag for flag in ours if ours[flag] != expected[flag]} <= {"recipe", *of_chunks}
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from dacbert.command_line import read_words
 from dacbert.commands import COMMANDS, Command
 from tests.released.samples import V1, read_json
 from tests.support import error_of
-from training_dacbert.recipes import recipe_names
+from training_dacbert.pretraining.settings import RECIPES
 
 ROOT = Path(__file__).parents[2]
 RELEASED_FLAGS = read_json(V1 / "flags.json")
@@ -87,7 +87,7 @@ def test_each_help_fits_a_screen_explains_its_flags_and_has_examples_that_parse(
 
 
 def test_the_help_of_pretrain_names_every_recipe(capsys):
-    assert set(recipe_names()) <= set(re.findall(r"[\w-]+", shown(capsys, "help", "pretrain")))
+    assert set(RECIPES) <= set(re.findall(r"[\w-]+", shown(capsys, "help", "pretrain")))
 
 
 @pytest.mark.parametrize("name", RELEASED_FLAGS)

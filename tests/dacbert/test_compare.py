@@ -11,11 +11,11 @@ from transformers import Trainer
 
 from base_dacbert.errors import InputError
 from dacbert.cli import main
-from dacbert.commands.interim import pretraining_settings
 from dacbert.comparison.plan import Plan
 from dacbert.comparison.report import Result, check_comparable, differences, plot_curves
 from dacbert.comparison.runs import Comparison
 from tests.support import error_of, read_record
+from training_dacbert.pretraining.settings import pretraining_settings
 
 ROOT = Path(__file__).parents[2]
 PLAN = """

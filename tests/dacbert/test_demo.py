@@ -5,18 +5,19 @@ import numpy as np
 import pytest
 
 from dacbert.cli import main
-from dacbert.commands import finetune, pretrain
-from dacbert.demo.drawing import draw_tree
-from dacbert.demo.reader import best_tree
+from dacbert.commands import finetune
 from dacbert.demo.text import read_paragraphs
+from dacbert.demo.trees import best_tree, draw_tree
 from preprocessing.treebanks.conllu import Sentence, Word, read_conllu
 from tests.support import error_of, saved
+from tests.training_dacbert import settings as pretrain
 
 
+@pytest.mark.slow
 def test_the_demo_shows_a_tree_two_scores_and_commands_that_work(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("dacbert.demo.text.MAX_WORDS", 3000)
-    monkeypatch.setattr("analysis.probes.head_finder.STEPS", 20)
+    monkeypatch.setattr("analysis.probing.HEAD_STEPS", 20)
     (tmp_path / "out" / "demo").mkdir(parents=True)
     main(["demo", "--budget=2s"])
     shown = capsys.readouterr().out

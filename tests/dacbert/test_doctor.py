@@ -4,23 +4,27 @@ import sys
 import pytest
 import torch
 
+from base_dacbert import cpu_products
 from dacbert.cli import main
 from dacbert.doctor import fast_paths
 from modeling_dacbert.agreement_dacbert import DacbertSubmodel
 from modeling_dacbert.parsing_dacbert import load_parser
-from training_dacbert.hardware import cpu_products
 
 
+@pytest.mark.slow
 def test_it_passes_without_spacy_and_leaves_nothing_behind(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delitem(sys.modules, "spacy", raising=False)
     load_parser.cache_clear()
-    monkeypatch.setattr("dacbert.doctor.speed.ON_A_CPU", ["--recipe=tiny", "--max_steps=4", "--total_batch_size=2"])
+    monkeypatch.setattr(
+        "dacbert.doctor.rehearsal.ON_A_CPU", {"recipe": "syntax-tiny", "max_steps": 4, "total_batch_size": 2}
+    )
     paths = fast_paths._paths
     monkeypatch.setattr(fast_paths, "_paths", lambda *args: [path for path in paths(*args) if not path.backend])  # slow
     main(["doctor", "--use_cpu"])
     shown = capsys.readouterr().out
-    assert "it ends with the same weights" in shown and shown.endswith("All checks passed on cpu.\n")
+    assert all(f"ok     {name}" in shown for name in ("ModernBERT with the syntax loss", "Muon", "teaching a BERT"))
+    assert shown.count("it ends with the same weights") == 2 and shown.endswith("All checks passed on cpu.\n")
     assert re.search(r"ok +speed: [\d,]+ tokens/s, 0\.\d\d of peak", shown)
     assert not list(tmp_path.iterdir()) and "spacy" not in sys.modules
 
@@ -41,8 +45,8 @@ def wrong_product(states, weight, bias=None):
 @pytest.mark.parametrize(
     "owner, name, broken, failures",
     [
-        (cpu_products, "linear_by_convolution", wrong_product, 2),
-        (cpu_products, "linear_by_convolution", None, 2),
+        (cpu_products, "linear_by_convolution", wrong_product, 4),
+        (cpu_products, "linear_by_convolution", None, 4),
         (DacbertSubmodel, "_isolate_chunks", lambda *_: {"attention_mask": None}, 4),
     ],
     ids=["a wrong product", "a crash", "chunks that see each other"],
@@ -54,4 +58,4 @@ def test_it_reports_each_broken_path_and_goes_on(monkeypatch, capsys, owner, nam
     with pytest.raises(SystemExit, match="1"):
         main(["doctor", "--use_cpu", "--only", "paths"])
     shown = capsys.readouterr().out
-    assert shown.count("FAILED") == failures and f"{failures} of 6 checks failed" in shown
+    assert shown.count("FAILED") == failures and f"{failures} of 11 checks failed" in shown

@@ -14,7 +14,7 @@ from dacbert.cli import main
 from preprocessing.rows.prepared import PreparedData
 from tests.hub_stand_in import READ_TOKEN, WRITE_TOKEN
 from tests.support import SHORT_RUN, SMALL, pretrain, read_record, saved, small_model, weights
-from training_dacbert.pretraining.loop.trainer import PretrainingTrainer
+from training_dacbert.pretraining.trainer import PretrainingTrainer
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import AttentionInterface, AutoModel, AutoModelForMaskedLM
 
+from base_dacbert import cpu_products
 from dacbert.doctor import reference
 from modeling_dacbert import (
     DacbertConfig,
@@ -20,10 +21,8 @@ from modeling_dacbert import (
 from modeling_dacbert.chunk_layout_dacbert import lay_out_chunks
 from modeling_dacbert.chunk_rules_dacbert import cut_chunks
 from tests.support import gradients, random_batch, small_model
-from training_dacbert.hardware import cpu_products
-from training_dacbert.hardware.throughput import operations
-from training_dacbert.pretraining.data.batches import validation_batches
-from training_dacbert.pretraining.data.model_inputs import to_device
+from training_dacbert.hardware import operations
+from training_dacbert.pretraining.batches import to_device, validation_batches
 from training_dacbert.pretraining.stages import EncoderStage, SubmodelStage
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}

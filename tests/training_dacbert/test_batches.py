@@ -4,13 +4,11 @@ import torch
 from torch.testing import assert_close
 
 from preprocessing.rows.prepared import read_rows
-from training_dacbert.pretraining.data import row_order
-from training_dacbert.pretraining.data.batches import Masker, TrainingBatches, validation_batches
-from training_dacbert.pretraining.data.row_order import RowOrder
+from training_dacbert.pretraining.batches import Masker, RowOrder, TrainingBatches, validation_batches
 
 
 def batches(data, size, seed=0, **settings):
-    return TrainingBatches(data.train, Masker(data.tokenizer, 0.15), size, seed, stage=2, **settings)
+    return TrainingBatches(data.train, Masker(data.tokenizer, 0.15), size, seed, stream=2, **settings)
 
 
 def unmasked(batch):
@@ -64,7 +62,7 @@ def test_validation_masks_do_not_depend_on_the_batch_size(data):
 @pytest.mark.parametrize("stretch", [1, 3])
 @pytest.mark.parametrize("num_rows", [1, 7, 8, 9, 30, 33])
 def test_a_corpus_of_several_blocks_is_read_once_in_an_epoch_a_block_at_a_time(monkeypatch, num_rows, stretch):
-    monkeypatch.setattr(row_order, "BLOCK_ROWS", 8)
+    monkeypatch.setattr("training_dacbert.pretraining.batches.BLOCK_ROWS", 8)
     order = RowOrder(num_rows, stretch)
     read = [order.row_at(place, 0) for place in range(num_rows)]
     assert sorted(row for _, row in read) == list(range(num_rows))
@@ -74,33 +72,13 @@ def test_a_corpus_of_several_blocks_is_read_once_in_an_epoch_a_block_at_a_time(m
 
 def test_a_run_of_version_1_keeps_its_order_of_rows(monkeypatch):
     """The rows are those that release 0.1.0 gave."""
-    monkeypatch.setattr(row_order, "BLOCK_ROWS", 8)
-    assert [RowOrder(20, 1).row_at(place, 42, 2, 0)[1] for place in range(20)] == [
-        3,
-        0,
-        12,
-        18,
-        9,
-        15,
-        6,
-        16,
-        1,
-        19,
-        13,
-        10,
-        7,
-        4,
-        8,
-        14,
-        2,
-        17,
-        11,
-        5,
-    ]
+    monkeypatch.setattr("training_dacbert.pretraining.batches.BLOCK_ROWS", 8)
+    rows = [3, 0, 12, 18, 9, 15, 6, 16, 1, 19, 13, 10, 7, 4, 8, 14, 2, 17, 11, 5]
+    assert [RowOrder(20, 1).row_at(place, 42, 2, 0)[1] for place in range(20)] == rows
 
 
 def test_each_block_is_read_ahead_once_in_long_stretches(data, monkeypatch):
-    monkeypatch.setattr(row_order, "BLOCK_ROWS", len(data.train) // 2 + 1)
+    monkeypatch.setattr("training_dacbert.pretraining.batches.BLOCK_ROWS", len(data.train) // 2 + 1)
     asked, get = [], type(data.train).__getitem__
     monkeypatch.setattr(type(data.train), "__getitem__", lambda rows, key: asked.append(key) or get(rows, key))
     reader = batches(data, 4, stretch=50)
@@ -108,3 +86,30 @@ def test_each_block_is_read_ahead_once_in_long_stretches(data, monkeypatch):
     *stretches, first, second = asked
     assert stretches == [slice(start, start + 50) for start in range(0, len(data.train), 100)]
     assert {row // 50 % 2 for row in first + second} == {0}
+
+
+@pytest.mark.parametrize("factor", [2, 4, 40])
+def test_a_long_row_is_consecutive_text_under_one_cls(data, factor):
+    stream = read_rows(data.train, np.arange(len(data.train)))["input_ids"][:, 1:].ravel().tolist() * 2
+    rows = unmasked(batches(data, 3 * factor, factor=factor)[5])
+    assert rows.shape == (3, 32 * factor) and (rows[:, 0] == data.tokenizer.cls_token_id).all()
+    for row in rows[:, 1:].tolist():
+        assert any(stream[start : start + len(row)] == row for start in range(0, len(stream), 31 * factor))
+
+
+def test_in_a_long_row_each_word_keeps_its_head(tree_data):
+    def arcs(factor):
+        rows = tree_data.trees["train"]
+        batch = TrainingBatches(rows, Masker(tree_data.tokenizer, 0.15), len(rows), 0, 2, factor=factor)[0]
+        ids, trees = unmasked(batch), batch["trees"]
+        row, place = trees[..., 1].nonzero().T
+        ends = (ids[row, place], ids[row, place + trees[row, place, 0]], trees[row, place, 1])
+        return set(map(tuple, torch.stack(ends, dim=1).tolist()))
+
+    assert arcs(4) <= arcs(1) and len(arcs(4)) > 0.9 * len(arcs(1))
+
+
+def test_long_validation_rows_have_the_masks_of_the_short_ones(data):
+    (short,), (long,) = (validation_batches(data.validation, data.tokenizer, 999, 999, factor) for factor in (1, 4))
+    assert torch.equal(long["labels"][1, 1:125], short["labels"][4:8, 1:].flatten())
+    assert validation_batches(data.validation, data.tokenizer, 999, 999, len(data.validation)) == []

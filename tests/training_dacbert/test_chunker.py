@@ -14,9 +14,9 @@ from modeling_dacbert.chunk_rules_dacbert import covered_tokens, cut_chunks
 from preprocessing.arguments import DataArguments
 from preprocessing.rows.prepare import prepare
 from tests.support import SHORT_RUN, SMALL, error_of, pretrain, random_batch, read_record, small_model, weights
-from training_dacbert.pretraining.data.batches import Masker
-from training_dacbert.pretraining.data.distillation import DistillationBatches
-from training_dacbert.pretraining.loop.trainer import PretrainingTrainer
+from training_dacbert.pretraining.batches import Masker
+from training_dacbert.pretraining.chunker import DistillationBatches
+from training_dacbert.pretraining.trainer import PretrainingTrainer
 
 CHUNKER = {"hidden_size": 8, "dilations": [1, 4], "boundary_token_ids": [2, 3, 0]}
 

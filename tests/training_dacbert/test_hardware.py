@@ -8,9 +8,9 @@ import torch
 from transformers import TrainingArguments
 from transformers.utils.import_utils import enable_tf32
 
-from dacbert.commands.pretrain import parse
 from tests.support import SHORT_RUN, error_of, pretrain
-from training_dacbert.hardware import compiler
+from tests.training_dacbert.settings import parse
+from training_dacbert import hardware
 from training_dacbert.pretraining.arguments import PretrainingArguments
 from training_dacbert.pretraining.stages import EncoderStage
 
@@ -21,7 +21,7 @@ def on_card(monkeypatch):
         monkeypatch.setattr(PretrainingArguments, "has_gpu", True)
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: capability)
         monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda *_: capability >= (8, 0))
-        monkeypatch.setattr(compiler, "find_spec", lambda _: True)
+        monkeypatch.setattr(hardware, "find_spec", lambda _: True)
         monkeypatch.setattr(TrainingArguments, "__post_init__", lambda args: setattr(args, "report_to", []))
         return parse(["--recipe=paper", "--output_dir=out", *flags]).training
 
@@ -79,7 +79,7 @@ def test_no_earlier_model_holds_memory_when_a_stage_begins(data, tmp_path, monke
         return model
 
     monkeypatch.setattr(EncoderStage, "build_model", noting)
-    monkeypatch.setattr("training_dacbert.hardware.memory.MANY_PARAMETERS", 0)
+    monkeypatch.setattr("training_dacbert.hardware.MANY_PARAMETERS", 0)
     gc.disable()
     try:
         pretrain(tmp_path, f"--prepared_dir={data.folder}", *SHORT_RUN, "--save_strategy=no")

@@ -5,7 +5,7 @@ from torch.optim import AdamW, Muon
 from torch.testing import assert_close
 
 from tests.support import SHORT_RUN, pretrain, random_batch, small_model, weights
-from training_dacbert.pretraining.loop.muon import MuonAndAdamW
+from training_dacbert.pretraining.muon import MuonAndAdamW
 
 
 def test_it_is_muon_on_the_layers_matrices_and_adamw_on_the_rest():

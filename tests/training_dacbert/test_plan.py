@@ -1,21 +1,28 @@
 """The plan, and a budget in time. The machine's pace and the clock are made up, so that nothing here is timed."""
 
+import json
 import re
 import shutil
 from types import SimpleNamespace
 
 import pytest
 
+from base_dacbert.checkpoints.run_record import ParsedSample, RowCounts
 from base_dacbert.errors import Stopped
 from dacbert.cli import main
-from dacbert.commands.pretrain import parse
 from dacbert.doctor.rehearsal import StopEachStage
+from preprocessing.rows.estimate import Estimate
 from tests.support import SHORT_RUN, SMALL, SMALL_MODEL, error_of, pretrain, read_record
-from training_dacbert.pretraining import schedule
-from training_dacbert.pretraining.loop.trainer import PretrainingTrainer
-from training_dacbert.pretraining.plan import plan
-from training_dacbert.pretraining.plan.pace import Pace
-from training_dacbert.pretraining.run.pretrain import pretrain as run_pretraining
+from tests.training_dacbert.settings import parse
+from training_dacbert.pretraining import plan, schedule
+from training_dacbert.pretraining.budget import Pace
+from training_dacbert.pretraining.chunker import ChunkSource
+from training_dacbert.pretraining.folder import RunFolder
+from training_dacbert.pretraining.models import build_config
+from training_dacbert.pretraining.run import pretrain as run_pretraining
+from training_dacbert.pretraining.settings import RECIPES
+from training_dacbert.pretraining.stages import stages_of
+from training_dacbert.pretraining.trainer import PretrainingTrainer
 
 
 @pytest.fixture
@@ -118,7 +125,30 @@ def test_a_checkpoint_passes_on_its_settings_or_gets_those_of_its_size(finished_
 
 def test_a_stopped_run_keeps_the_settings_that_it_began_with(finished_run, tmp_path):
     """Release 0.1.0 gave every checkpoint the paper's batch."""
-    text = (finished_run / "run.json").read_text().replace('"finished": true', '"finished": false')
-    text = text.replace('"model_name_or_path": null', f'"model_name_or_path": "{finished_run}"')
-    (tmp_path / "run.json").write_text(text.replace('"total_batch_size": 8', '"total_batch_size": 4096'))
+    record = read_record(finished_run) | {"finished": False, "given": []}
+    record["flags"] |= {"model_name_or_path": str(finished_run), "total_batch_size": 4096}
+    (tmp_path / "run.json").write_text(json.dumps(record))
     assert parse([f"--model_name_or_path={finished_run}", f"--output_dir={tmp_path}"]).training.total_batch_size == 4096
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_no_recipe_gets_a_warning_at_a_gpus_speed(recipe, tmp_path, monkeypatch):
+    """On a corpus of 4,000M words. The full size runs at the 561,000 tokens/s of an H100, and the others faster."""
+    settings = parse([f"--recipe={recipe}", f"--output_dir={tmp_path}", "--use_cpu", "--hidden_size=64"])
+    speed = 561_000 if recipe in ("paper", "best", "syntax") else 2_000_000
+    pace = Pace(settings.training.per_device_train_batch_size, 128 / speed, 0.005, 1000, 50_000)
+    monkeypatch.setattr(plan, "measure_pace", lambda _: pace)
+
+    def rows(words):
+        return RowCounts(train=words // 100, validation=2048)
+
+    config, words = build_config(settings.model), 4_000_000_000
+    source, data = ChunkSource.choose(settings.model, config, settings.training.stage), settings.data
+    sample = ParsedSample(words=data.chunker_sample_words, rows=rows(data.chunker_sample_words))
+    trees = rows(data.syntax_sample_words) if settings.needs_trees else None
+    foreseen = Estimate(rows(words), sample if source.distils else None, 128, 300, words, tree_rows=trees)
+    kinds = stages_of(settings, source)
+    made = plan.make_plan(settings, source, config, kinds, RunFolder(settings, [k.number for k in kinds]), foreseen)
+    assert made.warnings == []
+    if recipe == "syntax":
+        assert 14 < float(re.search(r"and ([\d.]+) over the rows with trees", made.lines["training"])[1]) < 16

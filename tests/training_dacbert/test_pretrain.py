@@ -1,7 +1,6 @@
 import json
 import re
 import shutil
-from dataclasses import dataclass, field
 from itertools import count, pairwise
 from types import SimpleNamespace
 
@@ -12,16 +11,15 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer, Trainer
 
-from dacbert.commands.pretrain import parse
 from modeling_dacbert import DacbertConfig
 from tests.support import SHORT_RUN, SMALL, SMALL_BATCHES, pretrain, read_record, weights, zero_a_run_of_bytes
+from tests.training_dacbert.settings import parse
 from training_dacbert.pretraining import schedule
 from training_dacbert.pretraining.arguments import parse_duration
-from training_dacbert.pretraining.chunk_source import ChunkSource
-from training_dacbert.pretraining.data.batches import validation_batches
-from training_dacbert.pretraining.loop.trainer import PretrainingTrainer
-from training_dacbert.pretraining.stages import STAGES, EncoderStage, SubmodelStage
-from training_dacbert.pretraining.stages.stage import Job
+from training_dacbert.pretraining.batches import validation_batches
+from training_dacbert.pretraining.chunker import ChunkSource
+from training_dacbert.pretraining.stages import Job, SubmodelStage
+from training_dacbert.pretraining.trainer import PretrainingTrainer
 
 EXACTLY = {"atol": 0, "rtol": 0}
 
@@ -223,40 +221,6 @@ def test_stage_1_reads_one_epoch_and_thins_to_the_cap(data, tmp_path):
     limits, shares = stage_with("--stage1_max_chunks=200")
     for share, of_type in zip(shares, data.record.chunks.values(), strict=True):
         assert 195 < share * of_type.count * limits.rows / (len(data.train) + len(data.validation)) <= 200
-
-
-def test_a_new_objective_is_one_class_and_one_entry(finished_run, rows, tmp_path, monkeypatch, interrupt, capsys):
-    @dataclass
-    class Flags:
-        log_odds_weight: float = 1
-        layers: list[int] = field(default_factory=list)
-
-    class Weighted(EncoderStage):
-        own_flags = Flags
-
-        @classmethod
-        def is_wanted(cls, settings, source):
-            return settings.own(Flags).log_odds_weight != 1
-
-        def loss(self, model, inputs, num_items_in_batch):
-            scores = super().loss(model, inputs, num_items_in_batch)
-            scores.loss = scores.loss * self.job.settings.own(Flags).log_odds_weight
-            return scores
-
-    interrupt(2, 6)
-    refusal(capsys, tmp_path / "before", rows, *SHORT_RUN)
-    STAGES.append(Weighted)
-    try:
-        assert "--log_odds_weight 1, not -1.0" in refusal(
-            capsys, tmp_path / "before", rows, *SHORT_RUN, "--log_odds_weight=-1"
-        )
-        pretrain(tmp_path / "before", rows, *SHORT_RUN)
-        pretrain(tmp_path / "new", rows, *SHORT_RUN, "--log_odds_weight=-1")
-    finally:
-        STAGES.pop()
-    assert_close(weights(tmp_path / "before"), weights(finished_run), **EXACTLY)
-    assert_close(weights(tmp_path / "new/stage1"), weights(finished_run / "stage1"), **EXACTLY)
-    assert not torch.equal(weights(tmp_path / "new")["decoder.bias"], weights(finished_run)["decoder.bias"])
 
 
 def test_a_finished_run_is_overwritten_only_when_asked(finished_run, rows, tmp_path, capsys):

@@ -14,7 +14,7 @@ from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoConfig, AutoModelForMaskedLM, BertTokenizer
 
 from tests.support import SMALL_BATCHES, error_of, pretrain, stopped_copy, weights
-from training_dacbert.pretraining.scaffold.stock import StockEncoder
+from training_dacbert.pretraining.scaffold import Scaffold
 
 SHAPE = {"vocab_size": 600, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "pad_token_id": 0}
 SHAPE |= {"intermediate_size": 16, "max_position_embeddings": 40, "initializer_range": 0.3}
@@ -42,7 +42,7 @@ def edit_json(path, *dropped, **changed):
     path.write_text(json.dumps(kept | changed))
 
 
-@pytest.mark.parametrize("name", [*MASKED_LMS, "BertModel", "BertForPreTraining", "BertForSequenceClassification"])
+@pytest.mark.parametrize("name", [*MASKED_LMS, "BertModel", "BertForPreTraining"])
 def test_the_result_is_a_stock_checkpoint_of_the_same_class(name, data, flags, tmp_path):
     before, after = stored(name, data, tmp_path / "before"), tmp_path / "after"
     flags = [*flags, f"--model_name_or_path={before}", "--syntax_loss=0.5", "--save_steps=1"]
@@ -52,8 +52,7 @@ def test_the_result_is_a_stock_checkpoint_of_the_same_class(name, data, flags, t
     old, new = weights(before), weights(after)
     assert old.keys() == new.keys()
     unchanged = [key for key in old if torch.equal(old[key], new[key])]
-    assert [key for key in unchanged if not re.search("pooler|classifier|seq_relationship", key)] == []
-    assert ("fine-tune it again" in (after / "README.md").read_text()) == ("Classification" in name)
+    assert [key for key in unchanged if not re.search("pooler|seq_relationship", key)] == []
 
     stopped_copy(after, "checkpoint-1", tmp_path / "resumed")
     pretrain(tmp_path / "resumed", *flags)
@@ -62,12 +61,11 @@ def test_the_result_is_a_stock_checkpoint_of_the_same_class(name, data, flags, t
 
 @pytest.mark.parametrize("name", MASKED_LMS)
 def test_only_the_masked_tokens_are_decoded_and_the_loss_is_the_models_own(name, data, tmp_path):
-    scaffold, new = StockEncoder(str(stored(name, data, tmp_path))).scaffold("sdpa")
+    scaffold = Scaffold(AutoModelForMaskedLM.from_pretrained(stored(name, data, tmp_path)))
     ids = torch.randint(5, 600, (2, 9))
     labels = ids.where(torch.arange(9) % 3 == 0, -100)
     ours = scaffold.eval()(input_ids=ids, labels=labels, target_places=(labels.flatten() >= 0).nonzero()[:, 0])
     torch.testing.assert_close(ours.loss, AutoModelForMaskedLM.from_pretrained(tmp_path)(ids, labels=labels).loss)
-    assert not new
 
 
 def test_a_pooler_that_the_class_does_not_use_is_kept(data, flags, tmp_path):
@@ -100,12 +98,27 @@ def test_a_checkpoint_as_the_hub_has_it(family, data, treebank, tmp_path, capsys
     assert "token_str" in capsys.readouterr().out
 
 
-def test_a_classifier_keeps_the_weights_that_are_named_as_the_masked_token_heads(data, flags, tmp_path):
-    before = stored("ModernBertForSequenceClassification", data, tmp_path / "before")
-    pretrain(tmp_path / "after", *flags, f"--model_name_or_path={before}")
-    old, new = weights(before), weights(tmp_path / "after")
-    assert {key.partition(".")[0] for key in old if torch.equal(old[key], new[key])} == {"head", "classifier"}
-    assert torch.equal(old["head.dense.weight"], new["head.dense.weight"])
+@pytest.mark.parametrize("family, head", [("Bert", "Sequence"), ("ModernBert", "Sequence"), ("Roberta", "Token")])
+def test_a_classifier_loses_the_head_that_no_longer_fits(family, head, data, flags, tmp_path, capsys):
+    before = stored(f"{family}For{head}Classification", data, tmp_path / "before", num_labels=3)
+    pretrain(after := tmp_path / "after", *flags, f"--model_name_or_path={before}")
+    config = json.loads((after / "config.json").read_text())
+    assert config["architectures"] == [f"{family}Model"] and "id2label" not in config
+    assert not [key for key in weights(after) if re.match("classifier|head", key)]
+    assert "head for its task is left out" in capsys.readouterr().out
+    (tmp_path / "new.txt").write_text("A text.")
+    files = [f"--input_file={tmp_path / 'new.txt'}", f"--output_file={tmp_path / 'labels.csv'}"]
+    assert "finetune" in error_of(capsys, "predict", f"--model_name_or_path={after}", *files)
+
+
+def test_teaching_goes_on_with_its_objective_and_both_heads(data, flags, tmp_path):
+    before = stored("BertModel", data, tmp_path / "before")
+    first = pretrain(tmp_path / "first", *flags, f"--model_name_or_path={before}", "--syntax_loss=1")
+    second = pretrain(
+        tmp_path / "second", *flags, f"--model_name_or_path={tmp_path / 'first'}", "--eval_on_start", "--seed=2"
+    )
+    start, end = second["stages"]["2"]["history"][0], first["stages"]["2"]["validation"]
+    assert {name: start[f"eval_{name}"] for name in end} == pytest.approx(end)
 
 
 @pytest.mark.parametrize(
@@ -123,6 +136,7 @@ def test_what_a_family_cannot_do_is_refused(data, flags, tmp_path, capsys, name,
     assert message in error_of(capsys, "pretrain", *flags)
 
 
+@pytest.mark.slow
 def test_a_sentence_transformer_keeps_its_files_and_loads_without_this_package(data, flags, tmp_path):
     before, after = tmp_path / "before", tmp_path / "after"
     SentenceTransformer(str(stored("BertModel", data, tmp_path / "bert")), device="cpu").save(str(before))
@@ -161,8 +175,8 @@ def test_other_models_are_refused_by_name(flags, tmp_path, capsys, kind, setting
     "flag, message",
     [
         ("--recipe=syntax-tiny", "trains from scratch"),
-        ("--hidden_size=64", "--hidden_size cannot change"),
-        ("--stage=1", "has only a stage 2"),
+        ("--hidden_size=64", "--hidden_size 64 does not fit"),
+        ("--stage=1", "has no stage 1"),
         ("--seed=1", "takes at most 20 tokens, but the rows have 32"),
     ],
 )

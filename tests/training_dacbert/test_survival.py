@@ -22,13 +22,13 @@ from preprocessing.corpus import shards as corpus_module
 from preprocessing.rows import parse_cache
 from tests.support import SHORT_RUN, SMALL, error_of, pretrain, small_model, stopped_copy, weights
 from training_dacbert.pretraining import schedule
-from training_dacbert.pretraining.data.batches import TrainingBatches
-from training_dacbert.pretraining.loop.trainer import PretrainingTrainer
+from training_dacbert.pretraining.batches import TrainingBatches
+from training_dacbert.pretraining.trainer import PretrainingTrainer
 
 KILLS = int(os.environ.get("DACBERT_KILLS", 4))
 EXACTLY = {"atol": 0, "rtol": 0}
 FRESH = multiprocessing.get_context("forkserver")  # processes that start with the imports done
-FRESH.set_forkserver_preload(["dacbert.commands.pretrain", "spacy"])
+FRESH.set_forkserver_preload(["dacbert.watched_run", "spacy"])
 
 
 def run_until_write(folder, flags, fatal_writes, delay):
@@ -127,7 +127,7 @@ def test_a_helper_process_such_as_the_compilers_outlives_slurms_signal(data, tmp
 SLOW_SAVE = """
 import os, signal, sys, time
 from dacbert.cli import main
-from training_dacbert.pretraining.loop.trainer import PretrainingTrainer as Trainer
+from training_dacbert.pretraining.trainer import PretrainingTrainer as Trainer
 
 step, save = Trainer.training_step, Trainer.save_model
 Trainer.training_step = lambda *args: os.kill(os.getppid(), signal.SIGTERM) or time.sleep(1) or step(*args)

@@ -6,11 +6,11 @@ from transformers import AutoModelForMaskedLM
 from dacbert.cli import main
 from modeling_dacbert import DacbertModel
 from tests.support import SMALL, SMALL_BATCHES, error_of, gradients, pretrain, small_model, stopped_copy, weights
-from training_dacbert.pretraining.data.batches import Masker, TrainingBatches
-from training_dacbert.pretraining.data.model_inputs import masked_lm_inputs
-from training_dacbert.pretraining.data.tree_batches import MixedBatches, WrongTrees
-from training_dacbert.pretraining.scaffold.scaffold import Scaffold
-from training_dacbert.pretraining.scaffold.tree_head import TreeHead
+from training_dacbert.pretraining.arguments import ModelArguments
+from training_dacbert.pretraining.batches import Masker, MixedBatches, TrainingBatches, WrongTrees, masked_lm_inputs
+from training_dacbert.pretraining.models import build_config, fit_to_data
+from training_dacbert.pretraining.objectives import Setup, TreeHead
+from training_dacbert.pretraining.scaffold import Scaffold
 
 
 @pytest.fixture(scope="module")
@@ -23,10 +23,15 @@ def batches(data, size, kind=TrainingBatches, share=0.3):
     return MixedBatches(data.train, *settings, with_trees=kind(data.trees["train"], *settings), share=share)
 
 
+def with_tree_head(model, data):
+    head = TreeHead(weight=1.0)
+    head.build(Setup(model.base_model, data.tokenizer, data.record.trees))
+    return Scaffold(model, [head]).train()
+
+
 def test_the_encoders_inputs_do_not_depend_on_the_trees(tree_data):
     model = small_model(agreement_types=[])
-    scaffold, seen = Scaffold(model, model.decoder), []
-    scaffold.tree_head, scaffold.tree_weight = TreeHead(16, 60, 60), 1.0
+    scaffold, seen = with_tree_head(model, tree_data), []
     model.base_model.register_forward_pre_hook(lambda _, *arguments: seen.append(arguments), with_kwargs=True)
     right, wrong = (batches(tree_data, 8, kind)[0] for kind in (TrainingBatches, WrongTrees))
     assert not torch.equal(right["trees"], wrong["trees"])
@@ -36,10 +41,12 @@ def test_the_encoders_inputs_do_not_depend_on_the_trees(tree_data):
     assert losses[0].token_loss == losses[1].token_loss and losses[0].loss != losses[1].loss
 
 
-def test_a_step_with_the_syntax_loss_compiles_as_one_graph(tree_data):
-    model = small_model(agreement_types=[])
-    scaffold = Scaffold(model, model.decoder).train()
-    scaffold.tree_head, scaffold.tree_weight = TreeHead(16, 60, 60), 1.0
+@pytest.mark.parametrize("architecture", ["crammed", "modernbert"])
+def test_a_step_with_the_syntax_loss_compiles_as_one_graph(tree_data, architecture):
+    config = build_config(ModelArguments(architecture=architecture, hidden_size=16, num_hidden_layers=1))
+    fit_to_data(config, tree_data, 32, is_new=True)
+    model = AutoModelForMaskedLM.from_config(config)
+    scaffold = with_tree_head(model, tree_data)
     inputs = masked_lm_inputs(batches(tree_data, 8)[0], model.config)
     compiled = torch.compile(scaffold, backend="eager", fullgraph=True)
     ours, expected = (gradients(scaffold, forward(**inputs).loss) for forward in (compiled, scaffold))
@@ -120,7 +127,17 @@ def test_the_card_names_the_language_only_if_it_is_known(treebank, tmp_path):
 
 
 def test_the_plan_counts_the_passes_over_few_trees(flags, tree_data, tmp_path, capsys):
-    main(["pretrain", *flags, f"--output_dir={tmp_path}", "--syntax_loss=1", "--max_steps=10000", "--dry_run"])
+    main(
+        [
+            "pretrain",
+            *flags,
+            f"--output_dir={tmp_path}",
+            "--syntax_loss=1",
+            "--syntax_share=0.5",
+            "--max_steps=10000",
+            "--dry_run",
+        ]
+    )
     passes, said = 10_000 * 8 * 0.5 / tree_data.record.trees.rows.train, capsys.readouterr()
     assert f"and {passes:,.1f} over the rows with trees" in said.out + said.err
     assert f"read about {passes:,.0f} times" in said.out + said.err
@@ -141,8 +158,15 @@ def test_a_treebank_alone_gets_that_warning_too(treebank, tmp_path, capsys):
     assert "learned by heart. Give more trees, or train less" in "".join(capsys.readouterr())
 
 
-def test_an_epoch_is_as_many_rows_as_the_text_has(tree_data):
-    assert batches(tree_data, 8, share=0.8).rows_per_epoch == len(tree_data.train)
+def test_by_default_the_trees_share_makes_them_last_and_a_resumed_run_keeps_it(flags, tree_data, tmp_path, monkeypatch):
+    monkeypatch.setattr("training_dacbert.pretraining.stages.PLANNED_PASSES", 0.1)
+    flags = [*flags, "--syntax_loss=1", "--max_steps=4", "--save_steps=2", "--eval_strategy=no"]
+    stage = pretrain(tmp_path / "whole", *flags)["stages"]["2"]
+    assert stage["tree_share"] == pytest.approx(0.1 * tree_data.record.trees.rows.train / 32, rel=0.05)
+    assert stage["epochs"] == 32 / len(tree_data.train)
+    stopped_copy(tmp_path / "whole", "checkpoint-2", tmp_path / "resumed")
+    monkeypatch.undo()
+    assert pretrain(tmp_path / "resumed", *flags)["stages"]["2"]["tree_share"] == stage["tree_share"] < 0.5
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from modeling_dacbert.chunker_dacbert import DacbertChunker
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER, load_parser
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.rows.vocabulary import load_tokenizer
-from training_dacbert.pretraining.chunk_source import load_chunker
+from training_dacbert.pretraining.chunker import load_chunker
 
 from .arguments import FinetuningArguments, TaskArguments
 

@@ -20,10 +20,10 @@ from transformers import (
 )
 
 from base_dacbert.checkpoints.finetuning_records import Run, RunKey, Scores
+from base_dacbert.cpu_products import quickest_attention
 from modeling_dacbert import DacbertConfig
 from preprocessing.tasks.task import Split
-from training_dacbert.hardware.cpu_products import quickest_attention
-from training_dacbert.hardware.machine import describe_machine
+from training_dacbert.hardware import describe_machine
 
 from .arguments import FinetuningArguments
 from .encoders import Encoder

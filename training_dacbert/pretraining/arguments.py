@@ -1,25 +1,25 @@
-"""The flags of pretraining. Their defaults are the paper's settings. Flags of a single stage are in its own file."""
+"""The flags of pretraining. Their defaults are the paper's settings."""
 
 import json
 import re
-from dataclasses import MISSING, asdict, dataclass, fields
-from typing import Any, ClassVar, Literal, TypeVar
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Literal
 
 import torch
 from transformers.hf_argparser import HfArg
 
 from base_dacbert.errors import InputError
-from base_dacbert.flags.checks import require_at_least, require_positive, require_shares
+from base_dacbert.settings import flags_of, require_at_least, require_positive, require_shares
 from preprocessing.arguments import DataArguments
-from training_dacbert.hardware.compiler import obstacle_to_compiling
+from training_dacbert.hardware import obstacle_to_compiling
 from training_dacbert.run_arguments import RunArguments
+
+from .objectives import Objective
 
 _SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 GPU_WORKERS = 4
 OLDEST_FOR_FP16 = (7, 0)  # Volta, the first with tensor cores
 NOT_GIVEN: Any = 0  # false, but not the False that `--fp16 false` gives
-
-Flags = TypeVar("Flags")
 
 
 def parse_duration(text: str, flag: str = "--budget") -> float:
@@ -37,8 +37,10 @@ class ModelArguments:
     model_name_or_path: str | None = HfArg(
         default=None, help="Start from this checkpoint: one of ours, a stage 1 result, or any pretrained encoder."
     )
-    architecture: Literal["dacbert", "crammed"] | None = HfArg(
-        default=None, help="dacbert by default. crammed has no submodels, and their depth added to the encoder."
+    architecture: Literal["dacbert", "crammed", "modernbert"] | None = HfArg(
+        default=None,
+        help="dacbert by default. crammed is its baseline, with the submodels' depth added to the encoder. modernbert "
+        "is transformers' own, and needs no code of ours.",
     )
     chunker: Literal["spacy", "learned"] | None = HfArg(
         default=None,
@@ -84,14 +86,39 @@ class PretrainingArguments(RunArguments):
         help="By default all; for Crammed BERT, or with --model_name_or_path, stage 2. 0 only distils a chunker.",
     )
     budget: str | None = HfArg(default=None, help="Wall-clock time for all stages, such as 24h or 10m.")
-    max_steps: int | None = HfArg(default=None, help="Optimiser steps of stage 2.")
-    total_batch_size: int = HfArg(default=4096, help="Rows in a step of stage 2 after the ramp, over all processes.")
+    max_steps: int | None = HfArg(default=None, help="Optimiser steps of the encoder's stage.")
+    total_batch_size: int = HfArg(default=4096, help="Rows in a step after the ramp, over all processes.")
     batch_ramp_share: float = HfArg(default=0.5, help="Share of a stage over which the batch grows to its full size.")
     mlm_probability: float = HfArg(default=0.15, help="Share of tokens to predict. Validation always uses 0.15.")
     max_eval_samples: int = HfArg(default=2048, help="Validation rows, spread evenly over the held-out ones.")
+    long_seq_length: int | None = HfArg(
+        default=None, help="End the run on rows of so many tokens, joined from the prepared ones."
+    )
+    long_share: float = HfArg(default=0.1, help="The share of the run that has those long rows; 0 for none.")
+    milestones: int = HfArg(default=0, help="Keep the weights so often, for `probe`: at half the run, a quarter, etc.")
     probe_treebank: str | None = HfArg(
         default=None, help="A treebank on which each validation of the encoder also logs the UAS, outside the budget."
     )
+
+    syntax_loss: float = HfArg(
+        default=0.0, help="The weight of predicting dependency trees, beside the masked tokens' 1. Try 0.25."
+    )
+    syntax_share: float | None = HfArg(
+        default=None,
+        help="Where only some of the text has trees, its least share of each batch's rows. By default a half, or as "
+        "much less as makes the trees last the run.",
+    )
+    syntax_control: bool = HfArg(default=False, help="A control: each row must predict the trees of another.")
+
+    chunker_max_steps: int | None = HfArg(default=None, help="Optimiser steps of stage 0, which distils the chunker.")
+    chunker_share: float = HfArg(default=0.1, help="The most that stage 0 takes of --budget, or adds to --max_steps.")
+    chunker_epochs: float = HfArg(default=6.0, help="The most passes over the parsed sample.")
+    chunker_batch_size: int = HfArg(default=256, help="Rows in a step of stage 0.")
+    chunker_learning_rate: float = HfArg(default=6e-3, help="The peak of stage 0's triangle.")
+    stage1_max_steps: int | None = HfArg(default=None, help="Optimiser steps of stage 1.")
+    stage1_share: float = HfArg(default=0.1, help="The most that stage 1 takes of --budget, or adds to --max_steps.")
+    stage1_max_chunks: int = HfArg(default=35_000_000, help="Chunks that each submodel sees in stage 1.")
+    stage1_batch_size: int = HfArg(default=512, help="Rows in a step of stage 1. A row holds about 8 chunks of a type.")
 
     per_device_train_batch_size: int = HfArg(
         default=128, help="The most rows that a device takes at once. Halved until it fits the GPU and --budget."
@@ -123,10 +150,17 @@ class PretrainingArguments(RunArguments):
             parse_duration(self.budget)
         parse_duration(self.save_interval, "--save_interval")
         require_at_least(self, max_steps=1, max_eval_samples=1, total_batch_size=1, data_seed=0, save_total_limit=0)
-        require_shares(self, "mlm_probability")
-        require_positive(self, "eval_steps", "save_steps")
-        if not 0 <= self.batch_ramp_share <= 1:
-            raise InputError(f"--batch_ramp_share must be from 0 to 1, not {self.batch_ramp_share}")
+        require_at_least(self, syntax_loss=0, long_seq_length=1, milestones=0, chunker_max_steps=1)
+        require_at_least(self, chunker_batch_size=1, stage1_max_steps=1, stage1_max_chunks=1, stage1_batch_size=1)
+        require_shares(self, "mlm_probability", "chunker_share", "stage1_share")
+        require_positive(self, "eval_steps", "save_steps", "chunker_epochs", "chunker_learning_rate")
+        for name in ("batch_ramp_share", "long_share"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise InputError(f"--{name} must be from 0 to 1, not {getattr(self, name)}")
+        if self.syntax_share is not None and not 0 < self.syntax_share <= 1:
+            raise InputError(f"--syntax_share must be above 0 and at most 1, not {self.syntax_share}")
+        if self.syntax_control and not self.syntax_loss:
+            raise InputError("--syntax_control needs a --syntax_loss above 0")
         self._suit_the_device()
         super().__post_init__()
 
@@ -148,24 +182,19 @@ class Settings:
     model: ModelArguments
     data: DataArguments
     training: PretrainingArguments
-    of_stages: tuple[Any, ...]  # each stage's own flags
     recipe: str | None
     given: list[str]  # the flags that the user set, beside the recipe's
+    objectives: tuple[Objective, ...] = ()  # the user's own
 
-    def own(self, kind: type[Flags]) -> Flags:
-        return next(flags for flags in self.of_stages if isinstance(flags, kind))
+    @property
+    def needs_trees(self) -> bool:
+        has_encoder = self.training.stage not in ("0", "1")
+        return has_encoder and (self.training.syntax_loss > 0 or any(own.needs_trees for own in self.objectives))
 
     def as_json(self) -> dict[str, Any]:
         flags = {"recipe": self.recipe} | asdict(self.model) | asdict(self.data) | self.training.to_dict()  # no tokens
-        for own in self.of_stages:
-            flags |= asdict(own)
-        return json.loads(json.dumps(flags, default=str))
+        return json.loads(json.dumps(flags | {"objectives": [own.name for own in self.objectives]}, default=str))
 
     def defaults(self) -> dict[str, Any]:
-        parts: list[Any] = [self.model, self.data, self.training, *self.of_stages]
-        flags = {
-            field.name: field.default if field.default_factory is MISSING else field.default_factory()
-            for part in parts
-            for field in fields(part)
-        }
-        return json.loads(json.dumps(flags, default=str))
+        flags = flags_of([ModelArguments, DataArguments, PretrainingArguments])
+        return json.loads(json.dumps({name: flag.default for name, flag in flags.items()}, default=str))

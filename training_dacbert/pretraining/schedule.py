@@ -14,7 +14,7 @@ from transformers.trainer_callback import ExportableState
 
 from base_dacbert.errors import reported_as
 
-from .loop.stopping import StopRequest
+from .stopping import StopRequest
 
 MARGIN = 2  # a validation or a save may take that many times as long as expected
 
@@ -58,6 +58,7 @@ class Schedule:
     validation: Chore
     saving: Chore
     save_interval: float  # the most seconds between checkpoints
+    milestones: int  # at half the stage, at a quarter, and so on
 
 
 def group_of_hosts(args: TrainingArguments) -> Any:
@@ -76,6 +77,7 @@ class Clock(TrainerCallback, ExportableState):
         self.hosts = hosts  # from `group_of_hosts`
         self.schedule, self.limits, self.request, self.stopped_by = schedule, schedule.limits, request, 0
         self.seconds, self.steps, self.rows = 0.0, 0, 0
+        self.is_at_milestone = False
         self._previous_share = self._origin = self._saved_at = 0.0
 
     @property
@@ -125,6 +127,8 @@ class Clock(TrainerCallback, ExportableState):
         self._saved_at = self.seconds if control.should_save else self._saved_at
         control.should_log |= self._is_due(self.schedule.logging)
         control.should_log |= is_over or control.should_save  # logging is what stops a diverged run
+        passed = (self._previous_share < 0.5**number <= self.share for number in range(1, self.schedule.milestones + 1))
+        self.is_at_milestone = any(passed) and not is_over
         self._previous_share = self.share
 
     def _is_due(self, chore: Chore) -> bool:

@@ -1,12 +1,14 @@
-# `best-tiny` as a Crammed BERT that also predicts dependency trees.
-architecture: crammed
+# A stock ModernBERT that also predicts dependency trees. Minutes on a CPU.
+architecture: modernbert
+num_hidden_layers: 4
+num_submodel_layers: 0
+long_seq_length: 512
+milestones: 4
 syntax_loss: 0.25
 syntax_sample_words: 2000000
 mlm_probability: 0.3
 muon: true
 hidden_size: 128
-num_hidden_layers: 3
-num_submodel_layers: 1
 position_embedding_type: rotary
 vocab_size: 8192
 budget: 10m

@@ -1,5 +1,9 @@
-# `best` as a Crammed BERT that also predicts dependency trees. It is untried at this size.
-architecture: crammed
+# A stock ModernBERT that also predicts dependency trees. The full size: BERT-base's width, on one GPU for a day.
+architecture: modernbert
+num_hidden_layers: 16
+num_submodel_layers: 0
+long_seq_length: 1024
+milestones: 4
 syntax_loss: 0.25
 syntax_sample_words: 100000000
 mlm_probability: 0.3

@@ -1,1 +1,0 @@
-"""From prepared rows to a model's inputs."""

@@ -1,1 +1,0 @@
-"""A run from start to end, and its folder."""

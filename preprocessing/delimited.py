@@ -234,7 +234,7 @@ def _split_rows(
     def fits(cells: list[str]) -> bool:
         return len(_trimmed(cells)) <= width <= len(cells)
 
-    number, repeated = header.line + 1, 0
+    number, repeated, taken = header.line + 1, 0, list[str]()
     while (line := next(following(taken := []), None)) is not None:
         cells, used = None if is_csv else unquoted(line), 1
         may_read_on = repeated <= FREE_LINES + MAX_READINGS * (number + len(again))

@@ -304,7 +304,8 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, 
         if suffix == ".jsonl":
             file.writelines(f"{_as_json(row)}\n" for row in rows)
             return 0
-        for values in chain([list(columns)], ([row.get(name) for name in columns] for row in rows)):
+        for row in chain([{name: name for name in columns}], rows):
+            values = [row.get(name) for name in columns]
             cells = [_as_json(value) if isinstance(value, list | dict) else value for value in values]
             texts = ["" if cell is None or cell != cell else as_spreadsheet_text(cell) for cell in cells]
             formulas += sum(isinstance(cell, str) and text is not cell for cell, text in zip(cells, texts, strict=True))

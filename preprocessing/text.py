@@ -62,7 +62,7 @@ def start_of(path: Path, encoding: str | None, chars: int) -> tuple[str, float]:
     with _opened(path, encoding, newline=None) as file:
         text = file.read(MEASURED_CHARS)
         read = os.lseek(file.fileno(), 0, os.SEEK_CUR) / path.stat().st_size if len(text) == MEASURED_CHARS else 1
-    start = text if len(text) <= chars else text[: text.rfind("\n", chars // 2, chars) + 1 or chars]
+    start = text if len(text) <= chars else text[: text.rfind("\n", chars // 8, chars) + 1 or chars]
     return start, read * len(start) / len(text) if text else 1
 
 

@@ -119,10 +119,9 @@ class Corpus:
 
     def spread(self, words: float) -> list[Shard]:
         """Evenly spread shards with at least that many words."""
-        ends = np.cumsum([shard.words for shard in self.shards])
-        for count in range(max(1, int(words // np.diff(ends, prepend=0).max())), len(self.shards)):
-            places = np.unique(np.searchsorted(ends, (np.arange(count) + 0.5) / count * self.words))
-            if sum(self.shards[place].words for place in places) >= words:
+        sizes = np.array([shard.words for shard in self.shards])
+        for count in range(max(1, int(words // sizes.max())), len(self.shards)):
+            if sizes[places := evenly_spread(sizes, count)].sum() >= words:
                 return [self.shards[place] for place in places]
         return self.shards
 
@@ -134,6 +133,11 @@ class Corpus:
         kinds = [[text for text in held_out[::step] if type(text) is kind] for kind in (str, ParsedDocument)]
         validation = [Shard.store(texts, cache_dir) for texts in kinds if texts] or spread[:1]
         return {"train": replace(self, shards=spread), "validation": replace(self, shards=validation)}
+
+
+def evenly_spread(sizes: np.ndarray, count: int) -> np.ndarray:
+    """The places of the items at so many even steps through the sum of their sizes, each once."""
+    return np.unique(np.searchsorted(sizes.cumsum(), (np.arange(count) + 0.5) / count * sizes.sum()))
 
 
 def read_corpus(

@@ -144,7 +144,8 @@ def sources_of(args: DataArguments) -> tuple[list[Source], list[Source]]:
     taken = {source.place.resolve() for source in held_out if isinstance(source.place, Path)}
     sources = find_sources(args.train_file, args.hub_names, args, args.cache_path, args.streaming, taken=taken)
     if not sources:
-        raise InputError("no text to train on: give --train_file or --dataset_name, with other files than validation's")
+        besides = ", besides --validation_file" if held_out else ""
+        raise InputError(f"no text to read: give --train_file or --dataset_name{besides}")
     return sources, held_out
 
 

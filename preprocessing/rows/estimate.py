@@ -6,7 +6,7 @@ import math
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -28,7 +28,7 @@ from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
 from preprocessing.arguments import DataArguments
 from preprocessing.corpus import shards
 from preprocessing.corpus.documents import DOCBIN, first_texts
-from preprocessing.corpus.shards import Corpus, Shard, empty_corpus, stored_corpus
+from preprocessing.corpus.shards import Corpus, Shard, empty_corpus, evenly_spread, stored_corpus
 from preprocessing.corpus.sources import PARAGRAPH_BREAK, Source
 from preprocessing.json_records import NotJson
 from preprocessing.tables import PARQUET, HubDataset
@@ -43,6 +43,7 @@ from .vocabulary import MAX_SAMPLE_WORDS, as_dacbert_tokenizer, wordpiece_of
 
 TOKENIZER_FILE = "tokenizer.json"
 SAMPLE_CHARS, FILES_SAMPLED = 400_000, 8  # of each format, and of each data set
+MAX_COUNTED_CHARS = 50_000_000
 PARSED_PIECES, PARSED_CHARS = 16, (3_000, 40_000)  # the parser's trial has a character for every ten words to parse
 PACKED_TO_TEXT = {**dict.fromkeys(COMPRESSED, 3.0), ".parquet": 1.7}  # for a data set whose card gives no size
 TEXT_BYTES_PER_CHAR = 0.4  # as the cache compresses it
@@ -163,33 +164,32 @@ class _Text:
         if not sources:
             return cls(Corpus([], 0, frozenset()), [])
         if corpus := stored_corpus(sources, args.cache_path, args.validation_split_percentage / 100, args.max_words):
-            picks = corpus.spread(min(corpus.words, FILES_SAMPLED * corpus.words / len(corpus.shards)))[:FILES_SAMPLED]
-            starts = (first_texts(iter(shard.documents()), SAMPLE_CHARS // len(picks)) for shard in picks)
-            return cls(corpus, [text for start in starts for text in start])
+            return cls(corpus, first_texts(iter(corpus.spread(1)[0].documents()), SAMPLE_CHARS))
         documents: list[str] = []
         made_up: list[Shard] = []
-        taken, seconds = Counter[str](), []
+        taken, seconds = Counter[str](), 0.0
         for _, alike in groupby(sorted(sources, key=_format), _format):
-            group = list(alike)
+            group, start, before = list(alike), time.perf_counter(), taken.total()
             sizes = np.array([one.place.stat().st_size if isinstance(one.place, Path) else 1 for one in group])
-            steps = (np.arange(FILES_SAMPLED) + 0.5) / FILES_SAMPLED * sizes.sum()
-            places = np.unique(np.searchsorted(sizes.cumsum(), steps))
-            start, samples = time.perf_counter(), [_sample(group[at], SAMPLE_CHARS // len(places)) for at in places]
-            texts = [text for sample, _ in samples for text in sample]
-            sampled = max(1, sum(map(count_words, texts)))
-            pace, per_word = (time.perf_counter() - start) / sampled, max(1, sum(map(len, texts))) / sampled
+            places = evenly_spread(sizes, FILES_SAMPLED)
+            samples = [_sample(group[at], SAMPLE_CHARS // len(places)) for at in places]
             per_byte = sum(words for _, words in samples) / max(1, sizes[places].sum())
             for source, size in zip(group, sizes, strict=True):
-                words = round(min(per_byte * size, (args.max_words or math.inf) - taken[source.named_as]))
-                taken[source.named_as] += words
-                count = math.ceil(words * per_word / shards.SHARD_CHARS)
-                made_up += [Shard(Path(f"{source}-{n}"), (words + n) // count, source.is_parsed) for n in range(count)]
-                seconds += [pace * words] if isinstance(source.place, Path) else []  # a stream's is the network's time
+                taken[source.named_as] = round(
+                    min(taken[source.named_as] + per_byte * size, args.max_words or math.inf)
+                )
+            texts, words = [text for sample, _ in samples for text in sample], taken.total() - before
+            growth = words / max(1, _words_in(texts))
+            chars = growth * sum(map(len, texts))
+            # A long file ends its shard, and short ones share theirs.
+            count = math.ceil(max(chars / shards.SHARD_CHARS, min(len(group), chars / shards.MIN_SHARD_CHARS)))
+            made_up += [Shard(Path(f"{group[0]}-{n}"), (words + n) // count, group[0].is_parsed) for n in range(count)]
+            if isinstance(group[0].place, Path):  # a data set's sample takes the network's time
+                seconds += (time.perf_counter() - start) * growth / min(args.workers, len(group))
             documents += texts
         if not made_up:
             raise empty_corpus(sources)
-        reading = max([sum(seconds) / args.workers, *seconds])
-        return cls(Corpus(made_up, 0, frozenset()), documents, reading, is_read=False)
+        return cls(Corpus(made_up, 0, frozenset()), documents, seconds, is_read=False)
 
 
 def _format(source: Source) -> str:
@@ -198,18 +198,21 @@ def _format(source: Source) -> str:
 
 def _sample(source: Source, chars: int) -> tuple[list[str], float]:
     """The first documents, and the words in all."""
-    place, column = source.place, source.flags.text_column_name
+    place, column, by_start = source.place, source.flags.text_column_name, 0.0
     if isinstance(place, HubDataset):
         source = replace(source, place=replace(place, is_streamed=not place.is_downloaded))
     elif content_suffix(place) not in PARQUET + DOCBIN:
         start, share = start_of(place, source.flags.encoding, chars)
         if share < 1 and (documents := _documents_of_start(source, place.name, start)):
-            return documents, sum(map(count_words, documents)) / share
+            return documents, _words_in(documents) / share
+        by_start = count_words(start) / share
     documents = first_texts(rest := source.documents(), chars)
-    words, size = sum(map(count_words, documents)), sum(len(text.encode()) for text in documents)
-    if isinstance(place, HubDataset) and sum(map(len, documents)) + len(documents) >= chars:
+    words, size = _words_in(documents), sum(len(text.encode()) for text in documents)
+    if size + len(documents) < chars:
+        return documents, words
+    if isinstance(place, HubDataset):
         return documents, words * max(1, _text_bytes(place) / size)
-    if isinstance(place, Path) and content_suffix(place) in PARQUET and documents:
+    if content_suffix(place) in PARQUET:
         about = pq.read_metadata(place)
         chunks = (
             about.row_group(group).column(at) for group, at in np.ndindex(about.num_row_groups, about.num_columns)
@@ -217,7 +220,13 @@ def _sample(source: Source, chars: int) -> tuple[list[str], float]:
         whole = sum(one.total_uncompressed_size for one in chunks if one.path_in_schema.casefold() == column.casefold())
         # By bytes, since the first rows may be the longest, unless repeated texts were stored once.
         return documents, words * (whole / size if whole > size else max(1, about.num_rows / len(documents)))
-    return documents, words + sum(map(count_words, rest))  # the file is small, or is loaded whole anyway
+    # The file is loaded whole anyway, or else its first record is very long, and so is nearly all text.
+    words += _words_in(first_texts(rest, MAX_COUNTED_CHARS) if by_start else rest)
+    return documents, words if next(rest, None) is None else by_start
+
+
+def _words_in(texts: Iterable[str]) -> int:
+    return sum(map(count_words, texts))
 
 
 def _documents_of_start(source: Source, name: str, start: str) -> list[str]:
@@ -262,7 +271,7 @@ def _download(dataset: Path | HubDataset) -> Counter[Path]:
 def _forecast(train: _Text, named: _Text, parsing: ParsingPlan, given: Any) -> Estimate:
     """Its disk is that of the text and the parses alone."""
     args, parses, documents = parsing.args, parsing.cache, train.documents
-    sampled, words = sum(map(count_words, documents)), train.corpus.words + named.corpus.words
+    sampled, words = _words_in(documents), train.corpus.words + named.corpus.words
     chars = words * sum(map(len, documents)) / sampled
     start = time.perf_counter()
     tokenizer = given or wordpiece_of(lambda: iter(documents), args)
@@ -318,7 +327,7 @@ def _parsing_seconds(parses: ParseCache, documents: Sequence[str], words: int) -
     parses.parse([pieces[0][:300]])
     start = time.perf_counter()
     parses.parse(pieces)
-    return (time.perf_counter() - start) * words / max(1, sum(map(count_words, pieces)))
+    return (time.perf_counter() - start) * words / max(1, _words_in(pieces))
 
 
 def _exact(record: PreparedRecord, tokenizer_file: Path) -> Estimate:

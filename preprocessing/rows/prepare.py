@@ -28,7 +28,14 @@ from preprocessing.corpus.sources import PARAGRAPH_BREAK
 from .packing import Packer, TreeTargets
 from .parsing import ParseCache, ParsingPlan, shards_of
 from .prepared import SAMPLE_FOLDER, TREES_FOLDER, PreparedData, read_record
-from .vocabulary import as_dacbert_tokenizer, load_tokenizer, save_without_code, tokenization_rules, train_wordpiece
+from .vocabulary import (
+    as_dacbert_tokenizer,
+    load_tokenizer,
+    needs_wide_alphabet,
+    save_without_code,
+    tokenization_rules,
+    train_wordpiece,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -65,8 +72,6 @@ def check_request(
     args: DataArguments, to_parse: str, output_dir: Path | None, with_trees: bool
 ) -> tuple[ParsingPlan, Any]:
     """Find the sources, the parser, and the tokenizer unless a new vocabulary is to be trained."""
-    if not args.train_file and not args.dataset_name:
-        raise InputError("no text to read: give --train_file or --dataset_name")
     if output_dir and (held := OutputFolder(output_dir).foreign_names()) and PREPARED_RECORD not in held:
         raise InputError(f"--output_dir {output_dir} is not empty: it holds {min(held)}. Choose a new folder")
     parsing = ParsingPlan.make(args, to_parse, with_trees)
@@ -106,7 +111,7 @@ class Preparation:
     def fingerprint(self) -> str:
         """Flags that came later are in it only where they are used, so that stored runs keep theirs."""
         args, corpus = self.args, self.corpus
-        return digest(
+        fingerprint = digest(
             ROWS_VERSION,
             [shard.key for shard in corpus.shards],
             tokenization_rules(self.given) if self.given else args.vocab_size,
@@ -116,10 +121,21 @@ class Preparation:
             *([args.language, args.cased] if args.language or args.cased else []),
             *([{"validation": [shard.path.stem for shard in corpus.validation]}] if corpus.validation else []),
         )
+        # Rows that were stored with a narrow alphabet stay in use, since a run may be waiting to resume on them.
+        stored = PreparedRecord.read_if_there(self._folder(fingerprint) / PREPARED_RECORD) if self._is_wide else None
+        is_new = self._is_wide and not (stored and stored.fingerprint == fingerprint)
+        return digest(fingerprint, "wide") if is_new else fingerprint
+
+    @cached_property
+    def _is_wide(self) -> bool:
+        return not self.given and needs_wide_alphabet(self.corpus.spread(1)[0].documents(), self.args)
+
+    def _folder(self, fingerprint: str) -> Path:
+        return self.output_dir.resolve() if self.output_dir else self.args.cache_path / "prepared" / fingerprint
 
     @property
     def folder(self) -> Path:
-        return self.output_dir.resolve() if self.output_dir else self.args.cache_path / "prepared" / self.fingerprint
+        return self._folder(self.fingerprint)
 
     @property
     def work_folder(self) -> Path:
@@ -211,7 +227,7 @@ class Preparation:
             if not given:
                 logger.info(f"Training a vocabulary of {args.vocab_size:,} word pieces.")
             tokenizer = as_dacbert_tokenizer(
-                given or train_wordpiece(self.corpus, args),
+                given or train_wordpiece(self.corpus, args, self._is_wide),
                 parser=parses and parses.parser_name,
                 trained_with_parser=parses and parses.identity,
                 model_max_length=args.max_seq_length,

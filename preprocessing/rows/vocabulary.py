@@ -23,24 +23,32 @@ logger = logging.getLogger(__name__)
 SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 MAX_SAMPLE_WORDS = 100_000_000  # spread evenly over the corpus
 MAX_ALPHABET = 1000  # as in BERT
+MAX_SHARE_BEYOND = 0.002  # of a text's characters, that may be left out of it
 SHORT_CHARS, MOST_CHARS = 8, 1000  # of a text, for each token of the limit
 TOKEN_ROLES = ("cls_token", "sep_token", "mask_token", "pad_token")
 
 
-def train_wordpiece(corpus: Corpus, args: DataArguments) -> BertTokenizer:
+def needs_wide_alphabet(documents: list[str], args: DataArguments) -> bool:
+    """Chinese has thousands of characters in daily use, and each one beyond the alphabet would be unknown."""
+    counts = Counter(chain.from_iterable(documents))
+    beyond = sum(count for _, count in counts.most_common()[MAX_ALPHABET : args.vocab_size // 4])
+    return beyond > MAX_SHARE_BEYOND * counts.total()
+
+
+def train_wordpiece(corpus: Corpus, args: DataArguments, is_wide: bool) -> BertTokenizer:
     """BERT's tokenizer, with a vocabulary from the training documents. The same text gives the same ids."""
 
     def sample() -> Iterator[str]:
         for shard in corpus.shards[:: math.ceil(corpus.words / MAX_SAMPLE_WORDS)]:
             yield from (document for document in shard.documents() if corpus.split_of(document) == "train")
 
-    tokenizer = wordpiece_of(sample, args)
+    tokenizer = wordpiece_of(sample, args, is_wide)
     if len(tokenizer) < args.vocab_size:
         logger.info(f"The corpus has only {len(tokenizer):,} word pieces, so that is the vocabulary's size.")
     return tokenizer
 
 
-def wordpiece_of(sample: Callable[[], Iterator[str]], args: DataArguments) -> BertTokenizer:
+def wordpiece_of(sample: Callable[[], Iterator[str]], args: DataArguments, is_wide: bool = False) -> BertTokenizer:
     vocab_size = args.vocab_size
     rules = {"do_lower_case": not args.cased, "strip_accents": False if args.keeps_accents else None}
     backend = Tokenizer.from_str(BertTokenizer(**rules).backend_tokenizer.to_str())
@@ -49,7 +57,8 @@ def wordpiece_of(sample: Callable[[], Iterator[str]], args: DataArguments) -> Be
     for character, count in sorted(written.items()):
         for normalised in "".join(backend.normalizer.normalize_str(character).split()):
             characters[normalised] += count
-    alphabet = sorted(character for character, _ in characters.most_common(min(MAX_ALPHABET, vocab_size // 4)))
+    room = vocab_size // 4 if is_wide else min(MAX_ALPHABET, vocab_size // 4)
+    alphabet = sorted(character for character, _ in characters.most_common(room))
 
     # The trainer numbers "##" pieces in hash order and breaks ties by id, so each run would differ. Listing them
     # up front fixes their ids; they are ordinary pieces in the result.

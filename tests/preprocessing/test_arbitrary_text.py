@@ -35,7 +35,7 @@ MARKS = [*'\n\r\t ,;|"#-.:_&*[]{}01\\\0', "\n\n", "<<", "null", "\\ud800", "\\UF
 
 def corpus(path, skip):
     sources = find_sources([str(path.parent)], [], ReadingFlags(skip_broken=skip))
-    return [list(source.documents()) for source in sources], [_sample(source, 30) for source in sources]
+    return [list(source.documents()) for source in sources], _sample(sources[0], 30)
 
 
 def texts(path, skip, names=()):

@@ -81,6 +81,12 @@ def test_a_files_words_are_told_from_its_start(paragraphs, tmp_path, monkeypatch
     assert estimating._Text.of(find_sources(args.train_file, []), replace(args, max_words=1000)).corpus.words == 1000
 
 
+def test_records_that_are_longer_than_the_sample_are_not_all_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(estimating, "MAX_COUNTED_CHARS", 5000)
+    path = saved(tmp_path, "a.jsonl", (json.dumps({"text": "A long book. " * 300}) + "\n") * 50 + "never read")
+    assert is_close(estimating._sample(find_sources([str(path)], [])[0], 1000)[1], 50 * 900)
+
+
 def test_a_few_of_many_files_stand_for_all(paragraphs, treebank, args, tmp_path, monkeypatch):
     monkeypatch.setattr(estimating, "SAMPLE_CHARS", 20_000)
     for number, text in enumerate(paragraphs[:60]):
@@ -213,6 +219,7 @@ def test_the_command_stops_at_once_without_room(args, tmp_path, capsys, monkeypa
 
 
 @pytest.mark.parametrize("line", ["chunk_control: windows", "model_name_or_path: {}"])
+@pytest.mark.slow
 def test_a_recipe_gives_prepare_the_rows_of_pretrain(args, data, tmp_path, line):
     small_model(vocab_size=600).save_pretrained(tmp_path / "model")
     data.tokenizer.save_pretrained(tmp_path / "model")

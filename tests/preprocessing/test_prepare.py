@@ -89,6 +89,7 @@ def test_the_baseline_gets_the_same_rows_without_a_parser(data, corpus, tmp_path
     assert (all_rows(plain.validation)["input_ids"] == all_rows(data.validation)["input_ids"]).all()
 
 
+@pytest.mark.slow
 def test_two_workers_give_the_rows_of_one(corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(corpus_module, "SHARD_CHARS", 4000)
     path = tmp_path / "short.txt"
@@ -290,6 +291,23 @@ def test_scripts_without_spaces_are_capped_and_sampled_by_their_words(tmp_path, 
     assert len(whole.sample(1000, tmp_path)["train"].shards) == 2 < len(whole.shards)
 
 
+def test_thousands_of_characters_are_known_and_rows_stored_without_them_are_kept(tmp_path, monkeypatch):
+    path = saved(tmp_path, "a.txt", "".join(map(chr, range(0x4E00, 0x4E00 + 1500))))
+
+    def unknown(cache):
+        data = prepared(path, tmp_path / cache, False, vocab_size=8000)
+        return data.record.fingerprint, np.count_nonzero(
+            all_rows(data.train)["input_ids"] == data.tokenizer.unk_token_id
+        )
+
+    with monkeypatch.context() as patch:
+        patch.setattr("preprocessing.rows.vocabulary.MAX_SHARE_BEYOND", 1)
+        narrow = unknown("stored")
+    wide = unknown("new")
+    assert unknown("stored") == narrow and narrow[1] > 300
+    assert wide[0] != narrow[0] and wide[1] == 0
+
+
 def words_in(data, split):
     return set(data.tokenizer.decode(all_rows(split)["input_ids"].ravel(), skip_special_tokens=True).split())
 
@@ -306,7 +324,7 @@ def test_named_files_give_the_validation_rows_and_are_not_trained_on(tmp_path):
     other = prepared(tmp_path / "text", tmp_path / "cache", False, validation_file=[str(dev)])
     assert other.record.fingerprint != data.record.fingerprint
     dev.write_text("near")
-    for train, message in [(tmp_path / "text", "--validation_file is too small"), (dev, "no text to train on")]:
+    for train, message in [(tmp_path / "text", "--validation_file is too small"), (dev, "besides --validation_file")]:
         with pytest.raises(InputError, match=message):
             prepared(train, tmp_path / "cache", False, validation_file=[str(dev)])
 

@@ -84,8 +84,8 @@ class PreparedData:
         ]
         if trees := record.trees:
             lines.append(
-                f"Trees from {trees.source}, with {counted(len(trees.relations), 'relation')}, "
-                f"are in {counted(trees.rows.train, 'training row')}."
+                f"Trees are in {counted(trees.rows.train, 'training row')}, with "
+                f"{counted(len(trees.relations), 'relation')}, from {trees.source}."
             )
         if record.sample:
             lines.append(f"A sample of {record.sample.words:,} words is parsed, for the chunker to learn from:")

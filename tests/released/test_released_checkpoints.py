@@ -20,6 +20,7 @@ def test_outputs_with_the_installed_package(name, unpacked, recorded):
     assert_as_recorded(outputs_of(unpacked / name, CHECKPOINTS[name], modeling_dacbert), recorded["checkpoints"][name])
 
 
+@pytest.mark.slow
 def test_outputs_with_the_checkpoints_own_code(unpacked, recorded, tmp_path):
     """In another process, since transformers prefers the classes that are registered in this one."""
     command = [sys.executable, "-P", model_outputs.__file__, unpacked, tmp_path / "outputs.json"]

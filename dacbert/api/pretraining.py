@@ -67,7 +67,7 @@ def prepare(train_file: Data | None = None, *, quiet: bool = False, **flags: Any
         **flags: Those of `dacbert prepare --help_all`. With `dry_run=True` it shows the plan and returns None.
     """
     with python_call(quiet):
-        data = prepare_ahead({"train_file": _as_corpus(train_file, flags), **flags})
+        data = prepare_ahead(_with_text_in_files(train_file=train_file, **flags))
     if data is None:
         return None
     record = data.record
@@ -105,19 +105,18 @@ def pretrain(
         **flags: Those of `dacbert pretrain --help_all`. With `dry_run=True` it shows the plan and returns None.
     """
     with python_call(quiet):
-        inputs = {
-            "train_file": _as_corpus(train_file, flags),
-            "probe_treebank": as_treebank(probe_treebank, "probe_treebank", flags.get("cache_dir")),
-        }
-        settings = pretraining_settings({"output_dir": output_dir, "disable_tqdm": quiet, **inputs, **flags})
+        flags["probe_treebank"] = as_treebank(probe_treebank, "probe_treebank", flags.get("cache_dir"))
+        flags = {"train_file": train_file, "output_dir": output_dir, "disable_tqdm": quiet} | flags
+        settings = pretraining_settings(_with_text_in_files(**flags))
         record = pretrain_and_watch(settings)
     return _result_of(record, Path(settings.training.output_dir).absolute()) if record else None
 
 
-def _as_corpus(data: Data | None, flags: dict[str, Any]) -> Any:
-    if names_files(data):
-        return data
-    return as_file(data, "train_file", flags.get("cache_dir"), flags.get("text_column_name") or "text")
+def _with_text_in_files(**flags: Any) -> dict[str, Any]:
+    for name in ("train_file", "validation_file"):
+        if not names_files(data := flags.get(name)):
+            flags[name] = as_file(data, name, flags.get("cache_dir"), flags.get("text_column_name") or "text")
+    return flags
 
 
 def _result_of(record: RunRecord, folder: Path) -> PretrainResult:

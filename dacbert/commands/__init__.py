@@ -33,7 +33,7 @@ class Command:
         return [kind for named in found for kind in ([named] if isinstance(named, type) else named)]
 
 
-_TEXT = "train_file dataset_name text_column_name max_words language"
+_TEXT = "train_file validation_file dataset_name text_column_name max_words language"
 _SWEEP = "learning_rate num_train_epochs per_device_train_batch_size seed use_cpu output_dir overwrite_output_dir"
 _ROWS = "model_name_or_path input_file output_file text_column_names max_seq_length use_cpu bf16"
 

@@ -104,5 +104,10 @@ def _local_text(settings: Settings) -> list[str]:
     if settings.training.prepared_dir:
         folder = Path(settings.training.prepared_dir).expanduser()
         return [read_record(folder).fingerprint] if folder.exists() else []
-    sources = find_sources(settings.data.train_file, [], settings.data, settings.data.cache_path)
-    return [remembered_checksum(source.place) for source in sources if isinstance(source.place, Path)]
+    data, marks = settings.data, {"train_file": "", "validation_file": "held out: "}
+    return [
+        mark + remembered_checksum(source.place)
+        for flag, mark in marks.items()
+        for source in find_sources(getattr(data, flag), [], data, data.cache_path, flag=flag)
+        if isinstance(source.place, Path)
+    ]

@@ -50,6 +50,13 @@ def test_texts_become_rows_and_two_models_and_the_process_stays_as_it_was(corpus
         dacbert.pretrain(prepared_dir=rows, output_dir=first, **SHORT)
 
 
+def test_texts_in_memory_are_held_out_as_they_are_named(corpus, tmp_path):
+    texts = [line for line in corpus.read_text().splitlines() if len(line) > 100][:40]
+    settings = {"vocab_size": 200, "max_seq_length": 32, "cache_dir": tmp_path, "architecture": "crammed"}
+    rows = dacbert.prepare(texts[:10], validation_file=texts[10:], **settings)
+    assert rows.validation_rows > rows.train_rows
+
+
 def test_a_dry_run_returns_nothing_and_quiet_shows_nothing(corpus, cache_dir, tmp_path, caplog):
     flags = {"architecture": "crammed", "cache_dir": cache_dir, "output_dir": tmp_path / "rows", "dry_run": True}
     with caplog.at_level(logging.INFO):

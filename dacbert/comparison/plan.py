@@ -70,7 +70,7 @@ class Plan:
 
     def reads_chunks(self, arm: str) -> bool:
         flags = self.recipe | self.flags_of(arm)
-        return flags.get("architecture") != ["crammed"] and flags.get("chunk_control") != ["windows"]
+        return flags.get("architecture", ["dacbert"]) == ["dacbert"] and flags.get("chunk_control") != ["windows"]
 
     @cached_property
     def recipe(self) -> Words:

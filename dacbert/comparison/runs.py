@@ -11,6 +11,7 @@ from transformers.hf_argparser import HfArg
 
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
 from base_dacbert.devices import refuse_launcher
+from base_dacbert.encoder import reads_chunks
 from base_dacbert.errors import InputError
 from base_dacbert.files.disk import check_writable
 from base_dacbert.files.output_folder import OutputFolder
@@ -79,7 +80,7 @@ class Comparison:
             if result and (difference := difference_in_contents(result.contents, contents)):
                 raise InputError(
                     f"{self._result_path(*job)} was made with {difference}. "
-                    "Undo the edit, or choose another --output_dir"
+                    "Undo the edit, choose another --output_dir, or give --report_only"
                 )
         for job in jobs:
             self._complete(*job, contents)
@@ -91,9 +92,9 @@ class Comparison:
                 settings = pretraining_settings(self.pretraining_flags(arm, self.plan.seeds[0]))
                 model_args, training = settings.model, settings.training
                 config = build_config(model_args)
-                if not config.reads_chunks and "chunker" in self.plan.pretrain:
+                if not reads_chunks(config) and "chunker" in self.plan.pretrain:
                     raise InputError("it reads no chunks. Move `chunker` from `pretrain:` to the arms that do")
-                if not config.reads_chunks or "chunker_name_or_path" in self.plan.pretrain:  # else none is there yet
+                if not reads_chunks(config) or "chunker_name_or_path" in self.plan.pretrain:  # else none is there yet
                     ChunkSource.choose(model_args, config, training.stage)
                 check_attention(model_args, training)
                 if training.max_steps and (own := [flag for flag in self.plan.arms[arm] if flag.startswith("stage1_")]):
@@ -148,7 +149,7 @@ class Comparison:
     def _distil(self) -> None:
         if self.has_chunker and "chunker_name_or_path" not in self.plan.pretrain:
             shared = {flag: values for flag, values in self.plan.pretrain.items() if flag not in _NOT_FOR_THE_CHUNKER}
-            if (self.plan.recipe | shared).get("architecture") == ["crammed"]:
+            if (self.plan.recipe | shared).get("architecture", ["dacbert"]) != ["dacbert"]:
                 shared["architecture"] = ["dacbert"]
             flags = shared | self.plan.chunker | {"stage": "0", "output_dir": self.chunker}
             with FileLock(self.folder / ".locks" / ".chunker"):

@@ -18,7 +18,7 @@ from training_dacbert.pretraining.settings import RECIPES
 
 ROOT = Path(__file__).parents[2]
 RELEASED_FLAGS = read_json(V1 / "flags.json")
-CHANGED_DEFAULTS = set()  # each has its upgrade step in the changelog
+NOW_UNSET = {("prepare", "architecture")}  # which means what the default did
 
 
 @dataclass
@@ -102,7 +102,7 @@ def test_the_first_releases_flags_take_the_same_words_and_keep_their_defaults(na
             assert list(read_words(kinds, [*first, option], argument).values())[-1] is then["bare_value"], option
         for word in then["choices"] or ([] if then["arity"] == 0 else flags[key].choices or ["1"]):
             read_words(kinds, [*first, option, *[str(word)] * (1 + (then["arity"] == "+"))], argument)
-        if key in flags and not then["required"] and (name, key) not in CHANGED_DEFAULTS:
+        if key in flags and not then["required"] and (name, key) not in NOW_UNSET:
             default = json.loads(json.dumps(flags[key].default, default=str))
             assert default == then["default"] or not (default or then["default"]), option
 

@@ -14,7 +14,7 @@ from dacbert.cli import main
 from dacbert.comparison.plan import Plan
 from dacbert.comparison.report import Result, check_comparable, differences, plot_curves
 from dacbert.comparison.runs import Comparison
-from tests.support import error_of, read_record
+from tests.support import error_of, read_record, saved
 from training_dacbert.pretraining.settings import pretraining_settings
 
 ROOT = Path(__file__).parents[2]
@@ -107,6 +107,17 @@ def test_the_probe_and_own_tasks_are_scored(data, treebank, tmp_path, capsys):
     (run,) = json.loads((out / "runs/a-1/finetune/entities/results.json").read_text())["runs"]
     assert [scores["entities (entity_f1)"]] == list(run["scores"].values()) and 0 < scores["UAS on python"] < 1
     assert "UAS on python" in (page := (out / "report.html").read_text()) and "finetune, entities" in page
+
+
+def test_a_syntax_recipe_is_compared_with_and_without_its_trees(corpus, treebank, cache_dir, tmp_path):
+    text = f"train_file: [{corpus}, {treebank}], cache_dir: {cache_dir}, syntax_sample_words: 500, vocab_size: 600"
+    small = "hidden_size: 16, num_hidden_layers: 1, max_seq_length: 32, long_seq_length: 64, max_steps: 4"
+    plan = f"seeds: 1\npretrain: {{recipe: syntax-tiny, {text}, {small}}}\narms: {{plain: {{syntax_loss: 0}}, trees: }}"
+    main(["compare", str(saved(tmp_path, "plan.yaml", plan)), f"--output_dir={tmp_path}"])
+    plain, trees = (Result.read(tmp_path / f"results/{arm}-1.json") for arm in ("plain", "trees"))
+    assert "uas" in trees.validation and "uas" not in plain.validation
+    assert plain.parameters == trees.parameters and not (tmp_path / "chunker").exists()
+    assert json.loads((tmp_path / "runs/trees-1/model/config.json").read_text())["model_type"] == "modernbert"
 
 
 def test_runs_from_before_and_after_an_edit_are_not_averaged(tmp_path, corpus, cache_dir, capsys, monkeypatch):

@@ -118,9 +118,8 @@ class Measurer:
     def reads_parse(self) -> bool:
         return reads_parse(self.encoder.config)
 
-    def control(self, label: str) -> "Measurer":
-        """Its untrained copy, as the control of the model with that label."""
-        return replace(self, label=untrained(label), is_untrained=True)
+    def control(self) -> "Measurer":
+        return replace(self, label=untrained(self.label), is_untrained=True)
 
     def frozen(self) -> Frozen:
         encoder, device = self.encoder, own_device(self.options.use_cpu)

@@ -2,7 +2,7 @@
 
 import base64
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from warnings import catch_warnings, filterwarnings
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TEMPLATES = Path(__file__).with_name("templates")
-PLAIN_TEXT = {"text.parse_math": False, "text.usetex": False}  # matplotlib's settings under which a name's $ is a $
+PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}  # for matplotlib, so that a name's $ is a $
 
 
 def render(template: Path, **values: object) -> str:

@@ -163,7 +163,7 @@ def _find_subjects(source: str, label: str, args: ProbeArguments, options: Optio
     for path in with_checkpoints(source)[-1 if args.last_only else 0 :]:
         model, step = Measurer.open(path, options, label), Step.of(path)
         subjects.append(_Subject(model, step.number, step.tokens) if step else _Subject(model, None, None))
-    return subjects if args.no_control else [*subjects, _Subject(model.control(label), 0, 0)]
+    return subjects if args.no_control else [*subjects, _Subject(model.control(), 0, 0)]
 
 
 def _baseline(split: "Split", left_out: set[int], device: torch.device) -> dict[str, float]:

@@ -84,9 +84,7 @@ class RankArguments:
 
 def run_rank(args: RankArguments, options: Options) -> None:
     if not args.input_file:
-        warn_of_unused(
-            not_at_default(args), "metric|experts|novices|expert_share|output_format", "without --input_file"
-        )
+        warn_of_unused(not_at_default(args), "metric|expert.*|novices|output_format", "without --input_file")
     folder, model = OutputFolder(args.output_dir, "rank", args.overwrite_output_dir), args.model_name_or_path
     folder.check([*args.fit_on, *args.input_file])
     # Bad input is refused before the long work.

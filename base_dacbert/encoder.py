@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 UNSTATED_LIMIT = 4096  # for a stock model that names no number of positions; attention's memory grows with the square
 MOST_UNKNOWN = 0.05  # of the tokens; text in a vocabulary's own script has far fewer
 SAMPLE_SIZE, SAMPLE_CHARS = 2000, 2000
+_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 _ENCODERS = "Give an encoder, such as BERT, DistilBERT, RoBERTa, XLM-R, ModernBERT or MiniLM"
 
 Item = TypeVar("Item")
@@ -214,7 +215,6 @@ class Encoder:
     def load_noting_new(self, head: Any, **options: Any) -> Loaded:
         """The head may be new. An encoder that transformers would fill in at random is refused."""
         _warn_of_changed_weights(Path(self.name))
-        os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # or a .bin makes transformers call a Hub service
         options = {"dtype": torch.float32, **self._code_option(head), **options}
         fixed = {
             "weights_only": True,  # a .bin is read as tensors alone, and runs no code
@@ -280,13 +280,19 @@ class Encoder:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Holds back transformers' report on the head's weights, which we leave out or make anew on purpose."""
-    verbosity = transformers.logging.get_verbosity()
+    """Holds back transformers' report on the head's weights, which we leave out or make anew on purpose.
+
+    It also keeps transformers from asking a service on the Hub to convert a repository's .bin weights.
+    """
+    verbosity, was_set = transformers.logging.get_verbosity(), _NO_CONVERSION in os.environ
     transformers.logging.set_verbosity_error()
+    os.environ.setdefault(_NO_CONVERSION, "1")
     try:
         yield
     finally:
         transformers.logging.set_verbosity(verbosity)
+        if not was_set:
+            os.environ.pop(_NO_CONVERSION, None)
 
 
 def _warn_of_changed_weights(folder: Path) -> None:

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from analysis.explain import Chunk as Chunk
     from analysis.explain import Explanation as Explanation
     from analysis.explain import explain as explain
+    from analysis.norm_models import study_norms as study_norms
     from analysis.norm_study import NormStudy as NormStudy
-    from analysis.norm_study import study_norms as study_norms
     from analysis.norm_study import study_trees as study_trees
     from analysis.ranker import Ranker as Ranker
     from base_dacbert.errors import InputError as InputError
@@ -64,7 +64,7 @@ _HOMES = {
     "Chunk": "analysis.explain",
     "Explanation": "analysis.explain",
     "study_trees": "analysis.norm_study",
-    "study_norms": "analysis.norm_study",
+    "study_norms": "analysis.norm_models",
     "NormStudy": "analysis.norm_study",
     "Ranker": "analysis.ranker",
     "Ranking": "analysis.annotation",

@@ -73,8 +73,8 @@ def quick_collections():
 
 @pytest.fixture
 def short_fits(monkeypatch):
-    for module in ("classifier", "head_finder"):
-        monkeypatch.setattr(f"analysis.probes.{module}.STEPS", 5)
+    for name in ("CLASS_STEPS", "HEAD_STEPS"):
+        monkeypatch.setattr(f"analysis.probing.{name}", 5)
 
 
 @pytest.fixture(scope="module")

@@ -86,12 +86,13 @@ def test_what_cannot_be_shown_is_refused(finished_run, crammed_run):
 
 
 @pytest.mark.slow
-def test_the_api_works_beside_a_users_own_modules(finished_run, tmp_path):
+def test_the_api_works_beside_a_users_own_modules(finished_run, treebank, tmp_path):
     for name in ("analysis", "preprocessing"):
         (tmp_path / f"{name}.py").write_text("OWNER = 'user'")
     script = f"""
 import analysis, dacbert
 assert isinstance(dacbert.explain({str(finished_run)!r}, "It works."), dacbert.Explanation)
+assert len(dacbert.study_norms({str(treebank)!r}, {str(finished_run)!r}, control=False).correlations)
 import preprocessing, analysis as again
 assert preprocessing.OWNER == again.OWNER == "user"
 """

@@ -43,6 +43,11 @@ def is_stock(config: PreTrainedConfig | dict[str, Any]) -> bool:
     return (config.get("model_type") if isinstance(config, dict) else config.model_type) != DacbertConfig.model_type
 
 
+def is_pretrained_by_us(config: PreTrainedConfig) -> bool:
+    """From scratch: a DACBERT, a Crammed BERT, or the stock ModernBERT of the `syntax` recipes."""
+    return not is_stock(config) or getattr(config, "pretrained_with", None) == "dacbert"
+
+
 def submodels_of(config: PreTrainedConfig) -> list[str]:
     return [] if is_stock(config) else config.agreement_types
 
@@ -108,6 +113,7 @@ class Encoder:
         with _quietly():
             config = from_files(name, AutoConfig.from_pretrained, trust_remote_code=trust_remote_code)
         encoder = cls(name, config, trust_remote_code)
+        _keep_rotary_bases(config)
         if encoder.stage < 2 and not any_stage:
             part = "the submodels of stage 1" if encoder.stage else "a chunker"
             raise InputError(f"{name} holds only {part}, and no encoder")
@@ -232,6 +238,7 @@ class Encoder:
         lost = [key for key in (*report["missing_keys"], *misfits) if key.startswith(prefix) and "pooler" not in key]
         if lost:
             raise unusable(self.name, f"it lacks {len(lost)} of the encoder's weights, such as {min(lost)}")
+        _keep_rotary_bases(model.config)
         return Loaded(model, set(report["missing_keys"]))
 
     def untrained(self, head: Any = AutoModel, config: PreTrainedConfig | None = None) -> PreTrainedModel:
@@ -260,12 +267,14 @@ class Encoder:
     # Variants for fine-tuning. Give their config to `load_noting_new` or `untrained`.
 
     def for_finetuning(self, dropout: float, is_untrained: bool = False) -> Self:
-        """Ours are pretrained without dropout, and get it here. A stock model keeps its own."""
+        """We pretrain without dropout, so those models get it here. Any other keeps its own."""
         config = copy.deepcopy(self.config)
         if not is_stock(config):
             config.hidden_dropout_prob = config.attention_probs_dropout_prob = dropout
             if is_untrained:
                 config.name_or_path, config.started_from = "", None
+        elif is_pretrained_by_us(config):
+            config.update({f"{part}_dropout": dropout for part in ("attention", "mlp", "embedding", "classifier")})
         return replace(self, config=config)
 
     def with_tree_masks(self, parser: str | None) -> Self | None:
@@ -293,6 +302,13 @@ def _quietly() -> Iterator[None]:
         transformers.logging.set_verbosity(verbosity)
         if not was_set:
             os.environ.pop(_NO_CONVERSION, None)
+
+
+def _keep_rotary_bases(config: PreTrainedConfig) -> None:
+    """transformers drops these names when it loads a ModernBERT, but text-embeddings-inference and candle need them."""
+    if config.model_type == "modernbert":
+        for name, layers in {"global": "full_attention", "local": "sliding_attention"}.items():
+            setattr(config, f"{name}_rope_theta", config.rope_parameters[layers]["rope_theta"])
 
 
 def _warn_of_changed_weights(folder: Path) -> None:

@@ -10,7 +10,14 @@ from safetensors.torch import load_file
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Dense, Normalize, Pooling, Transformer
 from torch.testing import assert_close
-from transformers import AutoModelForMaskedLM, BertModel, PreTrainedModel, RobertaConfig
+from transformers import (
+    AutoModelForMaskedLM,
+    BertModel,
+    ModernBertConfig,
+    ModernBertModel,
+    PreTrainedModel,
+    RobertaConfig,
+)
 
 from base_dacbert.checkpoints import finding
 from base_dacbert.checkpoints.contents import weights_by_step
@@ -133,6 +140,18 @@ def test_the_limit_on_length_follows_the_positions(bert, bert_copy, checkpoint):
     assert (stock.length(None), roberta.position_limit, ours.length(9999)) == (100, 64, 9999)
     with pytest.raises(InputError, match="--max_seq_length 65 is more than the 64"):
         roberta.length(65)
+
+
+@pytest.mark.parametrize(("maker", "dropout"), [("dacbert", 0.25), ("others", 0.0)])
+def test_a_modernbert_keeps_its_rotary_bases_and_only_ours_gets_dropout(maker, dropout, tmp_path):
+    shape = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "num_hidden_layers": 1}
+    config = ModernBertConfig(**shape, global_rope_theta=500.0, local_rope_theta=70.0, pretrained_with=maker)
+    ModernBertModel(config).save_pretrained(tmp_path)
+    encoder = Encoder.open(str(tmp_path)).for_finetuning(0.25)
+    for model in (encoder.load(), encoder.load(config=encoder.config), encoder.untrained()):
+        stored = json.loads(model.config.to_json_string())
+        assert (stored["global_rope_theta"], stored["local_rope_theta"]) == (500, 70)
+    assert model.config.mlp_dropout == model.config.attention_dropout == dropout
 
 
 def test_a_sentence_encoder_keeps_its_pooling_prompt_and_length(bert, tmp_path):

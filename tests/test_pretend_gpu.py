@@ -21,13 +21,14 @@ from transformers.utils import is_torch_bf16_gpu_available
 
 from dacbert.cli import main
 from tests.pretend_gpu import SCALER_WAIT, Fault, pretend_gpu
-from tests.support import conllu
+from tests.support import conllu, read_record
 
 WORDS = ["the", "a", "cat", "dog", "bird", "sees", "hears", "old", "small", "near"]
 CAPABILITY = {torch.bfloat16: (9, 0), torch.float16: (7, 5), torch.float32: (9, 0)}  # a T4 has fp16 and no bf16
 BOTH_PRECISIONS = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=["bf16", "fp16"])
 SHAPE = ["--hidden_size=16", "--num_attention_heads=2", "--num_hidden_layers=1", "--vocab_size=100"]
 BATCHES = ["--total_batch_size=4", "--per_device_train_batch_size=2", "--max_seq_length=16", "--max_eval_samples=4"]
+LONG_ROWS = ["--long_seq_length=32", "--long_share=0.5"]
 NO_WORKERS = "--dataloader_num_workers=0"
 
 
@@ -45,7 +46,7 @@ def on_gpu(dtype):
 
 
 def assert_trained(gpu, folder, dtype, steps):
-    record = json.loads((folder / "run.json").read_text())
+    record = read_record(folder)
     assert record["finished"] and math.isfinite(record["stages"]["2"]["validation"]["loss"])
     assert gpu.steps == steps and gpu.operations["_fused_adamw_"]
     assert gpu.operations["_amp_update_scale_"] == (steps if dtype == torch.float16 else 0)
@@ -73,7 +74,7 @@ def quick_collections():
 
 @pytest.fixture
 def short_fits(monkeypatch):
-    for name in ("CLASS_STEPS", "HEAD_STEPS"):
+    for name in ("HEAD_STEPS", "CLASS_STEPS"):
         monkeypatch.setattr(f"analysis.probing.{name}", 5)
 
 
@@ -120,18 +121,18 @@ def teaching(pretraining, local_bert):
 
 @BOTH_PRECISIONS
 def test_pretraining_stops_and_resumes(dtype, pretraining, tmp_path, monkeypatch):
-    command = [*pretraining, "--recipe=syntax-tiny", *SHAPE, "--max_steps=12"]
-    before_each_update(monkeypatch, lambda _, steps: steps == 5 and signal.raise_signal(signal.SIGINT))
+    command = [*pretraining, "--recipe=syntax-tiny", *SHAPE, "--max_steps=6", *LONG_ROWS]
+    before_each_update(monkeypatch, lambda _, steps: steps == 1 and signal.raise_signal(signal.SIGINT))
     with on_gpu(dtype) as gpu, pytest.raises(SystemExit, match="130"):
         run(*command, NO_WORKERS)
-    assert gpu.steps == 6
+    assert gpu.steps == 2
     with on_gpu(dtype) as gpu:
         run(*command, "--dataloader_num_workers=1")
-    assert_trained(gpu, tmp_path / "out", dtype, steps=6)
+    assert_trained(gpu, tmp_path / "out", dtype, steps=4)
+    assert math.isfinite(read_record(tmp_path / "out")["stages"]["2"]["validation"]["long_loss"])
 
 
 @BOTH_PRECISIONS
-@pytest.mark.xfail(reason="teaching still loads its model with kernels from the Hub")
 def test_a_local_bert_is_taught(dtype, teaching, tmp_path):
     with on_gpu(dtype) as gpu:
         run(*teaching)
@@ -189,7 +190,6 @@ PLANTED = {
 
 
 @pytest.mark.parametrize("kind", PLANTED)
-@pytest.mark.xfail(reason="teaching still loads its model with kernels from the Hub")
 def test_a_planted_fault_is_caught(kind, teaching, hub, monkeypatch):
     before_each_update(monkeypatch, lambda model, _: PLANTED[kind](next(model.parameters())))
     with pytest.raises(Fault) as caught, pretend_gpu():
@@ -266,7 +266,6 @@ def test_what_cuda_allows_is_no_fault():
     assert not faults_in_a_step(work)
 
 
-@pytest.mark.xfail(reason="teaching still loads its model with kernels from the Hub")
 def test_nothing_is_left_changed_even_after_a_fault(teaching, hub):
     def state():
         switches = torch.backends.cuda.matmul.fp32_precision, torch.get_float32_matmul_precision()

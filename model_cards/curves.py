@@ -37,11 +37,11 @@ def plot_curves(record: RunRecord, path: Path | BinaryIO) -> None:
         titles["loss"] = loss_name(record.chunk_source, stage.predicts_tokens)
         if has_trees and any("eval_uas" in entry for entry in stage.history):
             titles["uas"] = "attachment scores"
-        for axes, (metric, title) in zip(row.subplots(1, len(titles)), titles.items(), strict=True):
+        for axes, (metric, title) in zip(row.subplots(1, len(titles), sharex=True), titles.items(), strict=True):
             for key, label in _lines(stage, metric).items():
                 _draw(axes, stage, key, label=label, **({"color": "0.65"} if key == metric else {"marker": "."}))
             axes.set(title=title if list(stages) == [2] else f"Stage {number}: {title}", xlabel="tokens seen")
-            axes.xaxis.set_major_formatter(EngFormatter())
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
             axes.legend(frameon=False)
             axes.grid(alpha=0.25)
             if metric == "loss":
@@ -56,7 +56,7 @@ def plot_curves(record: RunRecord, path: Path | BinaryIO) -> None:
 def _lines(stage: StageRecord, metric: str) -> dict[str, str]:
     """A plot's labels, by their key in the log."""
     if metric == "uas":
-        return {"eval_uas": "heads (UAS), validation", "eval_las": "with relations (LAS), validation"}
+        return {"eval_uas": "UAS, validation", "eval_las": "LAS, validation"}
     logged = set().union(*stage.history)
     by_type = {
         f"eval_{metric}_{name}": f"{name}, validation" for name in AGREEMENT_TYPES if f"{metric}_{name}" in logged

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from transformers.hf_argparser import HfArg
 
@@ -13,9 +14,11 @@ from base_dacbert.errors import InputError
 from base_dacbert.files.storage import cache_root
 from base_dacbert.launcher import place
 from base_dacbert.settings import require_at_least
-from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER, Parser
 
 from .delimited import TableFlags
+
+if TYPE_CHECKING:  # the package imports torch, which a study of trees alone does without
+    from modeling_dacbert.parsing_dacbert import Parser
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +26,7 @@ SOURCE_FLAGS = ("train_file", "validation_file", "dataset_name", "dataset_config
 HARD_WRAPPED_HELP = "true joins the lines of plain text, and false keeps them apart. By default it is guessed."
 LANGUAGE_CODE = re.compile(r"[a-z]{2,3}")
 # The languages for which spaCy 3.8 publishes a parser.
-_PARSERS = {"en": DEFAULT_PARSER, "zh": "zh_core_web_sm", "no": "nb_core_news_sm"} | {
+_PARSERS = {"en": "en_core_web_sm", "zh": "zh_core_web_sm", "no": "nb_core_news_sm"} | {
     code: f"{code}_core_news_sm"
     for code in "ca da de el es fi fr hr it ja ko lt mk nb nl pl pt ro ru sl sv uk".split()  # noqa: SIM905
 }
@@ -49,7 +52,7 @@ class ReadingFlags(TableFlags):
 @dataclass
 class ParsingArguments:
     parser: str | None = HfArg(
-        default=None, help=f"Name or folder of the spaCy pipeline; by default a checkpoint's own, or {DEFAULT_PARSER}."
+        default=None, help=f"Name or folder of the spaCy pipeline; by default a checkpoint's own, or {_PARSERS['en']}."
     )
     preprocessing_num_workers: int | None = HfArg(default=None, help="Processes that parse; by default one per core.")
     cache_dir: str | None = HfArg(default=None, help="Where parses and rows are kept; by default $HF_HOME/dacbert.")
@@ -108,7 +111,7 @@ class DataArguments(ReadingFlags, ParsingArguments):
         defaults = DataArguments(cache_dir=self.cache_dir, preprocessing_num_workers=self.preprocessing_num_workers)
         return [name for name, value in vars(defaults).items() if value != getattr(self, name)]
 
-    def check_language(self, parser: Parser) -> None:
+    def check_language(self, parser: "Parser") -> None:
         own, parsers = (_PARSERS.get(code, code) for code in (self.language or parser.language, parser.language))
         if parser.language != "xx" and own != parsers:
             raise InputError(
@@ -128,7 +131,7 @@ class DataArguments(ReadingFlags, ParsingArguments):
 def parser_for(language: str | None, is_needed: bool) -> str:
     """The name of spaCy's small pipeline, or of a larger one if only that is installed."""
     if language in (None, "en"):
-        return DEFAULT_PARSER
+        return _PARSERS["en"]
     from spacy.util import get_installed_models
 
     small = _PARSERS.get(language or "")

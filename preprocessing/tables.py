@@ -51,7 +51,7 @@ class Row(NamedTuple):
         is_exact = all(name in self.cells for name in columns)
         names = columns if is_exact else find_columns(columns, list(self.cells), self.where)
         values = (self.cells[name] for name in names)
-        return [_SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value for value in values]
+        return [_SURROGATE.sub("\ufffd", one) if isinstance(one, str) and not one.isascii() else one for one in values]
 
 
 @dataclass

@@ -17,7 +17,6 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from base_dacbert.errors import InputError, reported_as
-from modeling_dacbert.chunk_rules_dacbert import LABELS, base_label, find_ud_chunks
 from preprocessing.arguments import ReadingFlags
 from preprocessing.tables import BrokenRows
 from preprocessing.text import content_suffix, require_modest_expansion
@@ -251,6 +250,8 @@ def read_sentences(path: Path, flags: ReadingFlags, is_quiet: bool = False) -> I
 
 def require_chunks(path: Path, flags: ReadingFlags) -> None:
     """Trees with any labels can be a target, but chunks need ones that the rule knows."""
+    from modeling_dacbert.chunk_rules_dacbert import LABELS, base_label  # its package imports torch
+
     sample = islice(read_sentences(path, flags, is_quiet=True), SAMPLE_SENTENCES)
     labels = {base_label(word.label) for sentence in sample for word in sentence.words}
     if labels and not labels & set(LABELS["SV"]):
@@ -262,6 +263,8 @@ def require_chunks(path: Path, flags: ReadingFlags) -> None:
 
 def join_sentences(sentences: Iterator[Sentence], max_chars: int) -> Iterator[ParsedDocument]:
     """A document ends where the file says so, or between two sentences before `max_chars`."""
+    from modeling_dacbert.chunk_rules_dacbert import find_ud_chunks
+
     sample = list(islice(sentences, SAMPLE_SENTENCES))
     has_postpositions = _has_postpositions(sample)
     texts: list[str] = []
@@ -315,6 +318,8 @@ def _docbin_sentences(path: Path) -> Iterator[Sentence]:
 
 def _has_postpositions(sample: Sequence[Sentence]) -> bool:
     """Whether most adpositions follow their noun. English has a few that do, which start no chunk in spaCy's trees."""
+    from modeling_dacbert.chunk_rules_dacbert import base_label
+
     follows = [
         number > (word.head or 0)
         for sentence in sample

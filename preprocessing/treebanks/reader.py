@@ -26,7 +26,6 @@ from base_dacbert.errors import InputError, counted, first_line
 from base_dacbert.files.disk import each_once, files_under
 from base_dacbert.files.output_folder import OutputFolder, earlier_reports
 from base_dacbert.files.storage import atomically, remove
-from modeling_dacbert.parsing_dacbert import MAX_PASSAGE_CHARS, cut_at_sentences
 from preprocessing.corpus.documents import Say, is_about_the_data, remark, split_documents
 from preprocessing.text import content_suffix, read_lines, require_modest_expansion
 from preprocessing.words import count_words, load_pipeline, make_doc, split_sentences
@@ -189,6 +188,8 @@ def read_raw_text(
     say: Say | None = None,
 ) -> list[Sentence]:
     """Cut plain text into sentences and words with spaCy, and parse them if the pipeline can."""
+    from modeling_dacbert.parsing_dacbert import MAX_PASSAGE_CHARS, cut_at_sentences  # it imports torch
+
     nlp = load_pipeline(pipeline)
     is_parsed, say = nlp.has_pipe("parser"), say or partial(remark, Counter(), path)
     texts = _paragraphs(path, encoding, say, False if sentence_per_line else hard_wrapped)

@@ -1,2 +1,0 @@
-# FORWARDER
-from preprocessing.arguments import warn_unless_english as warn_unless_english

@@ -27,18 +27,18 @@ if TYPE_CHECKING:
     from dacbert.api.evaluation import ProbeResult as ProbeResult
     from dacbert.api.evaluation import blimp as blimp
     from dacbert.api.evaluation import probe as probe
-    from dacbert.api.export import export as export
+    from dacbert.api.finetuning import FinetuneResult as FinetuneResult
     from dacbert.api.finetuning import finetune as finetune
     from dacbert.api.inference import EmbedResult as EmbedResult
     from dacbert.api.inference import PredictResult as PredictResult
     from dacbert.api.inference import embed as embed
+    from dacbert.api.inference import export as export
     from dacbert.api.inference import predict as predict
     from dacbert.api.pretraining import PrepareResult as PrepareResult
     from dacbert.api.pretraining import PretrainResult as PretrainResult
     from dacbert.api.pretraining import prepare as prepare
     from dacbert.api.pretraining import pretrain as pretrain
-    from dacbert.api.results import FinetuneResult as FinetuneResult
-    from dacbert.exporting.run import ExportResult as ExportResult
+    from inference_dacbert.export import ExportResult as ExportResult
     from training_dacbert.pretraining.objectives import Objective as Objective
 
 __version__ = "0.1.0"
@@ -51,15 +51,15 @@ _HOMES = {
     "embed": "dacbert.api.inference",
     "probe": "dacbert.api.evaluation",
     "blimp": "dacbert.api.evaluation",
-    "export": "dacbert.api.export",
+    "export": "dacbert.api.inference",
     "PrepareResult": "dacbert.api.pretraining",
     "PretrainResult": "dacbert.api.pretraining",
-    "FinetuneResult": "dacbert.api.results",
+    "FinetuneResult": "dacbert.api.finetuning",
     "PredictResult": "dacbert.api.inference",
     "EmbedResult": "dacbert.api.inference",
     "ProbeResult": "dacbert.api.evaluation",
     "BlimpResult": "dacbert.api.evaluation",
-    "ExportResult": "dacbert.exporting.run",
+    "ExportResult": "inference_dacbert.export",
     "explain": "analysis.explain",
     "Chunk": "analysis.explain",
     "Explanation": "analysis.explain",

@@ -1,10 +1,15 @@
 """`results.json`, the record of a fine-tuning sweep, and `finetuning.json`, the record of one of its models."""
 
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from statistics import fmean
 from typing import Self
 
 from pydantic import BaseModel, model_validator
 
-from base_dacbert.files.records import Record
+from base_dacbert.errors import InputError
+from base_dacbert.files.storage import Record
 
 from .run_record import Hardware
 
@@ -18,7 +23,7 @@ class Settings(BaseModel, extra="allow"):
 
     lr_scheduler_type: str
     batch_size: int
-    max_seq_length: int
+    max_seq_length: int | None  # None in a sweep where it follows each model. A model's own record has a number
     parser: str | None
     license: str | None = None
     base_model: str | None = None
@@ -37,9 +42,26 @@ class Run(RunKey):
     seconds: float
     scores: Scores
     problems: dict[str, str]
+    cuts: list[str] = []  # a notice for each split that has rows too long
     scores_without: dict[str, Scores] = {}  # by the submodel that was removed at evaluation
+    errors: Scores = {}  # the mean absolute ones, of scores on the user's own scale
     versions: dict[str, str | None]
     hardware: Hardware
+
+
+def mean_or_none(values: Iterable[float | None]) -> float | None:
+    """A mean with an undefined term is undefined."""
+    values = list(values)
+    defined = [value for value in values if value is not None]
+    return fmean(defined) if defined and len(defined) == len(values) else None
+
+
+def mean_score(runs: Iterable[Run]) -> float | None:
+    return mean_or_none(score for run in runs for score in run.scores.values())
+
+
+def key_of(run: Run, **changes: object) -> RunKey:
+    return RunKey.model_validate(run.model_dump() | changes)
 
 
 class ModelFacts(BaseModel):
@@ -61,6 +83,8 @@ class TaskFacts(BaseModel):
     label_names: list[str]
     splits: dict[str, SplitFacts]
     majority: Scores
+    majority_errors: Scores = {}
+    dev_file: str | None = None  # what the table calls a user's own dev set
 
 
 class SweepRecord(Record):
@@ -78,11 +102,53 @@ class SweepRecord(Record):
                 raise ValueError(f"runs.{number}.scores does not have the dev sets of its task")
         return self
 
+    def take_over(self, stored: Self, folder: Path) -> None:
+        """Add the stored runs, unless they were made under other conditions."""
+        if stored.runs and self.settings.max_seq_length is None:
+            self.settings.max_seq_length = stored.settings.max_seq_length
+        if stored.runs and (difference := next(self._differences(stored), None)):
+            raise InputError(
+                f"{folder} holds runs with {difference}. Choose another --output_dir, or add --overwrite_output_dir"
+            )
+        self.models, self.tasks, self.runs = stored.models | self.models, stored.tasks | self.tasks, stored.runs
+
+    def _differences(self, stored: Self) -> Iterator[str]:
+        for name, value in stored.settings:
+            if value != (now := getattr(self.settings, name, None)):
+                yield f"{name} {value}, not {now}"
+        for run in stored.runs:
+            if run.model in self.models and self.models[run.model].fingerprint != stored.models[run.model].fingerprint:
+                yield f"other weights for {run.model}"
+            if run.task in self.tasks and self.tasks[run.task].fingerprint != stored.tasks[run.task].fingerprint:
+                yield f"other rows for {run.task}"
+
+    def find(self, key: RunKey) -> Run | None:
+        return next((run for run in self.runs if key_of(run) == key), None)
+
+    def add(self, new: Run) -> None:
+        self.runs = [*(run for run in self.runs if key_of(run) != key_of(new)), new]
+
+    def whole_runs(self, model: str, task: str) -> list[Run]:
+        """Those with no submodel removed."""
+        return [run for run in self.runs if (run.model, run.task, run.removed) == (model, task, None)]
+
+    def best_run(self, model: str, task: str) -> Run | None:
+        """Of equals, the earliest."""
+        scored = [run for run in self.whole_runs(model, task) if mean_score([run]) is not None]
+        return max(scored, key=lambda run: mean_score([run]) or 0, default=None)
+
+    def at_best_rate(self, model: str, task: str, rates: list[float], seeds: list[int]) -> list[Run]:
+        """One run for each seed, at the rate whose mean dev score is highest."""
+        by_key = {(run.learning_rate, run.seed): run for run in self.whole_runs(model, task)}
+        by_rate = [[by_key[rate, seed] for seed in seeds if (rate, seed) in by_key] for rate in rates]
+        return max(by_rate, key=lambda runs: -math.inf if (mean := mean_score(runs)) is None else mean)
+
 
 class FinetuningRecord(Record):
     weights: str  # the digest of those beside it
     name: str
     task: str
+    kind: str | None = None  # as `--task_kind` names it. Without it, the model's head tells
     is_glue: bool
     metric: str
     splits: dict[str, SplitFacts]

@@ -1,6 +1,7 @@
 """`dacbert.finetune`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +9,43 @@ import pandas as pd
 
 from base_dacbert.checkpoints.finetuning_records import SWEEP_RECORD, SweepRecord
 from base_dacbert.errors import InputError
-from dacbert.commands.finetune import parse
+from base_dacbert.settings import make_settings
+from tasks_dacbert.task import OWN_TASK
+from training_dacbert.finetuning.arguments import OwnTaskArguments, SuitedArguments
 from training_dacbert.finetuning.sweep import run_sweep
-from training_dacbert.finetuning.task_sources import OWN_TASK
 
-from .calls import python_call
-from .input_files import as_file
-from .keywords import Name, as_flags
-from .results import FinetuneResult
-from .rows import Data
+from .calls import InFolder, python_call
+from .data import Data, Name, as_file
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class FinetuneResult(InFolder):
+    """Give it to any function, or to `from_pretrained`, as the model.
+
+    Args:
+        folder: The best run of the model whose mean score is highest.
+        score: That mean.
+        runs: `model, seed, learning_rate, score`, on the validation rows, at each model's best learning rate.
+        majority: The score of always giving the commonest label, where that is defined.
+        folders: For each model that has a score, the folder of its best run.
+    """
+
+    output_dir: Path
+    score: float
+    metric: str
+    labels: list[str]
+    runs: pd.DataFrame
+    majority: float | None
+    folders: dict[str, Path]
+
+    def _parts(self) -> list[str | pd.DataFrame]:
+        table = self.runs.groupby("model", sort=False)["score"].agg(["mean", "std", "count"])
+        majority = "" if self.majority is None else f" The commonest label alone scores {self.majority:.3f}."
+        return [
+            f"Validation {self.metric}.{majority}",
+            table.rename(columns={"count": "seeds"}).rename_axis(None).round(3),
+            f"The best model is in {self.folder}",
+        ]
 
 
 def finetune(
@@ -45,7 +74,7 @@ def finetune(
         given = {"train_file": train_file, "validation_file": validation_file, "test_file": test_file}
         files = {name: as_file(data, name, flags.get("cache_dir")) for name, data in given.items()}
         flags = {"model_name_or_path": model_name_or_path, "disable_tqdm": quiet, **files, **flags}
-        task_args, args = parse(as_flags(output_dir=output_dir, **flags))
+        task_args, args = make_settings([OwnTaskArguments, SuitedArguments], flags | {"output_dir": output_dir})
         by_folder = run_sweep(task_args, args)
         output = Path(args.output_dir).absolute()
         sweep = SweepRecord.read(output / SWEEP_RECORD)

@@ -1,26 +1,25 @@
-"""`dacbert.predict` and `dacbert.embed`, and what they return."""
+"""`dacbert.predict`, `dacbert.embed` and `dacbert.export`, and what they return."""
 
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
 
-from base_dacbert.checkpoints.finding import finetuning_of, model_in
-from base_dacbert.errors import InputError
-from dacbert.commands import embed as embed_command
-from dacbert.commands import predict as predict_command
-from dacbert.inference.arguments import InferenceArguments
-from dacbert.inference.embedding import Embedding
-from dacbert.inference.examples import PAIR, WORDS
-from dacbert.inference.prediction import Prediction, head_of
+from base_dacbert.errors import InputError, counted
+from base_dacbert.settings import from_flags
+from inference_dacbert.embed import EmbedArguments, Embedder
+from inference_dacbert.inputs import PAIR, WORDS, InferenceArguments, Needs, Source
+from inference_dacbert.predict import PredictArguments, Predictor, as_rows
+from tasks_dacbert.task import main_column
 
-from .calls import python_call
-from .keywords import Name, as_flags
-from .results import Shown
-from .rows import Data, is_name, rows_of
+from .calls import Shown, python_call
+from .data import Data, Name, is_name, rows_of
+
+if TYPE_CHECKING:
+    from inference_dacbert.export import ExportResult
 
 ROWS_SHOWN, CHARS_SHOWN = 10, 80
 
@@ -60,7 +59,7 @@ class PredictResult(Shown):
     def _parts(self) -> list[str | pd.DataFrame]:
         first = pd.DataFrame(self.rows[:ROWS_SHOWN], index=None if self.index is None else self.index[:ROWS_SHOWN])
         shown = f" These are the first {ROWS_SHOWN}." if len(self) > ROWS_SHOWN else ""
-        return [f"Predictions for {len(self):,} row(s){_of_them(self.truncated)}.{shown}", first.map(_shortened)]
+        return [f"Predictions for {counted(len(self), 'row')}{_of_them(self.truncated)}.{shown}", first.map(_shortened)]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -91,7 +90,7 @@ class EmbedResult(Shown):
 
     def _parts(self) -> list[str | pd.DataFrame]:
         rows, width = self.shape
-        return [f"Vectors of width {width:,} ({self.pooling}) for {rows:,} row(s){_of_them(self.truncated)}."]
+        return [f"Vectors of width {width:,} ({self.pooling}) for {counted(rows, 'row')}{_of_them(self.truncated)}."]
 
 
 def predict(
@@ -101,24 +100,22 @@ def predict(
 
     Args:
         model_name_or_path: A folder, a Hub name or a result of `finetune`.
-        input_file: A file, a data frame, a data set, or a list of texts, of pairs, of lists of words or of dicts.
+        input_file: A file, a data frame, a data set, or a list of texts, pairs, lists of words, dicts or `Path`s.
         output_file: Also write the predictions to this file.
         quiet: Show warnings alone, and no progress.
         **flags: Those of `dacbert predict --help_all`.
     """
     with python_call(quiet):
-        args = predict_command.parse(_as_flags(model_name_or_path, input_file, output_file, flags))
-        args.model_name_or_path = model_in(args.model_name_or_path)
-        needs = head_of(args.model_name_or_path, args).needs(finetuning_of(args.model_name_or_path))
-        prediction = Prediction(args, _rows(input_file, args, reads_pairs=needs.is_pair is not False))
-        answers = list(prediction.answers())
-        if prediction.path:
-            prediction.write(answers)
-    rows = [prediction.as_row(*answered) for answered in answers]
-    column = next(name for key, name in prediction.names.items() if key.startswith("predicted_"))
+        args = from_flags(PredictArguments, _flags(model_name_or_path, input_file, output_file) | flags)
+        predictor = Predictor(args)
+        source = _source(input_file, args, predictor.needs)
+        answers, added = list(predictor.answers(source)), predictor.added_columns(source)
+        if predictor.output:
+            predictor.write(source, answers, added)
+    rows = list(as_rows(answers, added))
     is_whole_frame = isinstance(input_file, pd.DataFrame | pd.Series) and len(input_file) == len(rows)
     index = cast(pd.DataFrame, input_file).index if is_whole_frame else None
-    return PredictResult(rows, column, prediction.runner.truncated, index)
+    return PredictResult(rows, added[main_column(added)], predictor.truncated, index)
 
 
 def embed(
@@ -128,37 +125,52 @@ def embed(
 
     Args:
         model_name_or_path: A folder, a Hub name, or a result of `pretrain` or `finetune`.
-        input_file: A file, a data frame, a data set, or a list of texts or of dicts.
+        input_file: A file, a data frame, a data set, or a list of texts, dicts or `Path`s.
         output_file: Write the vectors to this .npy file, and keep them there and not in memory.
         quiet: Show warnings alone, and no progress.
         **flags: Those of `dacbert embed --help_all`.
     """
     with python_call(quiet):
-        args = embed_command.parse(_as_flags(model_name_or_path, input_file, output_file, flags))
-        embedding = Embedding(args, _rows(input_file, args, reads_pairs=False))
-        if embedding.path:
-            embedding.write()
-        vectors = np.load(embedding.path, "c") if embedding.path else np.concatenate(list(embedding.vectors()))
-    return EmbedResult(vectors, str(embedding.pooling), embedding.runner.truncated)
+        args = from_flags(EmbedArguments, _flags(model_name_or_path, input_file, output_file) | flags)
+        embedder = Embedder(args)
+        source = _source(input_file, args, embedder.needs)
+        if output := embedder.output:
+            embedder.write(source)
+        vectors = np.load(output.path, "c") if output else np.concatenate(list(embedder.vectors(source)))
+    return EmbedResult(vectors, str(embedder.pooling), embedder.truncated)
 
 
-def _as_flags(model: Name, data: Data, output_file: Name | None, flags: dict[str, Any]) -> list[str]:
+def export(model_name_or_path: Name, output_dir: Name, *, quiet: bool = False, **flags: object) -> "ExportResult":
+    """Write `model.onnx`, the tokenizer and the config, after checking the graph against the model.
+
+    Args:
+        flags: Those of `dacbert export`, such as `int8=True` or `encoder_only=True`.
+    """
+    with python_call(quiet):
+        from inference_dacbert.export import ExportArguments, run_export  # the others need no ONNX
+
+        places = {"model_name_or_path": model_name_or_path, "output_dir": output_dir}
+        return run_export(from_flags(ExportArguments, places | flags))
+
+
+def _flags(model: Name, data: Data, output_file: Name | None) -> dict[str, Any]:
+    """In a list, a string is a text and a `Path` is a file."""
     if isinstance(data, str) and not os.path.exists(os.path.expanduser(data)):  # noqa: PTH110, PTH111 (as it may be long)
         raise InputError(f"there is no file {data!r:.200}. If that is a text, put it in a list")
-    file = data if is_name(data) else None
-    return as_flags(model_name_or_path=model, input_file=file, output_file=output_file, **flags)
+    are_files = is_name(data) or (isinstance(data, list | tuple) and all(isinstance(one, os.PathLike) for one in data))
+    return {"model_name_or_path": model, "input_file": data if are_files else None, "output_file": output_file}
 
 
-def _rows(data: Data, args: InferenceArguments, reads_pairs: bool) -> list[dict[str, Any]] | None:
+def _source(data: Data, args: InferenceArguments, needs: Needs) -> Source:
     """In a list, a list or a tuple is a pair for a model that may read pairs, and else a sentence's words."""
-    if is_name(data):
-        return None
+    if args.input_file:
+        return Source(args, needs)
     names = args.text_column_names
 
     def as_row(item: Any) -> Any:
         if not isinstance(item, list | tuple):
             return item
-        if not reads_pairs:
+        if needs.is_pair is False:
             if isinstance(item, tuple) and len(item) == len(PAIR):
                 raise InputError(f"input_file: the model reads one text at a time, and not a pair such as {item!r:.60}")
             return {(names or WORDS)[0]: list(item)}
@@ -167,11 +179,11 @@ def _rows(data: Data, args: InferenceArguments, reads_pairs: bool) -> list[dict[
         return dict(zip(names if len(names) == len(PAIR) else PAIR, item, strict=True))
 
     items = map(as_row, data) if isinstance(data, Sequence | Iterator | pd.Series) else data
-    return list(rows_of(items, "input_file", *names[:1]))
+    return Source(args, needs, list(rows_of(items, "input_file", *names[:1])))
 
 
 def _of_them(truncated: int) -> str:
-    return f", of which {truncated:,} were truncated" if truncated else ""
+    return f", of which {truncated:,} {'was' if truncated == 1 else 'were'} truncated" if truncated else ""
 
 
 def _shortened(cell: Any) -> Any:

@@ -93,7 +93,7 @@ COMMANDS = {
         $ dacbert glue --model_name_or_path out --task_name rte mrpc --output_dir scores""",
         f"model_name_or_path variants ablate task_name data_dir max_train_samples {_SWEEP} do_predict",
         kinds=(
-            "training_dacbert.finetuning.task_sources:GlueArguments",
+            "training_dacbert.finetuning.arguments:GlueArguments",
             "training_dacbert.finetuning.arguments:FinetuningArguments",
         ),
     ),
@@ -114,15 +114,15 @@ COMMANDS = {
         $ dacbert finetune --model_name_or_path out --train_file a.csv --validation_file b.csv --output_dir classifier
         $ dacbert finetune --model_name_or_path out --train_file a.conll --validation_file b.conll --output_dir tags""",
         "model_name_or_path variants train_file validation_file test_file text_column_names label_column_name "
-        f"task_kind metric_name max_seq_length {_SWEEP}",
+        f"task_kind multi_label metric_name max_seq_length {_SWEEP}",
         kinds=(
-            "training_dacbert.finetuning.task_sources:OwnTaskArguments",
+            "training_dacbert.finetuning.arguments:OwnTaskArguments",
             "training_dacbert.finetuning.arguments:SuitedArguments",
         ),
     ),
     "predict": Command(
         "label a file with a fine-tuned model",
-        "dacbert.inference.prediction:run_predict",
+        "inference_dacbert.predict:run_predict",
         """Label each row of a file with a fine-tuned model: a class or a score for its text, tags for its words, or
         semantic roles. The predictions keep the input's order and columns.
         $ dacbert predict --model_name_or_path tagger --input_file new.txt --output_file tags.jsonl""",
@@ -130,7 +130,7 @@ COMMANDS = {
     ),
     "embed": Command(
         "write a vector for each text in a file, from any encoder",
-        "dacbert.inference.embedding:run_embed",
+        "inference_dacbert.embed:run_embed",
         """Write a vector for each line or row of a file, from any encoder. A sentence-transformers model keeps its own
         pooling and normalisation.
         $ dacbert embed --model_name_or_path out --input_file new.txt --output_file vectors.npy""",
@@ -138,7 +138,7 @@ COMMANDS = {
     ),
     "export": Command(
         "export a checkpoint to ONNX, checked against the model",
-        "dacbert.exporting.run:run_export",
+        "inference_dacbert.export:run_export",
         """Export a model to ONNX, with its tokenizer and config, so that it runs without PyTorch. The graph is checked
         against the model before it is written.
         $ dacbert export --model_name_or_path out --output_dir onnx""",

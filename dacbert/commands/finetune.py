@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from dacbert.flags import FlagParser
-from training_dacbert.finetuning.arguments import SuitedArguments
+from training_dacbert.finetuning.arguments import OwnTaskArguments, SuitedArguments
 from training_dacbert.finetuning.sweep import run_sweep
-from training_dacbert.finetuning.task_sources import OwnTaskArguments
 
 
 def parse(argv: Sequence[str]) -> tuple[Any, ...]:

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from dacbert.flags import FlagParser
-from training_dacbert.finetuning.arguments import FinetuningArguments
+from training_dacbert.finetuning.arguments import FinetuningArguments, GlueArguments
 from training_dacbert.finetuning.sweep import run_sweep
-from training_dacbert.finetuning.task_sources import GlueArguments
 
 
 def parse(argv: Sequence[str]) -> tuple[Any, ...]:

@@ -8,13 +8,12 @@ from typing import Any
 from analysis.minimal_pairs import OVERALL, BlimpArguments, run_blimp
 from analysis.probe_study import ProbeArguments, split_treebank, study_probes
 from analysis.trees import Options
-from base_dacbert.checkpoints.finetuning_records import SWEEP_RECORD
+from base_dacbert.checkpoints.finetuning_records import SWEEP_RECORD, SweepRecord
 from base_dacbert.files.storage import digest, remembered_checksum
 from base_dacbert.settings import from_flags, make_settings
 from dacbert.commands import COMMANDS
 from preprocessing.corpus.sources import find_sources
 from preprocessing.rows.prepared import read_record
-from training_dacbert.finetuning.results import Results
 from training_dacbert.finetuning.sweep import run_sweep
 from training_dacbert.pretraining.arguments import Settings
 from training_dacbert.pretraining.settings import read_recipe
@@ -91,7 +90,7 @@ def _sweeps(plan: Plan, model: Path, seed: int) -> Iterator[tuple[Any, ...]]:
 
 def _add_sweep(scores: Scores, folder: Path, seed: int, name: str) -> None:
     """Each dev set's score, under its own name or under the task's with its metric."""
-    results = Results.read(folder / SWEEP_RECORD)
+    results = SweepRecord.read(folder / SWEEP_RECORD)
     rates = list(dict.fromkeys(run.learning_rate for run in results.runs))
     for task, facts in results.tasks.items():
         (run,) = results.at_best_rate(results.runs[0].model, task, rates, [seed])

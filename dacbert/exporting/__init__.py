@@ -1,1 +1,1 @@
-"""`dacbert export`: a checkpoint as an ONNX graph, with its tokenizer and config."""
+# FORWARDER

@@ -1,1 +1,1 @@
-"""Labelled data: GLUE, users' own tasks and BLiMP."""
+# FORWARDER

@@ -4,15 +4,14 @@ import pandas as pd
 import pytest
 
 from base_dacbert.errors import InputError
-from base_dacbert.files.table_flags import TableFlags
-from preprocessing.tasks.kinds import kind_of
-from preprocessing.tasks.roles import load_roles, with_roles
-from preprocessing.tasks.tags import load_tags
+from tasks_dacbert.kinds import read_task
+from tasks_dacbert.task import TaskArguments
 from tests.support import real_data, saved
 
 WORDS = [("#", "New", "York", '"'), ("Zoë", "#won", "1")]
 TAGS = [("O", "B-LOC", "I-LOC", "O"), ("B-PER", "O", "O")]
 RECORDS = [{"id": 7, "tokens": words, "ner_tags": tags} for words, tags in zip(WORDS, TAGS, strict=True)]
+WORD_ROWS = pd.DataFrame({"sentence_id": [0] * 4 + [1] * 3, "Word": sum(WORDS, ()), "Tag": sum(TAGS, ())})
 
 
 def lines(form, above=""):
@@ -34,6 +33,12 @@ SAVED_AS = {
     "iobes.conll": PLAIN.replace("I-LOC", "E-LOC").replace("B-PER", "S-PER"),
     "ud.conllu": CONLLU.replace("2\tNew", "2-3\tNY" + "\t_" * 8 + "\n2\tNew") + "3.1\tis" + "\t_" * 8,
     "plus.conllup": "# global.columns = ID FORM NER MISC\n" + lines("{0}\t{1}\t{2}\t_"),
+    "numbered_rows.csv": WORD_ROWS.to_csv(index=False),
+    "named_once.csv": WORD_ROWS.assign(sentence_id=["s1", "", "", "", "s2", "", ""]).to_csv(index=False, sep=";"),
+    "blank_rows.csv": WORD_ROWS[["Word", "Tag"]].to_csv(index=False).replace("Zoë", ",\nZoë"),
+    "word_rows.parquet": WORD_ROWS.to_parquet(),
+    "lists.csv": pd.DataFrame(json.loads(json.dumps(RECORDS))).to_csv(index=False),
+    "beside_upos.conllup": "# global.columns = ID FORM UPOS NE\n" + lines("{0}\t{1}\tX\t{2}"),
     "rows.jsonl": "\n".join(map(json.dumps, RECORDS)),
     "rows.parquet": pd.DataFrame(RECORDS).to_parquet(),
 }
@@ -50,39 +55,49 @@ ROLES = "".join(
 )
 
 
-def tags_in(path, dev=None, column=None, metric=None, test=None, **flags):
-    return load_tags("t", (path, dev or path, test), None, column, metric, TableFlags(**flags))
+def task_in(path, dev=None, **flags):
+    return read_task(TaskArguments(train_file=str(path), validation_file=str(dev or path), **flags))
+
+
+def tags_in(path, dev=None, column=None, **flags):
+    return task_in(path, dev, task_kind="tags", label_column_name=column, **flags)
 
 
 @pytest.mark.parametrize("name", SAVED_AS)
 def test_tags_read_the_same_however_they_are_saved(name, tmp_path):
-    path = saved(tmp_path, name, SAVED_AS[name])
-    task = tags_in(path, test=path)
-    assert kind_of(path, [], None, TableFlags())[0] == "tags"
-    assert (task.train.texts, task.train.labels, task.test["t"].texts) == (WORDS, TAGS, WORDS)
-    assert (task.metric, task.label_names) == ("entity_f1", ("O", "B-LOC", "B-PER", "I-LOC", "I-PER"))
+    task = task_in(saved(tmp_path, name, SAVED_AS[name]))
+    assert (task.train.texts, task.train.labels) == (WORDS, TAGS)
+    assert (task.kind.metric, task.kind.labels) == ("entity_f1", ("O", "B-LOC", "B-PER", "I-LOC", "I-PER"))
 
 
 @pytest.mark.parametrize(
     "name, content, kind",
     [
-        ("a.tsv", "text\tlabel\nGood one.\t1\n\nBad one.\t0\n", "text"),
-        ("a.tsv", "text\tlabel\ngood\t1\nbad\t0\n", "text"),
-        ("a.csv", "text,label\n\nGood one,1\n\nBad one,0\n", "text"),
-        ("a.csv", "text,label\nA bus,1\nA car,0\n\nA van,1\nA cab,0\nA jet,1\n", "text"),
-        ("a.jsonl", '{"text": "Good.", "tokens": ["Good", "."], "label": 1}', "text"),
-        ("a.txt", ROLES, "roles"),
+        ("a.tsv", "text\tlabel\nGood one.\t1\n\nBad one.\t0\n", "Texts"),
+        ("a.tsv", "text\tlabel\ngood\t1\nbad\t0\n", "Texts"),
+        ("a.tsv", "text\tlabel\n" + "とても良い\t1\n悪い\t0\n\n" * 4, "Texts"),
+        ("a.csv", "text,label\n\nGood one,1\n\nBad one,0\n", "Texts"),
+        ("a.csv", "text,label\nA bus,1\nA car,0\n\nA van,1\nA cab,0\nA jet,1\n", "Texts"),
+        ("a.csv", "text,label\nAnn,B\nBob,O\nCy,B\nDi,A\n", "Texts"),
+        ("a.jsonl", '{"text": "Good.", "tokens": ["Good", "."], "label": 1}\n{"text": "Bad.", "label": 0}', "Texts"),
+        ("a.csv", "sent_id,token,pos\n1,It,PRON\n1,is,AUX\n2,So,ADV\n2,be,AUX\n", "Tags"),
+        ("a.txt", ROLES, "Roles"),
     ],
 )
 def test_the_kind_is_told_from_the_file(name, content, kind, tmp_path):
-    assert kind_of(saved(tmp_path, name, content), [], None, TableFlags())[0] == kind
+    assert type(task_in(saved(tmp_path, name, content)).kind).__name__ == kind
 
 
-def test_another_column_is_scored_by_accuracy_and_a_test_file_needs_no_tags(tmp_path):
-    path, test = saved(tmp_path, "a.conllu", CONLLU), saved(tmp_path, "new.txt", lines("{1}"))
+def test_a_kind_that_only_blank_lines_show_is_said_in_a_quiet_run_too(tmp_path, caplog):
+    task_in(saved(tmp_path, "a.txt", "It PRON\nis AUX\n\n" * 3))
+    assert [record.levelname for record in caplog.records if "as tagged words" in record.message] == ["WARNING"]
+
+
+def test_another_column_is_scored_by_accuracy(tmp_path):
+    path = saved(tmp_path, "a.conllu", CONLLU)
     for column in ("XPOS", "5"):
-        task = tags_in(path, column=column, test=test)
-        assert (task.metric, task.train.labels[1], task.test["t"].texts) == ("accuracy", ("X1", "X2", "X3"), WORDS)
+        task = tags_in(path, column=column)
+        assert (task.kind.metric, task.train.labels[1]) == ("accuracy", ("X1", "X2", "X3"))
     with pytest.raises(InputError, match=r"has no column 'ner'\. Give one of id, form"):
         tags_in(path, column="ner")
 
@@ -91,12 +106,12 @@ def test_another_column_is_scored_by_accuracy_and_a_test_file_needs_no_tags(tmp_
     "content, message",
     [
         *((PLAIN.replace("I-LOC", tag), f"line 3: the tag '{tag}' is not O") for tag in ("I_LOC", "I-", "LOC", "0")),
-        (PLAIN.replace("\tI-LOC", ""), r"line 3: 1 column\(s\) where 2"),
-        (PLAIN.replace("I-LOC", "I-LOC\tO"), r"line 3: 3 column\(s\) where 2"),
+        (PLAIN.replace("\tI-LOC", ""), r"line 3: 1 column where 2"),
+        (PLAIN.replace("I-LOC", "I-LOC\tO"), r"line 3: 3 columns where 2"),
         (PLAIN.replace("York", ""), "line 3: the word is empty"),
         (CONLLU.replace("I-LOC", "_"), "line 4: 'York' has no upos"),
         (CONLLU.replace("3\tYork", "5\tYork"), "line 4: '5' stands where the word number 3 is due"),
-        ('{"words": ["a", "b"], "tags": ["O"]}', r"line 1: 2 word\(s\), but 1 tag"),
+        ('{"words": ["a", "b"], "tags": ["O"]}', r"line 1: 2 words, but 1 tag"),
         ('{"words": ["a", "b"], "tags": ["B-X", null]}', "line 1, word 2: 'b' has no tag"),
         ('{"words": ["a", "b"], "tags": "O O"}', "line 1: the words, and their tags, must be a list"),
     ],
@@ -115,50 +130,101 @@ def test_tags_before_the_words_need_the_columns_named(tmp_path):
     path = saved(tmp_path, "a.bio", lines("{2}\t{1}"))
     with pytest.raises(InputError, match="has tags where words are due"):
         tags_in(path)
-    assert load_tags("t", (path, path, None), "2", "1", None, TableFlags()).train.labels == TAGS
+    assert tags_in(path, column="1", text_column_names=["2"]).train.labels == TAGS
 
 
 def test_a_dev_tag_that_training_lacks_is_named(tmp_path, caplog):
     dev = saved(tmp_path, "dev.conll", PLAIN.replace("B-PER", "B-ORG"))
-    assert tags_in(saved(tmp_path, "a.conll", PLAIN), dev).dev["t"].labels[1][0] == "B-ORG"
+    assert tags_in(saved(tmp_path, "a.conll", PLAIN), dev).dev["custom"].labels[1][0] == "B-ORG"
     assert f"'B-ORG' at {dev}, line 6" in caplog.text
 
 
-def test_roles_are_read_and_written_back(tmp_path):
-    path = saved(tmp_path, "a.conllu", ROLES)
-    task = load_roles("t", (path, path, None), TableFlags())
-    assert [sentence.predicates for sentence in task.train.texts] == [(1, 2), ()]
+ROLES_AS = {
+    "english.conllu": ROLES,
+    "french.conllu": ROLES.replace("_\t_\ttry", "Y\ttry")
+    .replace("_\t_\trun", "Y\trun")
+    .replace("_\t_\tARG0\tARG0", "_\tARG0\tARG0")
+    .replace("\tV", "\t_")
+    .replace("_\t_\t\n", "_\n"),
+    "second.conllup": "# global.columns = ID FORM UP:PRED UP:ARGHEADS UP:ARGSPANS\n1\tAnn\t_\t_\t_\n"
+    "2\ttried\ttry.01\tARG0:1|ARG1:3\t_\n3\trunning\trun.02\tARG0:1\t_\n\n1\tYes\t_\t_\t_\n",
+}
+
+
+@pytest.mark.parametrize("name", ROLES_AS)
+def test_roles_read_the_same_in_each_layout(name, tmp_path):
+    task = task_in(saved(tmp_path, name, ROLES_AS[name]))
+    assert [sentence[:2] for sentence in task.train.texts] == [(("Ann", "tried", "running"), (1, 2)), (("Yes",), ())]
     assert task.train.labels == [("ARG0", "_", "ARG1", "ARG0", "_", "_"), ()]
-    assert list(map("\t".join, with_roles(task.train.texts[0], task.train.labels[0]))) == ROLES.splitlines()[:4]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "# global.columns = ID UPOS NER\n1\tPROPN\tB-PER\n2\tVERB\tO\n",
+        lines("{0}\t_\t_\t{2}\t_\t_\t0\tdep\t_\t_"),
+        ROLES.replace("Ann", "_").replace("tried", "_").replace("running", "_").replace("Yes", "_"),
+    ],
+)
+def test_a_file_without_words_is_refused(content, tmp_path):
+    with pytest.raises(InputError, match="has no words"):
+        task_in(saved(tmp_path, "a.conllup", content))
+
+
+TEXT, MARKED = "(Dr Li's at New York.)", [(12, 20, "Big town"), (1, 6, "PER")]
+OBJECTS = [{"start": start, "end": end, "labels": [label]} for start, end, label in MARKED]
+SPANS_AS = {
+    "doccano.jsonl": [{"text": "No.", "label": []}, {"text": TEXT, "label": MARKED}],
+    "relations.jsonl": [
+        {"text": "No.", "entities": []},
+        {"text": TEXT, "entities": [{"start_offset": s, "end_offset": e, "label": label} for s, e, label in MARKED]},
+    ],
+    "studio_min.json": [{"text": "No."}, {"text": TEXT, "label": OBJECTS}],
+    "studio.json": [
+        {"data": {"text": text}, "annotations": [{"result": [{"from_name": "who", "value": span} for span in spans]}]}
+        for text, spans in (("No.", []), (TEXT, OBJECTS))
+    ],
+}
+
+
+@pytest.mark.parametrize("name", SPANS_AS)
+def test_spans_in_a_text_become_tagged_words(name, tmp_path):
+    content = "\n".join(map(json.dumps, SPANS_AS[name])) if name.endswith("l") else json.dumps(SPANS_AS[name])
+    task = task_in(saved(tmp_path, name, content))
+    assert task.train.texts[1] == ("(", "Dr", "Li", "'s", "at", "New", "York", ".", ")")
+    assert task.train.labels == [("O", "O"), ("O", "B-PER", "I-PER", "O", "O", "B-Big town", "I-Big town", "O", "O")]
+
+
+@pytest.mark.parametrize("span, message", [((4, 8, "X"), "at 1 and 4 overlap"), ((20, 99, "X"), "within the text")])
+def test_spans_that_tags_cannot_hold_are_refused(span, message, tmp_path):
+    with pytest.raises(InputError, match=f"line 1: .*{message}"):
+        task_in(saved(tmp_path, "a.jsonl", json.dumps({"text": TEXT, "label": [*MARKED, span]})))
+
+
+@pytest.mark.parametrize("form", ["{1} {2}", "{1}\t{2}", "{1} -X- _ {2}"])
+def test_an_entitys_type_may_have_spaces(form, tmp_path):
+    task = task_in(saved(tmp_path, "a.conll", lines(form).replace("LOC", "Place of birth")))
+    assert (task.kind.metric, task.train.labels[0][1:3]) == ("entity_f1", ("B-Place of birth", "I-Place of birth"))
 
 
 @pytest.mark.parametrize(
     "old, new, message",
     [
-        ("ARG1\tV", "ARG1\tV\t_", r"line 4: 3 role column\(s\), but column 11 names 2"),
-        ("ARG1\tV", "ARG1", r"line 4: 1 role column\(s\), but column 11 names 2"),
-        ("run.02", "_", r"line 2: 2 role column\(s\), but column 11 names 1"),
+        ("ARG1\tV", "ARG1\tV\t_", r"line 4: 3 role columns, but column 11 names 2"),
+        ("ARG1\tV", "ARG1", r"line 4: 1 role column, but column 11 names 2"),
+        ("run.02", "_", r"line 2: 2 role columns, but column 11 names 1"),
         ("ARG1", "(ARG1*)", "line 4, column 12: .* is not a role"),
     ],
 )
 def test_bad_roles_are_refused_with_their_place(old, new, message, tmp_path):
     path = saved(tmp_path, "bad.conllu", ROLES.replace(old, new))
     with pytest.raises(InputError, match=f"bad.conllu, {message}"):
-        load_roles("t", (path, path, None), TableFlags())
+        task_in(path)
 
 
 def test_wnut_is_read_whole():
     task = tags_in(real_data("wnut") / "wnut17train.conll")
-    assert (len(task.train), sum(map(len, task.train.texts)), len(task.label_names)) == (3394, 62730, 13)
-
-
-@pytest.mark.parametrize(
-    "content, message",
-    [("Ann ran home .\nBob sat down .\n", "on a line of its own"), ("In\nNew York\n.\n", "line 2: 2 column")],
-)
-def test_a_test_file_loses_no_word(tmp_path, content, message):
-    with pytest.raises(InputError, match=message):
-        tags_in(saved(tmp_path, "train.conll", PLAIN), test=saved(tmp_path, "test.txt", content))
+    assert (len(task.train), sum(map(len, task.train.texts)), len(task.kind.labels)) == (3394, 62730, 13)
 
 
 def test_a_last_column_that_may_not_be_the_tags_is_not_taken_in_silence(tmp_path, caplog):
@@ -188,4 +254,4 @@ def test_a_broken_sentence_of_tags_can_be_skipped(tmp_path, caplog, content):
 
 def test_a_broken_sentence_of_roles_can_be_skipped(tmp_path):
     path = saved(tmp_path, "a.conllu", ROLES + "\n" + ROLES.replace("ARG1\tV", "ARG1"))
-    assert len(load_roles("t", (path, path, None), TableFlags(skip_broken=True)).train) == 3
+    assert len(task_in(path, skip_broken=True).train) == 3

@@ -11,17 +11,19 @@ from torch.testing import assert_close
 from transformers import AutoModel, BertConfig, BertForMaskedLM, BertTokenizer, pipeline
 
 from dacbert.cli import main
+from inference_dacbert.runner import Collator
 from modeling_dacbert import DacbertModel
 from modeling_dacbert.parsing_dacbert import Parser
 from tests.hub_stand_in import WRITE_TOKEN
 from tests.support import cut_short, small_model, weights
 from training_dacbert.finetuning import sweep
-from training_dacbert.finetuning.encoded import Collator
 
 QUICK = ["--use_cpu", "--seed=1", "--max_steps=2", "--per_device_train_batch_size=8"]
 SENTENCES = [
     (f"The {noun} {verb} a {word} value in the {place}.", word)
-    for noun, verb, place, word in product(("class", "name"), ("has", "returns"), ("list", "module"), ("true", "false"))
+    for noun, verb, place, word in product(
+        ("class", "name", "type"), ("has", "returns"), ("list", "module"), ("true", "false")
+    )
 ]
 
 
@@ -88,7 +90,7 @@ def test_every_kind_of_encoder_stands_in_one_table(glue, finished_run, crammed_r
     results = glue([finished_run, crammed_run, tmp_path / "bert"], *flags)
     labels = ["out", "crammed", "crammed-syntax", "bert"]
     assert {(run["model"], run["task"]) for run in results["runs"]} == set(product(labels, ["mnli", "stsb", "cola"]))
-    assert results["tasks"]["mnli"]["splits"]["MNLI-mm"] == {"rows": 16, "rows_read": 16, "is_subset": True}
+    assert results["tasks"]["mnli"]["splits"]["MNLI-mm"] == {"rows": 24, "rows_read": 24, "is_subset": True}
     assert re.search(r"MNLI-m\* +MNLI-mm\* +STS-B\* +CoLA\* +mean of 4\nmajority class +50.00", capsys.readouterr().out)
 
     folder = tmp_path / "scores"
@@ -99,14 +101,16 @@ def test_every_kind_of_encoder_stands_in_one_table(glue, finished_run, crammed_r
         submitted = (folder / "predictions" / label / "MNLI-mm.tsv").read_text().splitlines()
         assert submitted == ["index\tprediction", *(f"{index}\t{answer}" for index, answer in enumerate(answers))]
         assert re.fullmatch(
-            r"index\tprediction\n(\d+\t[01]\n){16}", (folder / "predictions" / label / "CoLA.tsv").read_text()
+            r"index\tprediction\n(\d+\t[01]\n){24}", (folder / "predictions" / label / "CoLA.tsv").read_text()
         )
         assert re.fullmatch(
-            r".*\n(\d+\t[0-5]\.\d{3}\n){16}", (folder / "predictions" / label / "STS-B.tsv").read_text()
+            r".*\n(\d+\t[0-5]\.\d{3}\n){24}", (folder / "predictions" / label / "STS-B.tsv").read_text()
         )
         card = ModelCard.load(folder / "models" / label / "mnli" / "README.md")
         (run,) = (run for run in results["runs"] if (run["model"], run["task"]) == (label, "mnli"))
-        assert [result.metric_value for result in card.data.eval_results] == list(run["scores"].values())
+        assert [result.metric_value for result in card.data.eval_results] == [
+            round(s, 4) for s in run["scores"].values()
+        ]
         assert f'Its base model is "{label.removesuffix("-syntax")}".' in card.text
     assert AutoModel.from_pretrained(folder / "models" / "crammed-syntax" / "mnli").config.num_masks == 1
 
@@ -130,7 +134,8 @@ def test_a_users_task_is_learned_and_the_dev_set_picks_the_rate(finished_run, gl
     main(["glue", f"--model_name_or_path={finished_run}", f"--output_dir={tmp_path}", *files, *columns, *QUICK, *grid])
     shown = capsys.readouterr().out
     assert re.search(r"\nout +100.00\n", shown)
-    assert "on the dev set, which flatters it: custom 0.005" in shown
+    assert "on the dev set, which flatters it: 0.005" in shown
+    assert not re.search(r"(?<!/)custom", shown)
     assert json.loads((tmp_path / "results.json").read_text())["runs"][2]["scores"] == {"custom": None}
     predicted = (tmp_path / "predictions" / "out" / "custom.tsv").read_text().splitlines()[1:]
     assert predicted == [f"{index}\t'={word}" for index, (_, word) in enumerate(SENTENCES)]

@@ -20,13 +20,13 @@ from transformers import (
     pipeline,
 )
 
+import dacbert
 from dacbert.cli import main
-from dacbert.commands.finetune import parse
-from preprocessing.tasks.task import Split
+from modeling_dacbert import EncoderForSemanticRoles
 from tests.hub_stand_in import WRITE_TOKEN
-from tests.support import error_of, weights
+from tests.support import error_of, saved, weights
 from training_dacbert.finetuning import sweep
-from training_dacbert.finetuning.kinds.roles import RoleTask
+from training_dacbert.finetuning.arguments import SuitedArguments
 
 LEARN = ["--max_steps=60", "--learning_rate=1e-2", "--dropout=0"]
 TAGS = {"Davis": "B-PER", "Mason": "B-PER", "Quixote": "B-PER", "New": "B-LOC", "York": "I-LOC"}
@@ -90,15 +90,17 @@ def run_snippet(folder, monkeypatch):
 
 @pytest.mark.parametrize("model", ["finished_run", "roberta"])
 def test_a_tagger_tags_every_word_and_runs_in_a_pipeline(model, request, finetune, tmp_path, capsys):
-    (run,) = finetune(request.getfixturevalue(model), TAGGED, *LEARN)["runs"]
+    (run,) = finetune(request.getfixturevalue(model), TAGGED * 4, *LEARN)["runs"]
     assert "as tagged words" in capsys.readouterr().out
     assert run["scores"] == {"custom": 1.0}
-    assert (tmp_path / "predictions" / run["model"] / "custom.conll").read_text(encoding="utf-8") == TAGGED
+    assert (tmp_path / "predictions" / run["model"] / "custom.conll").read_text(encoding="utf-8") == TAGGED * 4
 
     folder = tmp_path / "models" / run["model"] / "custom"
-    tagger = pipeline("token-classification", str(folder), device="cpu", aggregation_strategy="first")
-    text = " ".join(words := SENTENCES[0])
-    for found in (tagger(text), tagger([words], is_split_into_words=True)[0]):
+    tagger = pipeline("token-classification", str(folder), device="cpu", aggregation_strategy="simple")
+    text = " ".join(words := SENTENCES[0]).replace(" .", ".")
+    assert tagger.tokenizer(text) == tagger.tokenizer(words, is_split_into_words=True)
+    predicted = [entity | {"entity_group": entity["type"]} for entity in dacbert.predict(folder, [text])[0]["entities"]]
+    for found in (tagger(text), tagger([words], is_split_into_words=True)[0], predicted):
         entities = [(text[entity["start"] : entity["end"]], entity["entity_group"]) for entity in found]
         assert entities == [("Davis", "PER"), ("Quixote", "PER"), ("New York", "LOC")]
     (result,) = ModelCard.load(folder / "README.md").data.eval_results
@@ -108,8 +110,8 @@ def test_a_tagger_tags_every_word_and_runs_in_a_pipeline(model, request, finetun
 def test_f1_is_seqevals_on_the_saved_predictions(roberta, finetune, tmp_path, monkeypatch, capsys):
     content = TAGGED + tagged(SENTENCES[:1]).replace("I-LOC", "O")  # no model can get both copies right
     (run,) = finetune(roberta, content, *LEARN, "--max_steps=30")["runs"]
-    saved = (tmp_path / "predictions/roberta/custom.conll").read_text(encoding="utf-8")
-    gold, predicted = ([re.findall(r"\t(.*)", s) for s in text.strip().split("\n\n")] for text in (content, saved))
+    written = (tmp_path / "predictions/roberta/custom.conll").read_text(encoding="utf-8")
+    gold, predicted = ([re.findall(r"\t(.*)", s) for s in text.strip().split("\n\n")] for text in (content, written))
     assert 0 < run["scores"]["custom"] == f1_score(gold, predicted) < 1
     run_snippet(tmp_path / "models/roberta/custom", monkeypatch)
     assert "entity_group" in capsys.readouterr().out
@@ -141,20 +143,14 @@ def test_roles_start_from_the_encoders_weights_and_resume(bert, finetune, tmp_pa
 def test_a_roles_model_is_pushed(bert, finetune, hub):
     finetune(bert, ROLES, "--push_to_hub", "--hub_model_id=tester/roles", f"--hub_token={WRITE_TOKEN}")
     assert 'checkpoint = "tester/roles"' in hub.files("tester/roles")["README.md"].decode()
-    assert RoleTask.HEAD.from_pretrained("tester/roles").config.id2label == {0: "_", 1: "ARG0", 2: "ARG1"}
-
-
-def test_role_f1_counts_labelled_arguments():
-    split = Split("dev", [], [("ARG0", "_", "ARG1"), ("ARGA", "_", "_")])
-    task = RoleTask("t", "role_f1", ("_", "ARG0", "ARG1"), split, {}, {})
-    assert task.score(split, [["ARG0", "_", "ARG0"], ["_", "_", "_"]]) == pytest.approx(2 * 1 / (3 + 2))
+    assert EncoderForSemanticRoles.from_pretrained("tester/roles").config.id2label == {0: "_", 1: "ARG0", 2: "ARG1"}
 
 
 def test_texts_are_classed_at_the_rate_for_the_models_width(bert, finetune, capsys):
     results = finetune(bert, "text,label\nIt is.,a\nIt is not.,b\n")
     assert (results["tasks"]["custom"]["metric"], results["runs"][0]["learning_rate"]) == ("accuracy", 2e-3)
     assert "bert: learning rate 0.002, the default for its width." in capsys.readouterr().out
-    _, args = parse(["--model_name_or_path=m", "--output_dir=o", "--train_file=a", "--validation_file=a"])
+    args = SuitedArguments(model_name_or_path=["m"], output_dir="o", use_cpu=True)
     assert [args.rates_for(width) for width in (128, 384, 768)] == [[2e-3], [2e-4], [5e-5]]
 
 
@@ -199,3 +195,20 @@ def test_only_the_layer_for_the_labels_starts_anew(kind, bert, finetune, tmp_pat
     before, after = weights(tmp_path / "modern"), weights(tmp_path / "models/modern/custom")
     assert_close(after["head.dense.weight"], before["head.dense.weight"])
     assert not torch.allclose(after["classifier.weight"], before.get("classifier.weight", torch.zeros(())), atol=1e-3)
+
+
+def test_a_test_file_may_lack_the_labels_and_loses_no_row(bert, finetune, tmp_path, capsys):
+    task, names = "a\tIt is.\t1\nb\tIt is not.\t2\n", ["--column_names", "label", "text", "id"]
+    finetune(bert, task, *names, f"--test_file={saved(tmp_path, 'new.tsv', 'One.' + chr(9) + '1')}")
+    assert len((tmp_path / "predictions/bert/custom.tsv").read_text().splitlines()) == 2
+    with pytest.raises(SystemExit):
+        broken = saved(tmp_path, "b.tsv", "a\tOne.\t1\nb\tTwo.\t2\t3\n")
+        finetune(bert, task, *names, "--skip_broken", f"--test_file={broken}")
+    assert "line 2: 4 cells" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("content", ["Davis saw York.\nMason left\n", "Davis\nsaw\nYork\n.\n\nMason\nleft\n"])
+def test_a_taggers_test_file_is_running_text_or_bare_words(content, bert, finetune, tmp_path):
+    finetune(bert, TAGGED, f"--test_file={saved(tmp_path, 'new.txt', content)}")
+    written = (tmp_path / "predictions/bert/custom.conll").read_text()
+    assert re.sub(r"\t.*", "", written) == "Davis\nsaw\nYork\n.\n\nMason\nleft\n\n"

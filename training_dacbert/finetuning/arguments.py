@@ -1,4 +1,4 @@
-"""The flags of fine-tuning. Their defaults are the paper's settings."""
+"""The flags of `glue`, whose defaults are the paper's settings, and those of `finetune`."""
 
 import re
 from dataclasses import dataclass
@@ -10,51 +10,59 @@ from transformers.hf_argparser import HfArg
 
 from base_dacbert.checkpoints.finetuning_records import Settings
 from base_dacbert.errors import InputError
-from base_dacbert.files.table_flags import TableFlags
-from base_dacbert.flags.checks import require_at_least, require_positive
-from preprocessing.arguments import ParsingArguments
-from preprocessing.tasks.task import Files
+from base_dacbert.settings import require_at_least, require_positive
+from tasks_dacbert.glue import HUB_GLUE, glue_task_names, load_glue_task
+from tasks_dacbert.kinds import read_task
+from tasks_dacbert.task import Task, TaskArguments
 from training_dacbert.run_arguments import RunArguments
 
-VARIANTS = ("pretrained", "syntax", "untrained")
-ABLATIONS = ("evaluation", "finetuning")
 BASE_RATE, BASE_WIDTH, MAX_RATE = 5e-5, 768, 2e-3  # BERT's usual rate and its width, and what suits a width of 128
 
 
 @dataclass
-class TaskArguments(TableFlags, ParsingArguments):
-    """The flags of a task in a user's own files, and of the rows that are used."""
+class OwnTaskArguments(TaskArguments):
+    USUAL_LENGTH: ClassVar[int | None] = None  # without the flag. None leaves it to the kind of task
 
-    train_file: str | None = HfArg(default=None, help="Your own task: CSV, TSV, JSON or Parquet.")
-    validation_file: str | None = HfArg(default=None, help="Its dev set.")
-    test_file: str | None = HfArg(default=None, help="Its test set, which needs no labels.")
-    text_column_names: list[str] = HfArg(default_factory=list, help="Its one or two text columns; text by default.")
-    label_column_name: str | None = HfArg(default="label", help="Its label column.")
-    do_regression: bool | None = HfArg(default=None, help="By default, if its labels are numbers and not all whole.")
-    metric_name: Literal["accuracy", "f1", "matthews", "pearson", "spearman"] | None = HfArg(
-        default=None, help="Its metric; by default accuracy, or pearson for regression."
+    def load_tasks(self, with_test: bool) -> list[Task]:
+        if not self.train_file:
+            raise InputError("--train_file is required")
+        if with_test and not self.test_file:
+            raise InputError("--do_predict needs a --test_file")
+        return [read_task(self)]
+
+
+@dataclass
+class GlueArguments(OwnTaskArguments):
+    USUAL_LENGTH = 128
+
+    task_name: list[str] = HfArg(
+        default_factory=list, help="cola, sst2, mrpc, stsb, qqp, mnli, qnli, rte, wnli or all."
     )
-    max_seq_length: int = HfArg(default=128, help="Longer inputs are cut.")
-    max_train_samples: int | None = HfArg(default=None, help="Train on a fixed random sample of this many rows.")
-    max_eval_samples: int | None = HfArg(default=None, help="The same for each dev set.")
+    data_dir: str | None = HfArg(
+        default=None, help="A folder in GLUE's TSV layout. Without it, GLUE comes from the Hub."
+    )
+    dataset_name: str = HfArg(default=HUB_GLUE, help="GLUE's name on the Hub.")
+    max_seq_length: int | None = HfArg(default=None, help="Longer texts are cut; by default at 128, as in the paper.")
 
     def __post_init__(self) -> None:
+        if bool(self.task_name) == bool(self.train_file):
+            raise InputError("give either --task_name, or --train_file with --validation_file")
+        if self.task_name:
+            self.task_name = glue_task_names(self.task_name)
+            own = ["validation_file", "test_file", "task_kind", "text_column_names", "label_column_name", "metric_name"]
+            own += ["do_regression", "multi_label", "label_separator", "column_names", "header_line"]
+            self.refuse(own, "is for your own task, and has no effect with --task_name")
+            if self.data_dir and self.dataset_name != HUB_GLUE:
+                raise InputError("give --data_dir or --dataset_name, not both")
+        elif self.data_dir or self.dataset_name != HUB_GLUE:
+            raise InputError("--data_dir and --dataset_name are for GLUE, and have no effect with --train_file")
         super().__post_init__()
-        require_at_least(self, max_seq_length=8, max_train_samples=1, max_eval_samples=1, preprocessing_num_workers=1)
-        self.text_column_names = [name for names in self.text_column_names for name in names.split(",")]
-        if self.train_file and not self.validation_file:
-            raise InputError("--train_file needs a --validation_file to score on")
-        if len(self.text_column_names) > 2:
-            raise InputError("--text_column_names takes one or two columns")
 
-    @property
-    def files(self) -> Files:
-        assert self.train_file and self.validation_file
-        return Path(self.train_file), Path(self.validation_file), Path(self.test_file) if self.test_file else None
-
-    def refuse(self, names: list[str], reason: str) -> None:
-        if given := [name for name in names if getattr(self, name) not in (None, [])]:
-            raise InputError(f"--{given[0]} {reason}")
+    def load_tasks(self, with_test: bool) -> list[Task]:
+        if self.train_file:
+            return super().load_tasks(with_test)
+        data_dir = Path(self.data_dir).expanduser() if self.data_dir else None
+        return [load_glue_task(name, data_dir, self.dataset_name, with_test, self) for name in self.task_name]
 
 
 @dataclass
@@ -70,11 +78,11 @@ class FinetuningArguments(RunArguments):
     }
 
     model_name_or_path: list[str] = HfArg(default_factory=list, help="One or more encoders: folders or Hub names.")
-    variants: list[str] = HfArg(
+    variants: list[Literal["pretrained", "syntax", "untrained"]] = HfArg(
         default_factory=lambda: ["pretrained"],
         help="Rows for each model: pretrained; syntax, which adds tree masks to a Crammed BERT; untrained.",
     )
-    ablate: list[str] = HfArg(
+    ablate: list[Literal["evaluation", "finetuning"]] = HfArg(
         default_factory=list,
         help="Remove each of DACBERT's submodels in turn: at evaluation, before finetuning, or both.",
     )
@@ -98,9 +106,6 @@ class FinetuningArguments(RunArguments):
             raise InputError("--model_name_or_path is required")
         if self.base_model and len(self.model_name_or_path) > 1:
             raise InputError("--base_model names one model, so it takes one --model_name_or_path")
-        for name, choices in (("variants", VARIANTS), ("ablate", ABLATIONS)):
-            if unknown := set(getattr(self, name)) - set(choices):
-                raise InputError(f"--{name} takes {', '.join(choices)}, not {unknown.pop()}")
         require_at_least(self, gradient_accumulation_steps=1, warmup_steps=0)
         require_positive(self, "num_train_epochs")
         if self.max_steps != -1:  # `Trainer`'s "not set"
@@ -121,14 +126,14 @@ class FinetuningArguments(RunArguments):
         """Those given, or else one that falls with the square of the model's width, rounded to one digit."""
         return self.rates or [float(f"{min(BASE_RATE * (BASE_WIDTH / width) ** 2, MAX_RATE):.0e}")]
 
-    def settings(self, tasks: TaskArguments) -> Settings:
+    def settings(self, tasks: OwnTaskArguments) -> Settings:
         """The flags that runs must share to stand in one table."""
         shared = r"num_train_epochs|(max|warmup)_steps|lr_scheduler_type|dropout|weight_decay|adam_.*|max_grad_norm|"
         shared += r"bf16|fp16|train_sampling_strategy"
         return Settings(
             **{name: value for name, value in self.to_dict().items() if re.fullmatch(shared, name)},
             batch_size=self.per_device_train_batch_size * self.gradient_accumulation_steps * self.world_size,
-            max_seq_length=tasks.max_seq_length,
+            max_seq_length=tasks.max_seq_length or tasks.USUAL_LENGTH,
             parser=tasks.parser,
         )
 

@@ -1,40 +1,45 @@
-"""A fine-tuning sweep from start to end: check, run what is not yet done, keep the best models, report."""
+"""A fine-tuning sweep from start to end: check, run what is not yet done, keep the best models, predict, report."""
 
-import dataclasses
 import logging
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain, count, product
 from pathlib import Path
 
+from accelerate import PartialState
+from transformers import PreTrainedModel
+
+from base_dacbert.checkpoints.contents import weights_digest
 from base_dacbert.checkpoints.finetuning_records import (
     FINETUNING_RECORD,
     SWEEP_RECORD,
     FinetuningRecord,
     Run,
     RunKey,
+    SplitFacts,
     SweepRecord,
+    TaskFacts,
+    key_of,
+    mean_score,
 )
+from base_dacbert.encoder import unknown_token_warnings
 from base_dacbert.errors import InputError
 from base_dacbert.files.disk import check_writable
-from base_dacbert.files.locking import only_run_in
-from base_dacbert.files.saved_files import SWEEP_FILES, read_list, remove_empty, remove_saved, saving_into, withdraw
+from base_dacbert.files.output_folder import SWEEP, OutputFolder, remove_empty
 from base_dacbert.files.storage import checksum
-from base_dacbert.unknown_tokens import unknown_token_warnings
-from model_cards.upload.publish import push
-from model_cards.upload.shareable import Shareable
+from inference_dacbert.inputs import PAIR, Needs, Source
+from inference_dacbert.predict import PredictArguments, Predictor
+from model_cards.cards import own_record, write_model_card
+from model_cards.publish import Shareable, push
 from modeling_dacbert.remote_code_dacbert import public_name
-from preprocessing.tasks.task import Split
-from training_dacbert.finetuning.reports.ablation import Ablation, plot_ablations
-from training_dacbert.finetuning.reports.score_table import mean_and_deviation, score_table
-from training_dacbert.saved_models import remove_model
+from preprocessing.delimited import OtherWidth, fold
+from tasks_dacbert.kinds import KINDS, name_of
+from tasks_dacbert.task import OWN_TASK, Kind, RowMaker, Task
+from training_dacbert.saved_models import list_if_unlisted, remove_model
 
-from .arguments import FinetuningArguments, TaskArguments
-from .best_model import BestModel
-from .encoders import Encoder, find_encoders
-from .kinds.kind import TaskKind
-from .results import Results, describe_task, key_of
-from .single_run import Subject, fine_tune, make_trainer, predict
-from .task_sources import KINDS, GlueArguments, OwnTaskArguments
+from .arguments import FinetuningArguments, OwnTaskArguments
+from .reports import Ablation, as_error, mean_and_deviation, plot_ablations, score_table
+from .run import Candidate, Subject, find_candidates, fine_tune
 
 logger = logging.getLogger(__name__)
 
@@ -42,235 +47,297 @@ MODELS, PREDICTIONS, SCORES, ABLATION, CHART = "models", "predictions", "results
 REPORTS = (SCORES, ABLATION, CHART)
 
 
-def run_sweep(task_args: GlueArguments | OwnTaskArguments, args: FinetuningArguments) -> dict[Path, list[Run]]:
+def run_sweep(task_args: OwnTaskArguments, args: FinetuningArguments) -> dict[Path, list[Run]]:
     """For each model and task, the folder of its best run, and its runs at the best learning rate."""
-    folder = Path(args.output_dir)
-    check_writable(folder)
+    folder = OutputFolder(args.output_dir, SWEEP)
+    check_writable(folder.path)
     whole_tasks = task_args.load_tasks(args.do_predict)
     tasks = [task.sample(task_args.max_train_samples, task_args.max_eval_samples) for task in whole_tasks]
     for task in tasks:
-        task.check()
-    encoders = find_encoders(args, task_args, tasks[0].HAS_WORDS)
-    for encoder in encoders:  # damaged weights fail now, and not hours later or after a deletion
-        tasks[0].new_model(encoder)
-    if args.push_to_hub and len(encoders) * len(tasks) > 1:
+        for split in task.dev.values():
+            task.kind.check(split)
+    tests = {task.name: _test_sources(task, task_args) for task in tasks}
+    candidates = find_candidates(args, task_args, tasks[0].kind)
+    if args.push_to_hub and len(candidates) * len(tasks) > 1:
         raise InputError("--push_to_hub takes one model and one task. After a larger sweep, use `dacbert push`")
-    repo = args.repo(folder) if args.push_to_hub and args.should_save else None
+    repo = args.repo(folder.path) if args.push_to_hub and args.should_save else None
 
-    with only_run_in(folder, args.should_save):
-        stored, replaced = _open_folder(folder, encoders, tasks, args.overwrite_output_dir)
-        encoders = [_under_stored_name(encoder, stored, encoders) for encoder in encoders]
-        results = Results(
+    with folder.locked(args.should_save):
+        inputs = [
+            *(one.encoder.name for one in candidates),
+            *(source.name for of in tests.values() for source in of.values()),
+        ]
+        inputs += [split.source for task in tasks for split in (task.train, *task.dev.values())]
+        stored, replaced = _open_folder(folder.path, inputs, args.overwrite_output_dir)
+        candidates = [_under_stored_name(candidate, stored, candidates) for candidate in candidates]
+        results = SweepRecord(
             settings=args.settings(task_args),
-            models={encoder.label: encoder.describe() for encoder in encoders},
+            models={candidate.label: candidate.describe() for candidate in candidates},
             tasks={task.name: describe_task(whole, task) for whole, task in zip(whole_tasks, tasks, strict=True)},
             runs=[],
         )
         if stored:
-            results.take_over(stored, folder)
+            results.take_over(stored, folder.path)
         if repo:
             repo.log_in(args.license)
             repo.create()
         if args.should_save:
             if replaced:
                 _remove_sweep(folder, replaced)
-            results.write(folder / SWEEP_RECORD)
-        warnings = [warning for task, encoder in product(tasks, encoders) for warning in _unknown_tokens(task, encoder)]
+            results.write(folder.path / SWEEP_RECORD)
+        entries = {
+            (candidate.label, task.name): Entry(candidate, task, task_args, args, results, folder)
+            for task, candidate in product(tasks, candidates)
+        }
+        warnings = [warning for entry in entries.values() for warning in entry.unknown_token_warnings()]
         for warning in warnings:
             logger.warning(warning)
-        sweep = Sweep(task_args, args, results)
-        for task, encoder in product(tasks, encoders):
-            sweep.complete(encoder, task)
+        for entry in entries.values():
+            entry.complete()
         if args.should_save:
-            sweep.report(encoders, tasks, warnings)
+            _report(folder, results, list(entries.values()), args, warnings)
+            for entry in entries.values():  # last, so that no other process has to wait for it
+                entry.predict(tests[entry.task.name])
+            logger.info(f"\nThe results and the best models are in {folder.path}")
     if repo:
-        push(Shareable.find(sweep.best_model(encoders[0], tasks[0]).folder), repo, args)
-    return {sweep.best_model(*pair).folder: sweep.chosen(*pair) for pair in product(encoders, tasks)}
+        push(Shareable.find(next(iter(entries.values())).model_folder), repo, args)
+    return {entry.model_folder: entry.chosen() for entry in entries.values()}
 
 
-def _splits(task: TaskKind) -> list[Split]:
-    return [task.train, *task.dev.values(), *task.test.values()]
+def describe_task(whole: Task, used: Task) -> TaskFacts:
+    splits = {"train": (whole.train, used.train)} | {name: (split, used.dev[name]) for name, split in whole.dev.items()}
+    full_sizes = whole.published_sizes or {name: len(split) for name, (split, _) in splits.items()}
+    kind, majority = used.kind, {name: (dev, used.kind.majority(used.train, dev)) for name, dev in used.dev.items()}
+    return TaskFacts(
+        fingerprint=used.fingerprint(),
+        is_glue=whole.published_sizes is not None,
+        metric=kind.metric,
+        label_names=list(kind.labels),
+        splits={
+            name: SplitFacts(rows=len(kept), rows_read=len(read), is_subset=len(kept) < full_sizes[name])
+            for name, (read, kept) in splits.items()
+        },
+        majority={name: kind.score(*pair) for name, pair in majority.items()},
+        majority_errors={name: error for name, pair in majority.items() if (error := kind.error(*pair)) is not None},
+        dev_file=Path(used.dev[OWN_TASK].source).name if OWN_TASK in used.dev else None,
+    )
 
 
-def _unknown_tokens(task: TaskKind, encoder: Encoder) -> list[str]:
-    splits = {split.source: split.texts for split in _splits(task)}
-    return [
-        warning
-        for source, texts in splits.items()
-        for warning in unknown_token_warnings(
-            encoder.tokenizer, encoder.label, source, texts, lambda text: " ".join(task.words(text))
-        )
-    ]
+def _is_pair(task: Task) -> bool:
+    return not task.kind.HAS_WORDS and len(task.kind.strings(task.train.texts[0])) == len(PAIR)
 
 
-def _open_folder(
-    folder: Path, encoders: list[Encoder], tasks: list[TaskKind], overwrite: bool
-) -> tuple[SweepRecord | None, SweepRecord | None]:
+def _test_sources(task: Task, args: OwnTaskArguments) -> dict[str, Source]:
+    """As `predict` reads them, by the name of their dev set. They are checked now, and not after the training."""
+    needs = Needs(type(task.kind), _is_pair(task), tuple(args.text_column_names), is_test_file=True)
+    flags = PredictArguments(model_name_or_path="the best one", encoding=args.encoding, header_line=args.header_line)
+    if not args.test_file:
+        rows = {
+            name: [dict(zip(PAIR, texts, strict=False)) for texts in split.texts] for name, split in task.test.items()
+        }
+        return {name: Source(flags, needs, of_split) for name, of_split in rows.items()}
+    flags = replace(flags, input_file=[args.test_file], column_names=args.column_names)
+    try:
+        return {OWN_TASK: Source(flags, needs)}
+    except OtherWidth:  # a file without a header may also be without the column of labels
+        names = [name for name in args.column_names if fold([name]) != fold([args.label_column_name or "label"])]
+        return {OWN_TASK: Source(replace(flags, column_names=names), needs)}
+
+
+def _open_folder(folder: Path, inputs: list[str], overwrite: bool) -> tuple[SweepRecord | None, SweepRecord | None]:
     """The results to go on from, or else those to delete first. Changes nothing."""
     stored = SweepRecord.read_if_there(folder / SWEEP_RECORD)
-    if stored is None and (
-        in_the_way := [name for name in (MODELS, PREDICTIONS, *REPORTS) if (folder / name).exists()]
-    ):
+    in_the_way = [name for name in (MODELS, PREDICTIONS, *REPORTS) if (folder / name).exists()]
+    if stored is None and in_the_way:
         raise InputError(f"{folder} already holds {in_the_way[0]}, which no sweep wrote. Choose another --output_dir")
     if not (stored and overwrite):
         return stored, None
-    doomed = [folder / kind / label for kind in (MODELS, PREDICTIONS) for label in stored.models]
-    inputs = [encoder.source for encoder in encoders] + [split.source for task in tasks for split in _splits(task)]
-    for source, path in product(inputs, doomed):
-        if Path(source).resolve().is_relative_to(path.resolve()):
+    for source, part, label in product(inputs, (MODELS, PREDICTIONS), stored.models):
+        if Path(source).resolve().is_relative_to((folder / part / label).resolve()):
             raise InputError(f"--overwrite_output_dir would delete {source}. Choose another --output_dir")
     return None, stored
 
 
-def _remove_sweep(folder: Path, stored: SweepRecord) -> None:
+def _remove_sweep(folder: OutputFolder, stored: SweepRecord) -> None:
     """Reports and predictions that the first release wrote are in no list, and so are set aside."""
-    remove_saved(folder, SWEEP_FILES)
+    folder.clear()
     for name in REPORTS:
-        withdraw(folder / name, folder, SWEEP_FILES)
+        folder.withdraw(folder.path / name)
     for label, (task, facts) in product(stored.models, stored.tasks.items()):
-        model = folder / MODELS / label / task
-        if (model / FINETUNING_RECORD).exists() or read_list(model):
+        model = folder.path / MODELS / label / task
+        if (model / FINETUNING_RECORD).exists() or OutputFolder(model).listed() is not None:
             remove_model(model, FINETUNING_RECORD)
             remove_empty(model.parent)
         for split, kind in product(facts.majority, KINDS.values()):
-            withdraw(folder / PREDICTIONS / label / f"{split}{kind.PREDICTIONS_SUFFIX}", folder, SWEEP_FILES)
+            folder.withdraw(folder.path / _predictions_path(label, kind, split))
 
 
-def _under_stored_name(encoder: Encoder, stored: SweepRecord | None, encoders: list[Encoder]) -> Encoder:
+def _predictions_path(label: str, kind: type[Kind], dev_set: str) -> Path:
+    return Path(PREDICTIONS, label, f"{dev_set}{kind.CONLL_SUFFIX or '.tsv'}")
+
+
+def _under_stored_name(candidate: Candidate, stored: SweepRecord | None, candidates: list[Candidate]) -> Candidate:
     """Names depend on the other models in the command, so the same weights may have runs under another."""
     models = stored.models if stored else {}
-    for label in sorted(models.keys() - {other.label for other in encoders}):
-        if encoder.label not in models and models[label] == encoder.describe():
-            return dataclasses.replace(encoder, label=label)
-    return encoder
+    for label in sorted(models.keys() - {other.label for other in candidates}):
+        if candidate.label not in models and models[label] == candidate.describe():
+            return replace(candidate, label=label)
+    return candidate
 
 
-class Sweep:
-    def __init__(self, task_args: TaskArguments, args: FinetuningArguments, results: Results) -> None:
-        self.task_args, self.args, self.results, self.folder = task_args, args, results, Path(args.output_dir)
+@dataclass
+class Entry:
+    """A model on a task: its runs, and the folder of the best. That folder's record is written last."""
 
-    def best_model(self, encoder: Encoder, task: TaskKind) -> BestModel:
-        is_untrained, facts = encoder.variant == "untrained", self.results.tasks[task.name]
-        of_card = {"license": self.args.license, "base_model": None if is_untrained else self.args.base_model}
-        record_of = partial(
-            FinetuningRecord,
-            name=f"{encoder.label}-{task.name}",
-            task=task.name,
-            **facts.model_dump(include={"is_glue", "metric", "splits"}),
-            is_pair=task.is_pair,
-            text_column_names=tuple(self.task_args.text_column_names),
-            is_untrained=is_untrained,
-            started_from=None if is_untrained else public_name(encoder.source),
-            flags=self.results.settings.model_copy(update=of_card),
-            runs_compared=len(self.results.whole_runs(encoder.label, task.name)),
-        )
-        return BestModel(self.folder / MODELS / encoder.label / task.name, record_of)
+    candidate: Candidate
+    task: Task
+    task_args: OwnTaskArguments
+    args: FinetuningArguments
+    results: SweepRecord
+    folder: OutputFolder
 
-    def complete(self, encoder: Encoder, task: TaskKind) -> None:
-        """Do the runs of this model and task that are missing."""
+    def __post_init__(self) -> None:
+        self.names = self.candidate.label, self.task.name
+        self.model_folder = self.folder.path.joinpath(MODELS, *self.names)
+        self.rates = self.args.rates_for(self.candidate.encoder.config.hidden_size)
+        self.maker: RowMaker = self.candidate.row_maker(self.task, self.results.settings.max_seq_length)
 
-        @cache
-        def subject() -> Subject:
-            dev = {name: task.encode(split, encoder, self.task_args) for name, split in task.dev.items()}
-            return Subject(encoder, task, task.encode(task.train, encoder, self.task_args), dev)
+    def unknown_token_warnings(self) -> list[str]:
+        def text_of(text: object) -> str:
+            return " ".join(self.task.kind.strings(text))
+
+        splits = {split.source: split.texts for split in (self.task.train, *self.task.dev.values())}
+        tokenizer, label = self.candidate.tokenizer, self.candidate.label
+        return [one for split in splits.items() for one in unknown_token_warnings(tokenizer, label, *split, text_of)]
+
+    def chosen(self) -> list[Run]:
+        return self.results.at_best_rate(*self.names, self.rates, self.args.seeds)
+
+    def complete(self) -> None:
+        """Do the runs that are missing."""
+        subject = cache(lambda: Subject(self.candidate, self.task, self.maker, self.task_args))
 
         def ensure(seed: int, rate: float, removed: str | None) -> None:
-            key = RunKey(model=encoder.label, task=task.name, seed=seed, learning_rate=rate, removed=removed)
-            needs_ablation = "evaluation" in self.args.ablate and encoder.submodels and not removed
+            key = RunKey(
+                model=self.candidate.label, task=self.task.name, seed=seed, learning_rate=rate, removed=removed
+            )
+            needs_ablation = "evaluation" in self.args.ablate and self.candidate.submodels and not removed
             if not (done := self.results.find(key)) or (needs_ablation and not done.scores_without):
                 self._run(subject(), key)
 
-        for rate, seed in product(self._rates(encoder), self.args.seeds):
+        for rate, seed in product(self.rates, self.args.seeds):
             ensure(seed, rate, None)
         if "finetuning" in self.args.ablate:
-            for run, name in product(self.chosen(encoder, task), encoder.submodels):
+            for run, name in product(self.chosen(), self.candidate.submodels):
                 ensure(run.seed, run.learning_rate, name)
-        best, kept = self.results.best_run(encoder.label, task.name), self.best_model(encoder, task)
-        if best and kept.is_beaten_by(best):  # its folder has been deleted
+        if (best := self.results.best_run(*self.names)) and self._beats_the_saved(best):  # its folder has been deleted
             self._run(subject(), key_of(best))
-        if saved := kept.saved_run():
-            if self.args.should_save:
-                kept.describe(saved)
-            self._predict(encoder, task, kept.folder)
-        else:
-            logger.warning(f"No run of {encoder.label} on {task.name} has a score, so none is saved.")
+        if not (saved := self._saved_run()):
+            logger.warning(
+                f"No run of {self.candidate.label} on {self.task.train.source} has a score, so none is saved."
+            )
+        elif self.args.should_save:
+            self._describe(saved)
 
-    def report(self, encoders: list[Encoder], tasks: list[TaskKind], warnings: list[str]) -> None:
-        chosen = {encoder.label: {task.name: self.chosen(encoder, task) for task in tasks} for encoder in encoders}
-        table = score_table({task.name: self.results.tasks[task.name] for task in tasks}, chosen, self.args.rates)
-        table.notes.extend(warnings)
-        logger.info(f"\n{table}")
-        with saving_into(self.folder, SWEEP_FILES) as scratch:
-            (scratch / SCORES).write_text(table.markdown(), encoding="utf-8")
-        ablations = [
-            Ablation.collect(self.results, chosen[encoder.label], encoder.submodels, when)
-            for encoder, when in product(encoders, dict.fromkeys(self.args.ablate))
-            if encoder.submodels
-        ]
-        if ablations:
-            tables = [ablation.table() for ablation in ablations]
-            with saving_into(self.folder, SWEEP_FILES) as scratch:
-                (scratch / ABLATION).write_text("\n".join(table.markdown() for table in tables), encoding="utf-8")
-                plot_ablations(ablations, scratch / CHART)
-            logger.info("".join(f"\n{table}\n" for table in tables).rstrip())
-        logger.info(f"\nThe results and the best models are in {self.folder}")
-
-    def _rates(self, encoder: Encoder) -> list[float]:
-        return self.args.rates_for(encoder.config.hidden_size)
-
-    def chosen(self, encoder: Encoder, task: TaskKind) -> list[Run]:
-        return self.results.at_best_rate(encoder.label, task.name, self._rates(encoder), self.args.seeds)
+    def predict(self, tests: dict[str, Source]) -> None:
+        if not (tests and self._saved_run()):
+            return
+        shared = {"use_cpu": self.args.use_cpu, "trust_remote_code": self.args.trust_remote_code}
+        for name, source in tests.items():
+            predictor = Predictor(PredictArguments(model_name_or_path=str(self.model_folder), **shared))
+            path = _predictions_path(self.candidate.label, type(self.task.kind), name)
+            with self.folder.adding() as scratch:
+                (scratch / path).parent.mkdir(parents=True)
+                self.task.kind.write_test(scratch / path, predictor.answers(source))
+                if self.task_args.test_file:
+                    free = self._beside_other_predictions(path, checksum(scratch / path), Path(source.name))
+                    (scratch / path).rename(scratch / free)
+                    logger.info(f"The predictions for {source.name} are in {self.folder.path / free}")
 
     def _run(self, subject: Subject, key: RunKey) -> None:
-        trainer, run = fine_tune(subject, self.args, key)
+        model, run = fine_tune(subject, self.args, key)
         self.results.add(run)
-        encoder, task = subject.encoder, subject.task
         if self.args.should_save:
-            if (kept := self.best_model(encoder, task)).is_beaten_by(run):
-                for name in task.dev:  # a test split has its dev split's name
-                    self._withdraw_predictions(_predictions_path(encoder, task, name))
-                kept.save(trainer, run)
-            self.results.write(self.folder / SWEEP_RECORD)
-        trainer.accelerator.wait_for_everyone()
-        without = f", without {run.removed}" if run.removed else ""
-        scores = ", ".join(f"{split} {mean_and_deviation([score])}" for split, score in run.scores.items())
-        logger.info(f"{run.model}, seed {run.seed}, rate {run.learning_rate:g}{without}: {scores}")
+            if self._beats_the_saved(run):
+                self._save(model, run)
+            self.results.write(self.folder.path / SWEEP_RECORD)
+        PartialState().wait_for_everyone()
+        facts, without = self.results.tasks[run.task], f", without {run.removed}" if run.removed else ""
+        shown = [
+            f"{name if facts.is_glue else facts.metric} {mean_and_deviation([s])}" for name, s in run.scores.items()
+        ]
+        shown += [f"mean absolute error {as_error(error)}" for error in run.errors.values()]
+        logger.info(f"{run.model}, seed {run.seed}, rate {run.learning_rate:g}{without}: {', '.join(shown)}")
 
-    def _predict(self, encoder: Encoder, task: TaskKind, folder: Path) -> None:
-        for name, split in task.test.items():
-            model = task.HEAD.from_pretrained(folder, trust_remote_code=self.args.trust_remote_code)
-            collator = task.collator(encoder.tokenizer, None)
-            trainer = make_trainer(model, task, encoder.tokenizer, self.args.for_trainer(), data_collator=collator)
-            predictions = predict(trainer, task, split, task.encode(split, encoder, self.task_args))
-            if predictions is None:
-                raise InputError(f"{folder} gives outputs that are not finite on {split.source}")
-            if self.args.should_save:
-                with saving_into(self.folder, SWEEP_FILES) as scratch:
-                    path = _predictions_path(encoder, task, name)
-                    task.write_predictions(scratch / path, split, predictions)
-                    if self.task_args.test_file:
-                        free = self._beside_other_predictions(path, checksum(scratch / path), Path(split.source))
-                        (scratch / path).rename(scratch / free)
-                        logger.info(f"The predictions for {split.source} are in {self.folder / free}")
+    def _saved_run(self) -> Run | None:
+        record = own_record(self.model_folder, weights_digest(self.model_folder))
+        return record.run if isinstance(record, FinetuningRecord) else None
+
+    def _beats_the_saved(self, run: Run) -> bool:
+        if run.removed or (score := mean_score([run])) is None:
+            return False
+        saved = self._saved_run()
+        return saved is None or score > (mean_score([saved]) or 0)
+
+    def _save(self, model: PreTrainedModel, run: Run) -> None:
+        """The predictions of the model that it replaces go, for every test file."""
+        for name in self.task.dev:
+            usual = self.folder.path / _predictions_path(self.candidate.label, type(self.task.kind), name)
+            for path in (usual, *set(usual.parent.glob(f"{usual.stem}-*")) & self.folder.present().keys()):
+                self.folder.withdraw(path)
+        if self._saved_run():
+            list_if_unlisted(self.model_folder)
+        with OutputFolder(self.model_folder).adding() as scratch:
+            model.save_pretrained(scratch)
+            self.candidate.tokenizer.save_pretrained(scratch)
+        self._describe(run)
+
+    def _describe(self, run: Run) -> None:
+        is_untrained, path = self.candidate.variant == "untrained", self.model_folder / FINETUNING_RECORD
+        flags = self.results.settings.model_copy(update={"max_seq_length": self.maker.max_length})
+        flags.license, flags.base_model = self.args.license, None if is_untrained else self.args.base_model
+        if earlier := FinetuningRecord.read_if_there(path):  # a later command need not repeat these
+            flags.license = flags.license or earlier.flags.license
+            flags.base_model = flags.base_model or earlier.flags.base_model
+        record = FinetuningRecord(
+            weights=weights_digest(self.model_folder),
+            name="-".join(self.names),
+            task=self.task.name,
+            kind=name_of(self.task.kind),
+            **self.results.tasks[self.task.name].model_dump(include={"is_glue", "metric", "splits"}),
+            is_pair=_is_pair(self.task),
+            text_column_names=tuple(self.task_args.text_column_names),
+            is_untrained=is_untrained,
+            started_from=None if is_untrained else public_name(self.candidate.encoder.name),
+            flags=flags,
+            runs_compared=len(self.results.whole_runs(*self.names)),
+            run=run,
+        )
+        record.write(path)
+        write_model_card(self.model_folder, record.weights)
 
     def _beside_other_predictions(self, usual: Path, content: str, test_file: Path) -> Path:
         """The usual path, unless it holds other predictions. The model is the same, so those are for another file."""
-        named = f"{usual.stem}-{test_file.name.partition('.')[0]}"
-        stems = chain([usual.stem, named], (f"{named}-{number}" for number in count(2)))
-        saved = _saved_files(self.folder)
-        return next(path for path in map(usual.with_stem, stems) if saved.get(self.folder / path, content) == content)
-
-    def _withdraw_predictions(self, usual: Path) -> None:
-        """Those of every test file."""
-        of_others = set((self.folder / usual.parent).glob(f"{usual.stem}-*")) & _saved_files(self.folder).keys()
-        for path in (self.folder / usual, *of_others):
-            withdraw(path, self.folder, SWEEP_FILES)
+        named, saved = f"{usual.stem}-{test_file.name.partition('.')[0]}", self.folder.present()
+        paths = map(usual.with_stem, chain([usual.stem, named], (f"{named}-{number}" for number in count(2))))
+        return next(path for path in paths if saved.get(self.folder.path / path, content) == content)
 
 
-def _saved_files(folder: Path) -> dict[Path, str]:
-    listed = read_list(folder, SWEEP_FILES)
-    return listed.present(folder) if listed else {}
-
-
-def _predictions_path(encoder: Encoder, task: TaskKind, split: str) -> Path:
-    return Path(PREDICTIONS, encoder.label, f"{split}{task.PREDICTIONS_SUFFIX}")
+def _report(
+    folder: OutputFolder, results: SweepRecord, entries: list[Entry], args: FinetuningArguments, warnings: list[str]
+) -> None:
+    candidates = {entry.candidate.label: entry.candidate for entry in entries}
+    chosen = {label: {e.task.name: e.chosen() for e in entries if e.candidate.label == label} for label in candidates}
+    table = score_table({entry.task.name: results.tasks[entry.task.name] for entry in entries}, chosen, args.rates)
+    table.notes.extend(warnings)
+    ablations = [
+        Ablation.collect(results, chosen[label], candidates[label].submodels, when)
+        for label, when in product(candidates, dict.fromkeys(args.ablate))
+        if candidates[label].submodels
+    ]
+    logger.info("\n" + "\n\n".join(map(str, [table, *map(Ablation.table, ablations)])))
+    with folder.adding() as scratch:
+        (scratch / SCORES).write_text(table.markdown(), encoding="utf-8")
+        if ablations:
+            (scratch / ABLATION).write_text("\n".join(one.table().markdown() for one in ablations), encoding="utf-8")
+            plot_ablations(ablations, scratch / CHART)

@@ -1,1 +1,0 @@
-"""`predict` and `embed`: a model over a stream of rows, whose results keep the order of the input."""

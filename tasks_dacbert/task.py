@@ -1,0 +1,357 @@
+"""What a kind of task is, and what every kind is given: the flags, a task's rows, and a tokenizer."""
+
+import dataclasses
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import numpy as np
+from tokenizers import Tokenizer
+from torch import Tensor
+from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
+from transformers.hf_argparser import HfArg
+
+from base_dacbert.encoder import Encoder
+from base_dacbert.errors import InputError
+from base_dacbert.files.storage import digest
+from base_dacbert.settings import require_at_least
+from preprocessing.arguments import ParsingArguments
+from preprocessing.delimited import TableFlags
+from preprocessing.rows.vocabulary import without_excess
+from preprocessing.tables import write_table
+from preprocessing.word_columns import Block
+
+OWN_TASK = "custom"  # the name of a user's task in folders and records
+
+Inputs = dict[str, Any]  # of one row, unpadded. Keys that start with `_` are notes, which the model does not get
+Answer = dict[str, Any]  # the columns that `predict` adds to a row
+
+
+@dataclass
+class TaskArguments(TableFlags, ParsingArguments):
+    """The flags of a task in a user's own files, and of the rows that are used."""
+
+    train_file: str | None = HfArg(default=None, help="Your task: CSV, TSV, JSON, Parquet, CoNLL columns or CoNLL-U.")
+    validation_file: str | None = HfArg(default=None, help="The dev set, to score on.")
+    test_file: str | None = HfArg(default=None, help="A file to write predictions for. It needs no labels.")
+    task_kind: str | None = HfArg(
+        default=None, help="text for labelled texts, tags for words, or roles. By default the training file shows it."
+    )
+    text_column_names: list[str] = HfArg(
+        default_factory=list, help="One or two columns of text, by default text; or that of words, by name or number."
+    )
+    label_column_name: str | None = HfArg(
+        default=None, help="The column of labels, by default label; or that of tags, by default upos or the last."
+    )
+    do_regression: bool | None = HfArg(
+        default=None, help="Whether the labels are scores. By default, if they are numbers and not all whole."
+    )
+    multi_label: bool | None = HfArg(
+        default=None, help="Whether a row may have several labels. By default, if a row has a list of several."
+    )
+    label_separator: str | None = HfArg(default=None, help="What joins several labels in a cell, such as a comma.")
+    metric_name: Literal["accuracy", "f1", "matthews", "pearson", "spearman"] | None = HfArg(
+        default=None, help="By default accuracy, but pearson for scores, and f1 for entities and for several labels."
+    )
+    max_seq_length: int | None = HfArg(
+        default=None, help="Longer texts are cut; by default at the model's limit. Tags are read in windows, of 128."
+    )
+    max_train_samples: int | None = HfArg(default=None, help="Train on a fixed random sample of this many rows.")
+    max_eval_samples: int | None = HfArg(default=None, help="Score on a fixed random sample of this many dev rows.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(self, max_seq_length=8, max_train_samples=1, max_eval_samples=1, preprocessing_num_workers=1)
+        self.text_column_names = text_columns(self.text_column_names)
+        if self.train_file and not self.validation_file:
+            raise InputError("--train_file needs a --validation_file to score on")
+
+    @property
+    def files(self) -> tuple[Path, Path]:
+        """For training and for validation."""
+        assert self.train_file and self.validation_file
+        return Path(self.train_file), Path(self.validation_file)
+
+    def refuse(self, names: list[str], reason: str) -> None:
+        if given := [name for name in names if getattr(self, name) not in (None, [])]:
+            raise InputError(f"--{given[0]} {reason}")
+
+
+def text_columns(given: list[str]) -> list[str]:
+    names = [name for names in given for name in names.split(",")]
+    if len(names) > 2:
+        raise InputError("--text_column_names takes one or two columns")
+    return names
+
+
+@dataclass
+class AnswerFlags:
+    """The flags of `predict` that the kinds act on."""
+
+    all_probabilities: bool = HfArg(default=False, help="For classes, add a column with each one's probability.")
+    split_at_spaces: bool = HfArg(default=False, help="For tags and roles: the text is already split into words.")
+    language: str | None = HfArg(
+        default=None, help="For tags and roles: whose rules split text into words. By default the model's, or en."
+    )
+    parser: str | None = HfArg(default=None, help="The spaCy pipeline, for a model that needs one; by default its own.")
+
+
+@dataclass(frozen=True)
+class Split:
+    source: str  # for messages
+    texts: list[Any]  # for each row: one or two texts, a sentence's words, or those with its predicates
+    labels: list[Any]  # for each row: a class's number, a score, or tags or roles. Empty for a test split
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def sample(self, size: int | None) -> "Split":
+        """The same rows whatever the run's seed. Not the first ones, since files are often sorted."""
+        if size is None or size >= len(self):
+            return self
+        rows = np.sort(np.random.default_rng(0).permutation(len(self))[:size])
+        return Split(self.source, [self.texts[i] for i in rows], [self.labels[i] for i in rows])
+
+
+@dataclass(frozen=True)
+class Task:
+    kind: "Kind"
+    train: Split
+    dev: dict[str, Split]  # by the name under which its scores are recorded
+    name: str = OWN_TASK
+    test: dict[str, Split] = field(default_factory=dict)  # of a GLUE task
+    published_sizes: dict[str, int] | None = None  # of "train" and each dev split, for a GLUE task
+
+    def sample(self, train_size: int | None, dev_size: int | None) -> Self:
+        dev = {name: split.sample(dev_size) for name, split in self.dev.items()}
+        return dataclasses.replace(self, train=self.train.sample(train_size), dev=dev)
+
+    def fingerprint(self) -> str:
+        splits = [(split.texts, split.labels) for split in (self.train, *self.dev.values())]
+        return digest(self.kind.metric, self.kind.labels, splits)
+
+
+@dataclass(frozen=True)
+class Example:
+    """A row of the input of `predict` or `embed`, whatever it was read from."""
+
+    where: str
+    columns: dict[str, Any]  # the row's own, which go into the output
+    texts: tuple[str, ...]  # one, or a pair, as written
+    words: Sequence[str] | None = None  # if the text came split into them
+    block: Block | None = None  # its lines in a CoNLL file
+
+
+def tidy_text(value: Any) -> str:
+    """Empty for null, and for NaN, which is how pandas writes it."""
+    text = "" if value is None or value != value else str(value)
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ").strip()
+
+
+@dataclass(frozen=True)
+class RowMaker:
+    """A tokenizer, with the most tokens that a row may have."""
+
+    tokenizer: Any
+    max_length: int
+
+    def rows(self, texts: Sequence[tuple[str, ...]]) -> list[Inputs]:
+        """One for each text or pair. `_text` is its place among them, and `_is_cut` says if it lost its end."""
+        rows, encoded = self._tokenized([without_excess(self.tokenizer, row, self.max_length) for row in texts])
+        for place, row in enumerate(rows):
+            is_full = len(row["input_ids"]) == self.max_length
+            # A tokenizer in Python does not say what it has cut off, so every full row counts.
+            row["_is_cut"] = is_full and (not encoded.is_fast or bool(encoded.encodings[place].overflowing))
+            row["_text"] = place
+        return rows
+
+    def windows(self, texts: Sequence[str]) -> list[Inputs]:
+        """As many rows as each text needs, overlapping by half, with the tokens' offsets."""
+        room = self.max_length - self.tokenizer.num_special_tokens_to_add()
+        wanted = {f"return_{name}": True for name in ("overflowing_tokens", "offsets_mapping", "special_tokens_mask")}
+        rows, _ = self._tokenized([(text,) for text in texts], stride=room // 2, **wanted)
+        for row in rows:
+            row["_text"] = row.pop("overflow_to_sample_mapping")
+        return rows
+
+    def _tokenized(self, texts: Sequence[tuple[str, ...]], **options: Any) -> tuple[list[Inputs], Any]:
+        options |= {"truncation": True, "max_length": self.max_length, "return_attention_mask": True, "verbose": False}
+        encoded = self.tokenizer(*map(list, zip(*texts, strict=True)), **options)
+        return [dict(zip(encoded, values, strict=True)) for values in zip(*encoded.values(), strict=True)], encoded
+
+
+def with_backend(tokenizer: Any, backend: Tokenizer) -> TokenizersBackend:
+    """A tokenizer that is saved and loaded whole. A family's own class would build its rules anew."""
+    kept = {name: getattr(tokenizer, name) for name in ("model_max_length", "model_input_names", "padding_side")}
+    return TokenizersBackend(tokenizer_object=backend, **kept, **tokenizer.special_tokens_map)
+
+
+@dataclass(frozen=True)
+class Head:
+    """A model's head: how a checkpoint with it is known and opened, and what its ONNX graph takes and gives."""
+
+    name: str
+    architecture: str  # how the name of a checkpoint's class ends
+    loader: Any  # its `from_pretrained` opens the checkpoint
+    outputs: dict[str, tuple[str, ...]]  # each with the names of its axes that vary
+    token_axes: tuple[str, ...] = ("batch", "tokens")  # those of the tokenizer's outputs
+    further_inputs: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    example: Callable[[dict[str, Tensor]], dict[str, Tensor]] = dict  # its inputs, made up from a tokenizer's batch
+
+
+class CardText(NamedTuple):
+    purpose: str
+    auto_class: str
+    hub_task: str | None  # the pipeline that runs the model
+    result_task: str  # under which the Hub lists its scores
+    usage: str | None = None  # Jinja for lines of Python, where the plain call of the pipeline will not do
+
+
+class Sign(NamedTuple):
+    """What shows a file to hold a kind of task."""
+
+    reason: str
+    is_doubtful: bool = False
+
+
+class Guess(NamedTuple):
+    """A model's output for one text. `label` is what `score` takes."""
+
+    label: Any
+    probability: Any = None
+
+
+@dataclass
+class Kind(ABC):
+    """A kind of task, with one set of labels. It has all that differs between kinds, so no command asks which it has.
+
+    Fine-tuning gets one from `read`, and `predict` from `of_model`. Both then take texts through `encode`, the model,
+    `reduce` and `decode`.
+    """
+
+    DESCRIPTION: ClassVar[str]
+    HEAD: ClassVar[Head]
+    CARD: ClassVar[CardText]
+    HAS_WORDS: ClassVar[bool] = False  # whether it labels them, and so reads a long text in windows
+    CONLL_SUFFIX: ClassVar[str | None] = None  # of the files that `as_lines` can fill
+    WHEN_CUT: ClassVar[str] = "truncated to"  # so many tokens
+
+    labels: tuple[str, ...]  # empty for scores that are still to be learned
+    metric: str = ""
+    problem_type: str | None = None  # as transformers' configs have it
+    flags: AnswerFlags = field(default_factory=AnswerFlags)
+
+    # The rows
+
+    @classmethod
+    def sign(cls, args: TaskArguments) -> Sign | None:
+        """None unless the training file shows that it is of this kind."""
+        return None
+
+    @classmethod
+    @abstractmethod
+    def read(cls, args: TaskArguments) -> Task:
+        """Read and check every row of the training and dev files, so that no bad one is met after hours."""
+
+    def check(self, dev: Split) -> None:  # noqa: B027 (most splits can be scored)
+        """Refuse, before any training, a sample of the rows on which the metric is undefined."""
+
+    def strings(self, text: Any) -> Sequence[str]:
+        """What the model reads of a row: its one or two texts, or its words."""
+        return text
+
+    # The head
+
+    def tokenizer(self, encoder: Encoder) -> Any:
+        """The one to train with. It is saved with the model."""
+        return encoder.tokenizer
+
+    def usual_length(self, task: Task, tokenizer: Any) -> int | None:
+        """The tokens in a row without `--max_seq_length`. None is as many as the model can read."""
+        return None
+
+    def new_model(self, build: Callable[[Any], PreTrainedModel]) -> PreTrainedModel:
+        """`build` takes an Auto class, and gives the encoder with that head and these labels."""
+        return build(self.HEAD.loader)
+
+    @contextmanager
+    def training(self, model: PreTrainedModel, train: Split) -> Iterator[None]:
+        """Surrounds the training of a new model."""
+        yield
+
+    @abstractmethod
+    def encode(self, texts: Sequence[Any], labels: Sequence[Any], maker: RowMaker) -> list[Inputs]:
+        """The model's rows, each with the `_text` that it is from, and with `labels` unless these are empty."""
+
+    @abstractmethod
+    def reduce(self, logits: Tensor) -> Tensor:
+        """What `decode` needs of a batch, so that its logits need not leave the device."""
+
+    @abstractmethod
+    def decode(self, texts: Sequence[Any], rows: Sequence[Inputs], outputs: Sequence[np.ndarray]) -> list[Guess]:
+        """A guess for each text, from the reduced output for each of their rows."""
+
+    # The metric
+
+    @abstractmethod
+    def score(self, dev: Split, guessed: Sequence[Any]) -> float | None:
+        """Higher is better. None where the metric is undefined."""
+
+    def error(self, dev: Split, guessed: Sequence[Any]) -> float | None:
+        """The mean absolute error, of labels that have a scale."""
+        return None
+
+    @abstractmethod
+    def majority(self, train: Split, dev: Split) -> list[Any]:
+        """The guessed labels that give the commonest one of training everywhere."""
+
+    def is_constant(self, guessed: Sequence[Any]) -> bool:
+        return len(set(guessed)) == 1
+
+    # The predictions
+
+    @classmethod
+    def of_model(cls, config: PreTrainedConfig, flags: AnswerFlags) -> Self:
+        labels = tuple(config.id2label.get(number, f"LABEL_{number}") for number in range(config.num_labels))
+        return cls(labels, problem_type=config.problem_type, flags=flags)
+
+    @classmethod  # noqa: B027 (most kinds need only a text)
+    def check_example(cls, example: Example) -> None:
+        """Refuse a row of the input before the model runs."""
+
+    def text_of(self, example: Example) -> Any:
+        """In the form of a split's texts."""
+        return tuple(map(tidy_text, example.texts))
+
+    @property
+    @abstractmethod
+    def columns(self) -> list[str]:
+        """The keys of an answer, in order. One starts with `predicted_`."""
+
+    @abstractmethod
+    def answer(self, example: Example, text: Any, guess: Guess) -> Answer: ...
+
+    def as_lines(self, example: Example, answer: Answer) -> Iterable[Sequence[str]]:
+        """The cells of a sentence's lines in a CoNLL file."""
+        raise NotImplementedError
+
+    def write_test(self, path: Path, answered: Iterable[tuple[Example, Answer]]) -> None:
+        """The predictions for `--test_file`."""
+        cells = (self.test_cell(answer[main_column(answer)]) for _, answer in answered)
+        write_table(path, ["index", "prediction"], ({"index": n, "prediction": cell} for n, cell in enumerate(cells)))
+
+    def test_cell(self, prediction: Any) -> Any:
+        return prediction
+
+
+def main_column(columns: Iterable[str]) -> str:
+    return next(name for name in columns if name.startswith("predicted_"))
+
+
+def rounded(number: Any, digits: int = 6) -> float:
+    """Single precision has no more."""
+    return float(f"{number:.{digits}g}")

@@ -1,1 +1,0 @@
-"""A sweep's tables, charts and predictions."""

@@ -1,0 +1,288 @@
+"""One run of a sweep: an encoder, a task, a seed and a rate."""
+
+import copy
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import datasets
+import torch
+from filelock import FileLock
+from tqdm.auto import tqdm
+from transformers import (
+    PreTrainedConfig,
+    PreTrainedModel,
+    PrinterCallback,
+    ProgressCallback,
+    Trainer,
+    TrainerCallback,
+    TrainerState,
+    set_seed,
+)
+from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS, sdpa_mask
+
+from base_dacbert.checkpoints.finding import short_labels
+from base_dacbert.checkpoints.finetuning_records import ModelFacts, Run, RunKey, Scores
+from base_dacbert.cpu_products import quickest_attention
+from base_dacbert.encoder import Encoder, is_stock, parser_of, submodels_of
+from base_dacbert.errors import InputError
+from base_dacbert.files.output_folder import OutputFolder
+from base_dacbert.files.storage import digest
+from inference_dacbert.runner import Collator, NotFinite, Runner, count_cut, cut_notice
+from modeling_dacbert.chunk_layout_dacbert import lay_out_chunks
+from modeling_dacbert.chunker_dacbert import DacbertChunker
+from modeling_dacbert.parsing_dacbert import load_parser
+from modeling_dacbert.remote_code_dacbert import public_name
+from preprocessing.rows.parsing import parser_key
+from preprocessing.rows.vocabulary import tokenization_rules
+from tasks_dacbert.task import Inputs, Kind, RowMaker, Split, Task
+from training_dacbert.hardware import describe_machine
+
+from .arguments import FinetuningArguments, OwnTaskArguments
+from .reports import split_name
+
+logger = logging.getLogger(__name__)
+
+OPEN_LENGTH = 512  # the limit of a model that computes its positions, unless it was trained on more
+CHUNKER_ROWS, ROWS_AT_ONCE = 64, 1000
+ROWS_PER_WORKER = 2000  # fewer are not worth a process
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """An encoder in one of its variants: a row of the sweep's table."""
+
+    label: str  # in tables, and as the name of its folder
+    variant: str
+    encoder: Encoder
+    tokenizer: Any
+
+    @property
+    def submodels(self) -> list[str]:
+        return submodels_of(self.encoder.config)
+
+    def describe(self) -> ModelFacts:
+        name = public_name(self.encoder.name)
+        return ModelFacts(name=name, variant=self.variant, fingerprint=self.encoder.fingerprint)
+
+    def row_maker(self, task: Task, length: int | None) -> RowMaker:
+        """Batches are padded only as far as they need, so a high limit costs nothing where the texts are short."""
+        limit = self.encoder.position_limit or max(OPEN_LENGTH, self.encoder.usual_length, length or 0)
+        length = min(length or task.kind.usual_length(task, self.tokenizer) or limit, limit)
+        # A pipeline cuts there. It then reads as much as `predict`, which loses no word of a tagger's.
+        self.tokenizer.model_max_length = limit if task.kind.HAS_WORDS else length
+        return RowMaker(self.tokenizer, length)
+
+    def new_model(self, kind: Kind) -> PreTrainedModel:
+        return kind.new_model(partial(self._with_head, kind))
+
+    def _with_head(self, kind: Kind, auto_class: Any) -> PreTrainedModel:
+        """The layer that gives the labels is new, even if the checkpoint has one that would fit."""
+        config = copy.deepcopy(self.encoder.config)
+        config.id2label = dict(enumerate(kind.labels or ["score"]))
+        config.label2id = {label: number for number, label in config.id2label.items()}
+        config.problem_type = kind.problem_type
+        model = self.encoder.untrained(auto_class, config)
+        if self.variant == "untrained":
+            return model
+        stored, lacking = self.encoder.load_noting_new(auto_class, config=config, ignore_mismatched_sizes=True)
+        wider = copy.deepcopy(config)
+        wider.num_labels += 1  # which changes the shape of the labels' own weights, and of no others
+        with torch.device("meta"), torch.random.fork_rng(devices=[]):
+            other = auto_class.from_config(wider, trust_remote_code=self.encoder.trust_remote_code).state_dict()
+        kept = {
+            name: w for name, w in stored.state_dict().items() if name not in lacking and w.shape == other[name].shape
+        }
+        model.base_model.load_state_dict(stored.base_model.state_dict())
+        model.load_state_dict(kept, strict=False)  # such as ModernBERT's pretrained `head.dense`
+        return model
+
+
+def find_candidates(args: FinetuningArguments, task_args: OwnTaskArguments, kind: Kind) -> list[Candidate]:
+    """Each is opened whole, so that a wrong name or damaged weights fail now, and not after hours or a deletion."""
+    candidates = []
+    for source, name in short_labels(args.model_name_or_path).items():
+        opened = Encoder.open(source, args.trust_remote_code, parser=task_args.parser)
+        opened.length(task_args.max_seq_length)  # which refuses one that is too long
+        for variant in dict.fromkeys(args.variants):
+            base = opened.with_tree_masks(task_args.parser) if variant == "syntax" else opened
+            if base:
+                encoder = base.for_finetuning(args.dropout, is_untrained=variant == "untrained")
+                encoder.load_parser()
+                label = name if variant == "pretrained" else f"{name}-{variant}"
+                candidates.append(Candidate(label, variant, encoder, kind.tokenizer(encoder)))
+                candidates[-1].new_model(kind)
+
+    if "syntax" in args.variants and not any(candidate.variant == "syntax" for candidate in candidates):
+        raise InputError("--variants syntax needs a Crammed BERT checkpoint among the models")
+    if args.ablate and not any(candidate.submodels for candidate in candidates):
+        raise InputError("--ablate needs a DACBERT checkpoint among the models")
+    if args.ablate and any(one.submodels and one.encoder.config.chunk_control == "windows" for one in candidates):
+        raise InputError("--ablate removes a type's chunks, and a model with fixed windows has none")
+    if len({candidate.label for candidate in candidates}) < len(candidates):
+        raise InputError("two models would have the same name in the table. Rename one's folder")
+    return candidates
+
+
+class Subject:
+    """A model on a task, with the task's rows as that model's inputs."""
+
+    def __init__(self, candidate: Candidate, task: Task, maker: RowMaker, task_args: OwnTaskArguments) -> None:
+        self.candidate, self.task, self.maker, self.task_args = candidate, task, maker, task_args
+        self.dev = {name: self._encoded(split).to_list() for name, split in task.dev.items()}
+        self.train = self._encoded(task.train)
+        notes = self.train.select_columns([name for name in ("_text", "_is_cut") if name in self.train.column_names])
+        splits = {split_name(next(iter(task.dev)), is_train=True): (task.train, notes.to_list())}
+        splits |= {split_name(name, is_train=False): (task.dev[name], rows) for name, rows in self.dev.items()}
+        self.cuts = [
+            f"{name}: {cut_notice(cut, len(split), task.kind.WHEN_CUT, maker.max_length)}"
+            for name, (split, rows) in splits.items()
+            if (cut := count_cut(rows))
+        ]
+        for notice in self.cuts:
+            logger.warning(f"{candidate.label}, {notice}")
+
+    def _encoded(self, split: Split) -> datasets.Dataset:
+        """Texts that must be parsed are parsed once, and cached for every seed, rate, variant and later sweep."""
+        kind, maker, encoder = self.task.kind, self.maker, self.candidate.encoder
+        parser = parser_of(maker.tokenizer)
+        chunker = encoder.chunker.chunker if self.candidate.submodels and encoder.has_chunker and not parser else None
+
+        def encode(batch: Mapping[str, list[int]]) -> dict[str, list[Any]]:
+            part = slice(batch["_text"][0], batch["_text"][-1] + 1)
+            rows = kind.encode(split.texts[part], split.labels[part], maker)
+            for row in rows:
+                row["_text"] += part.start
+            if chunker:  # once, and where the ablation can take a type's chunks out
+                _add_learned_chunks(rows, chunker)
+            return {name: [row[name] for row in rows] for name in (rows[0] if rows else ["_text"])}
+
+        places = datasets.Dataset.from_dict({"_text": range(len(split))})
+        mapped = partial(places.map, encode, batched=True, batch_size=ROWS_AT_ONCE, remove_columns=["_text"])
+        if parser:
+            rules = tokenization_rules(maker.tokenizer), maker.tokenizer.truncation_side, maker.tokenizer.parse_field
+            of_task = type(kind).__name__, kind.labels, kind.metric, split.texts, split.labels
+            key = digest(*of_task, *rules, maker.max_length, parser_key(load_parser(parser)))
+            folder = OutputFolder(self.task_args.cache_path / "finetuning" / key)
+            folder.path.mkdir(parents=True, exist_ok=True)
+            workers = min(self.task_args.workers, len(split) // ROWS_PER_WORKER)
+            with FileLock(folder.path / "lock"):
+                for path in folder.path.glob("*.arrow") if folder.changed_file() else ():
+                    path.unlink()
+                name, processes = str(folder.path / "rows.arrow"), workers if workers > 1 else None
+                rows = mapped(num_proc=processes, cache_file_name=name, new_fingerprint=key, desc="Parsing")
+                folder.adopt(folder.path.glob("*.arrow"))
+        else:
+            rows = mapped(new_fingerprint="encoded", desc="Tokenising")
+        if not len(rows):
+            raise InputError(f"{split.source}: the rows in use have nothing to label")
+        return rows
+
+
+def _add_learned_chunks(rows: list[Inputs], chunker: DacbertChunker) -> None:
+    def length(row: Inputs) -> int:
+        return len(row["input_ids"])
+
+    for alike in (list(group) for _, group in groupby(sorted(rows, key=length), length)):
+        for batch in (alike[start : start + CHUNKER_ROWS] for start in range(0, len(alike), CHUNKER_ROWS)):
+            found = chunker.predict(torch.tensor([row["input_ids"] for row in batch]))
+            for row, lengths in zip(batch, found.tolist(), strict=True):
+                row["chunk_lengths"] = lengths
+
+
+def _training_batch(collator: Collator, config: PreTrainedConfig, rows: Sequence[Inputs]) -> dict[str, Any]:
+    """The chunks are laid out here, on the host. The model would have to wait for the device to do it."""
+    batch = collator(rows)
+    if submodels_of(config):
+        lengths = batch.pop("chunk_lengths", None)
+        batch["chunk_layouts"] = lay_out_chunks(config, batch["input_ids"], lengths, batch["attention_mask"])
+    return batch
+
+
+@contextmanager
+def _without_looking_at_masks(device: torch.device) -> Iterator[None]:
+    """transformers drops the mask of a batch that has no padding, and waits for the device at each step to find out."""
+
+    def always_a_mask(*args: Any, **options: Any) -> Any:
+        return sdpa_mask(*args, **options | {"allow_is_bidirectional_skip": False})
+
+    ALL_MASK_ATTENTION_FUNCTIONS["sdpa"] = sdpa_mask if device.type == "cpu" else always_a_mask
+    try:
+        yield
+    finally:
+        del ALL_MASK_ATTENTION_FUNCTIONS["sdpa"]
+
+
+class FinetuningTrainer(Trainer):
+    def _prepare_inputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """The loader has sent them to the device. `Trainer` would again, and cannot rebuild a layout of chunks."""
+        return inputs
+
+
+class StepBar(TrainerCallback):
+    """`Trainer`'s own bar also prints its logs, and stays on the screen after each of many runs."""
+
+    def on_train_begin(self, args: FinetuningArguments, state: TrainerState, *_: Any, **__: Any) -> None:
+        is_hidden = args.disable_tqdm or not state.is_world_process_zero
+        self.bar = tqdm(total=state.max_steps, unit=" steps", leave=False, disable=is_hidden or None)
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self.bar.update()
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        self.bar.close()
+
+
+def fine_tune(subject: Subject, args: FinetuningArguments, key: RunKey) -> tuple[PreTrainedModel, Run]:
+    candidate, kind, started = subject.candidate, subject.task.kind, time.monotonic()
+    set_seed(key.seed)
+    model = candidate.new_model(kind)
+    if not is_stock(model.config):
+        model.base_model.set_attn_implementation(quickest_attention(args))
+    args = args.for_trainer(
+        seed=key.seed,
+        learning_rate=key.learning_rate,
+        logging_strategy=args.logging_strategy if args.report_to else "no",  # to log a loss is to wait for the device
+        accelerator_config=replace(args.accelerator_config, non_blocking=args.dataloader_pin_memory),
+    )
+    collate = partial(_training_batch, Collator(candidate.tokenizer, key.removed), model.config)
+    with kind.training(model, subject.task.train), _without_looking_at_masks(args.device):
+        trainer = FinetuningTrainer(model, args, collate, subject.train, callbacks=[StepBar])
+        trainer.remove_callback(PrinterCallback)
+        trainer.remove_callback(ProgressCallback)
+        trainer.train()
+    measured = {"steps": trainer.state.global_step, "seconds": time.monotonic() - started, "cuts": subject.cuts}
+    model = trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False).eval()
+    scores, errors, problems = _evaluate(model, subject, args, key.removed)
+    run = Run(**dict(key), **measured, scores=scores, errors=errors, problems=problems, **describe_machine(args))
+    if "evaluation" in args.ablate and not key.removed:
+        run.scores_without = {name: _evaluate(model, subject, args, name)[0] for name in candidate.submodels}
+    return model, run
+
+
+def _evaluate(
+    model: PreTrainedModel, subject: Subject, args: FinetuningArguments, removed: str | None
+) -> tuple[Scores, Scores, dict[str, str]]:
+    """The scores, errors and problems of the answers that `predict` will give, in full precision."""
+    runner = Runner(model, Collator(subject.candidate.tokenizer, removed), args.per_device_eval_batch_size)
+    kind, scores, errors, problems = subject.task.kind, Scores.fromkeys(subject.dev), Scores(), {}
+    for name, rows in subject.dev.items():
+        inputs = [{key: value for key, value in row.items() if key != "labels"} for row in rows]
+        try:
+            outputs = runner.run(inputs, lambda logits, _: kind.reduce(logits))
+        except NotFinite:
+            problems[name] = "diverged"
+            continue
+        split = subject.task.dev[name]
+        guessed = [guess.label for guess in kind.decode(split.texts, rows, outputs)]
+        scores[name] = kind.score(split, guessed)
+        if (error := kind.error(split, guessed)) is not None:
+            errors[name] = error
+        if kind.is_constant(guessed):
+            problems[name] = "gave every row the same answer"
+    return scores, errors, problems

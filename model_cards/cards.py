@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import DatasetCardData, EvalResult, ModelCardData, RepoCard
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 from pydantic import BaseModel, Field, ValidationError
 
@@ -21,6 +21,8 @@ from base_dacbert.errors import InputError, counted, duration, first_line
 from base_dacbert.files.storage import atomically, digest
 from base_dacbert.pooling import MODULES_FILE
 from preprocessing.text import read_lines
+from tasks_dacbert.kinds import kind_of_model
+from tasks_dacbert.task import CardText
 
 from .curves import CURVES_NAME, FEWEST_ROWS, scored_rows
 
@@ -36,34 +38,16 @@ _ACTIVE = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\
 
 OwnRecord = RunRecord | FinetuningRecord | None
 
-
-@dataclass(frozen=True)
-class Head:
-    purpose: str
-    auto_class: str
-    task: str | None  # the Hub's name for it
-
-
-HEADS = {
-    "DacbertModel": Head("an encoder with no head", "AutoModel", "feature-extraction"),
-    "DacbertForPreTraining": Head(
-        "an encoder with its family's heads for pretraining", "AutoModel", "feature-extraction"
-    ),
-    "DacbertForMaskedLM": Head("a masked language model", "AutoModelForMaskedLM", "fill-mask"),
-    "DacbertForChunking": Head("a learned chunker on its own, with no encoder", "AutoModel", None),
-    "DacbertForChunkMaskedLM": Head("the agreement submodels after stage 1, with no encoder", "AutoModel", None),
-    "DacbertForSequenceClassification": Head(
-        "a model that labels or scores a text", "AutoModelForSequenceClassification", "text-classification"
-    ),
-    "DacbertForTokenClassification": Head(
-        "a model that labels tokens", "AutoModelForTokenClassification", "token-classification"
-    ),
-    "DacbertForQuestionAnswering": Head(
-        "a model that finds an answer in a text", "AutoModelForQuestionAnswering", "question-answering"
-    ),
-    "DacbertForMultipleChoice": Head("a model that picks one of several texts", "AutoModelForMultipleChoice", None),
-    "DacbertForSemanticRoles": Head("a model that finds a predicate's arguments", "EncoderForSemanticRoles", None),
+# The heads that no kind of task has, by the end of their class's name. Any other model is a bare encoder.
+_HEADS = {
+    "ForMaskedLM": ("a masked language model", "AutoModelForMaskedLM", "fill-mask"),
+    "ForPreTraining": ("an encoder with its family's heads for pretraining", "AutoModel", "feature-extraction"),
+    "ForChunking": ("a learned chunker on its own, with no encoder", "AutoModel", None),
+    "ForChunkMaskedLM": ("the agreement submodels after stage 1, with no encoder", "AutoModel", None),
+    "ForQuestionAnswering": ("a model that finds an answer", "AutoModelForQuestionAnswering", "question-answering"),
+    "ForMultipleChoice": ("a model that picks one of several texts", "AutoModelForMultipleChoice", None),
 }
+_NO_HEAD = ("an encoder with no head", "AutoModel", "feature-extraction")
 
 
 @dataclass(frozen=True)
@@ -162,27 +146,35 @@ def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bo
         not is_stock(config),
         (folder / MODULES_FILE).exists(),
     )
-    head = HEADS.get(re.sub(r".*(?=For[A-Z])", "Dacbert", architecture, count=1), HEADS["DacbertModel"])
+    kind = kind_of_model(architecture, tuning.kind if tuning else None)
+    ending = next((ending for ending in _HEADS if architecture.endswith(ending)), "")
+    head = kind.CARD if kind else CardText(*_HEADS.get(ending, _NO_HEAD), result_task="custom")
     name = (options.repo_id or (tuning.name if tuning else folder.resolve().name)).rpartition("/")[2]
     base_model = options.base_model or (
         (record.flags.base_model or record.started_from) if record else facts.started_from
     )
     language = config["language"] if is_ours else run.data.language if run else None
     rows = scored_rows(run) if run else {}
+    snippet = {  # pieces of Python
+        "checkpoint": json.dumps(options.repo_id) if options.repo_id else LOCAL_NAME,
+        "at_revision": f", revision={json.dumps(options.revision)}" if options.revision else "",
+        "trust": ", trust_remote_code=True" if "auto_map" in config else "",
+        "example": _example(head, bool(tuning and tuning.is_pair)),
+    }
     body = _render(
         "model.md",
+        **snippet,
+        usage=head.usage and _usage(head.usage, folder, **snippet, config=config, tuning=tuning),
         name=name,
         config=config,
         facts=facts,
         head=head,
+        has_labels=bool(kind),
         is_ours=is_ours,
         language=language,
         embeds_sentences=embeds_sentences,
         parser_package=re.sub(r"\W", "_", parser_package(facts.parser) or ""),
-        example=_example(head, bool(tuning and tuning.is_pair)),
-        checkpoint=json.dumps(options.repo_id) if options.repo_id else LOCAL_NAME,
         repo_id=options.repo_id,
-        revision=options.revision and json.dumps(options.revision),
         base_model=base_model,
         run=run,
         rows=rows,
@@ -192,14 +184,19 @@ def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bo
         tree_head=Markup(TREE_HEAD) if (folder / TREE_HEAD).exists() else None,
     )
     tags = ["dacbert", "crammed-bert"] if is_ours and not config["agreement_types"] else ["dacbert"]
-    results = _finetuning_results(tuning, head.task or "semantic-role-labeling") if tuning else []
-    if run and run.last_stage.predicts_tokens and head.task in ("fill-mask", None) and rows["tokens"] >= FEWEST_ROWS:
+    results = _finetuning_results(tuning, head.result_task) if tuning else []
+    if (
+        run
+        and run.last_stage.predicts_tokens
+        and head.hub_task in ("fill-mask", None)
+        and rows["tokens"] >= FEWEST_ROWS
+    ):
         results = _pretraining_results(run)
     metadata = ModelCardData(
         language=language,
         license=options.license or (record.flags.license if record else None),
         library_name="sentence-transformers" if embeds_sentences else "transformers",
-        pipeline_tag="sentence-similarity" if embeds_sentences else head.task,
+        pipeline_tag="sentence-similarity" if embeds_sentences else head.hub_task,
         tags=tags if is_ours or facts.pretrained_with == "dacbert" else None,
         datasets=(_hub_names(run.data) or None) if run else None,
         base_model=base_model if base_model and HUB_NAME.fullmatch(base_model) else None,
@@ -236,9 +233,20 @@ def write_model_card(folder: Path, weights: str, record: OwnRecord = None) -> No
         scratch.write_text(card.text, encoding="utf-8")
 
 
-def _example(head: Head, is_pair: bool) -> str:
+def _usage(template: str, folder: Path, **values: object) -> str:
+    """The lines of Python that a kind of task gives for its models."""
+    pieces = read_json(path).get("model") if (path := folder / "tokenizer.json").exists() else None
+    is_wordpiece = isinstance(pieces, dict) and pieces.get("type") == "WordPiece"
+    return (
+        Template(template, trim_blocks=True, undefined=StrictUndefined)
+        .render(values, is_wordpiece=is_wordpiece)
+        .strip()
+    )
+
+
+def _example(head: CardText, is_pair: bool) -> str:
     """The argument of the snippet's pipeline, as Python. Many a tokenizer's config does not name its mask token."""
-    if head.task == "fill-mask":
+    if head.hub_task == "fill-mask":
         return 'f"Davis had seen Mason in the {predict.tokenizer.mask_token}."'
     text = "Davis had seen Mason in the bar."
     return json.dumps({"text": text, "text_pair": "Mason was in a bar."} if is_pair else text)

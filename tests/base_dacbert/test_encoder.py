@@ -19,10 +19,12 @@ from transformers import (
     RobertaConfig,
 )
 
+import dacbert
 from base_dacbert.checkpoints import finding
 from base_dacbert.checkpoints.contents import weights_by_step
 from base_dacbert.encoder import Encoder
 from base_dacbert.errors import InputError
+from dacbert.cli import main
 from modeling_dacbert import DacbertModel
 from tests.support import error_of, saved, small_model, zero_a_run_of_bytes
 
@@ -164,6 +166,18 @@ def test_a_sentence_encoder_keeps_its_pooling_prompt_and_length(bert, tmp_path):
     vectors = pooling(encoder.load()(**inputs)[0], inputs["attention_mask"])
     assert_close(vectors, model.encode(texts, convert_to_tensor=True))
     assert str(pooling) == "max and cls pooling, normalised"
+
+
+def test_the_output_folder_of_finetune_is_its_model_everywhere(bert, treebank, tmp_path, capsys):
+    rows = saved(tmp_path, "a.csv", "text,label\n" + "It is.,yes\nIt is not.,no\n" * 10)
+    out = tmp_path / "out"
+    flags = [f"--train_file={rows}", f"--validation_file={rows}", "--max_steps=1", "--seed=1", f"--output_dir={out}"]
+    main(["finetune", f"--model_name_or_path={bert}", *flags])
+    (model,) = out.glob("models/*/*")
+    assert Encoder.open(str(out)).name == dacbert.Ranker.fit(treebank, out).model == str(model)
+    assert list(dacbert.study_norms(treebank, out, control=False).controls) == ["out"]
+    main(["push", str(out), "--hub_model_id=a/b", "--dry_run"])
+    assert 'pipeline("text-classification"' in capsys.readouterr().out
 
 
 def test_a_runs_milestones_and_whole_checkpoints_are_found_by_step(tmp_path):

@@ -1,2 +1,0 @@
-# FORWARDER
-from analysis.states import run_pass as run_pass

@@ -1,2 +1,0 @@
-# FORWARDER
-from analysis.states import Request as Request

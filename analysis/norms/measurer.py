@@ -1,2 +1,0 @@
-# FORWARDER
-from analysis.measuring import Measurer as Measurer

@@ -1,4 +1,0 @@
-# FORWARDER
-from analysis.probing import Classifier as Classifier
-
-STEPS = 0

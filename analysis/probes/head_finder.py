@@ -1,4 +1,0 @@
-# FORWARDER
-from analysis.probing import HeadFinder as HeadFinder
-
-STEPS = 0

@@ -1,2 +1,0 @@
-# FORWARDER
-from analysis.probe_study import Split as Split

@@ -1,2 +1,0 @@
-# FORWARDER
-from analysis.annotation import readable_trees as readable_trees

@@ -1,2 +1,0 @@
-# FORWARDER
-from model_cards.cards import as_text as as_text

@@ -1,2 +1,0 @@
-# FORWARDER
-from model_cards.hub import HubArguments as HubArguments

@@ -1,2 +1,0 @@
-# FORWARDER
-from model_cards.publish import push as push

@@ -43,34 +43,21 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_HOMES = {
-    "prepare": "dacbert.api.pretraining",
-    "pretrain": "dacbert.api.pretraining",
-    "finetune": "dacbert.api.finetuning",
-    "predict": "dacbert.api.inference",
-    "embed": "dacbert.api.inference",
-    "probe": "dacbert.api.evaluation",
-    "blimp": "dacbert.api.evaluation",
-    "export": "dacbert.api.inference",
-    "PrepareResult": "dacbert.api.pretraining",
-    "PretrainResult": "dacbert.api.pretraining",
-    "FinetuneResult": "dacbert.api.finetuning",
-    "PredictResult": "dacbert.api.inference",
-    "EmbedResult": "dacbert.api.inference",
-    "ProbeResult": "dacbert.api.evaluation",
-    "BlimpResult": "dacbert.api.evaluation",
-    "ExportResult": "inference_dacbert.export",
-    "explain": "analysis.explain",
-    "Chunk": "analysis.explain",
-    "Explanation": "analysis.explain",
-    "study_trees": "analysis.norm_study",
-    "study_norms": "analysis.norm_models",
-    "NormStudy": "analysis.norm_study",
-    "Ranker": "analysis.ranker",
-    "Ranking": "analysis.annotation",
-    "Objective": "training_dacbert.pretraining.objectives",
-    "InputError": "base_dacbert.errors",
+_NAMES = {
+    "analysis.annotation": ["Ranking"],
+    "analysis.explain": ["Chunk", "Explanation", "explain"],
+    "analysis.norm_models": ["study_norms"],
+    "analysis.norm_study": ["NormStudy", "study_trees"],
+    "analysis.ranker": ["Ranker"],
+    "base_dacbert.errors": ["InputError"],
+    "dacbert.api.evaluation": ["BlimpResult", "ProbeResult", "blimp", "probe"],
+    "dacbert.api.finetuning": ["FinetuneResult", "finetune"],
+    "dacbert.api.inference": ["EmbedResult", "PredictResult", "embed", "export", "predict"],
+    "dacbert.api.pretraining": ["PrepareResult", "PretrainResult", "prepare", "pretrain"],
+    "inference_dacbert.export": ["ExportResult"],
+    "training_dacbert.pretraining.objectives": ["Objective"],
 }
+_HOMES = {name: home for home, names in _NAMES.items() for name in names}
 __all__ = sorted(["__version__", *_HOMES])
 
 ROOT = Path(__file__).resolve().parent.parent

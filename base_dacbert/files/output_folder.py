@@ -243,6 +243,3 @@ def _would_be_lost(path: Path, flag: str) -> InputError:
         f"{path} was changed or was not written by this command, and would be lost. "
         f"Choose another --{flag}, or give --overwrite_{flag}"
     )
-
-
-OutputRecord = FileList  # FORWARDER

@@ -16,8 +16,6 @@ from pydantic import BaseModel, ValidationError
 
 from base_dacbert.errors import InputError, first_line
 
-REPORT_RECORDS = ("norms.json", "rank.json", "blimp.json", "compare.json", "probe.json")  # FORWARDER
-
 
 def cache_root(cache_dir: str | Path | None) -> Path:
     return Path(cache_dir).expanduser() if cache_dir else Path(HF_HOME, "dacbert")

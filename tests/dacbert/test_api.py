@@ -124,6 +124,10 @@ def test_bad_input_is_an_input_error(call, message):
     assert state_of_the_process() == before
 
 
+def test_every_public_name_is_what_it_says():
+    assert all(getattr(dacbert, name).__name__ == name for name in set(dacbert.__all__) - {"__version__"})
+
+
 def test_importing_the_package_imports_nothing_heavy():
     code = "import dacbert, sys; dacbert.InputError; print(*dir(dacbert), *sys.modules)"
     names = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()

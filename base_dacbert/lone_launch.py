@@ -1,2 +1,0 @@
-# FORWARDER
-from base_dacbert.launcher import hold_launcher_until_exit as hold_launcher_until_exit

@@ -1,2 +1,0 @@
-# FORWARDER
-from .data import as_file as as_file

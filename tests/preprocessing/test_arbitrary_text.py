@@ -1,21 +1,19 @@
 """Each of our own parsers gives a result or one line, whatever it is fed."""
 
 import json
+from functools import partial
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from base_dacbert.errors import InputError
-from base_dacbert.files.table_flags import TableFlags
 from preprocessing.arguments import ReadingFlags
 from preprocessing.corpus.sources import find_sources
 from preprocessing.rows.estimate import _sample
-from preprocessing.tasks.kinds import kind_of
-from preprocessing.tasks.own_task import load_own_task
-from preprocessing.tasks.roles import load_roles
-from preprocessing.tasks.tags import load_tags
 from preprocessing.treebanks.reader import TreebankReader
+from tasks_dacbert.kinds import read_task
+from tasks_dacbert.task import TaskArguments
 from tests.support import conllu, saved
 
 from .test_word_tasks import CONLLU, PLAIN, RECORDS, ROLES
@@ -38,21 +36,8 @@ def corpus(path, skip):
     return [list(source.documents()) for source in sources], _sample(sources[0], 30)
 
 
-def texts(path, skip, names=()):
-    flags = TableFlags(column_names=list(names), skip_broken=skip)
-    return kind_of(path, [], None, flags), load_own_task("t", (path,) * 3, ["text"], "label", None, None, flags)
-
-
-def texts_without_a_header(path, skip):
-    return texts(path, skip, ["text", "label"])
-
-
-def tags(path, skip):
-    return load_tags("t", (path,) * 3, None, None, None, TableFlags(skip_broken=skip))
-
-
-def roles(path, skip):
-    return load_roles("t", (path,) * 3, TableFlags(skip_broken=skip))
+def task(path, skip, **flags):
+    return read_task(TaskArguments(train_file=str(path), validation_file=str(path), skip_broken=skip, **flags))
 
 
 def treebank(path, skip):
@@ -74,10 +59,10 @@ def damaged(draw, samples):
     [
         (corpus, [".txt"], PROSE + TABLES + TREES),
         (corpus, [".csv", ".tsv", ".json"], TABLES),
-        (texts, [".csv", ".tsv", ".txt"], TABLES),
-        (texts_without_a_header, [".csv", ".tsv"], TABLES[:2]),
-        (tags, [".conll"], [PLAIN, CONLLU, json.dumps(RECORDS)]),
-        (roles, [".conllu"], [ROLES]),
+        (task, [".csv", ".tsv", ".txt"], TABLES),
+        (partial(task, column_names=["text", "label"]), [".csv", ".tsv"], TABLES[:2]),
+        (partial(task, task_kind="tags"), [".conll"], [PLAIN, CONLLU, json.dumps(RECORDS)]),
+        (partial(task, task_kind="roles"), [".conllu"], [ROLES]),
         (treebank, [".conllu", ".txt"], TREES + PROSE),
     ],
 )

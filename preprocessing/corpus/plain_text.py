@@ -1,2 +1,0 @@
-# FORWARDER
-from preprocessing.corpus.documents import warn_of_structure as warn_of_structure

@@ -213,7 +213,8 @@ def _format_of(path: Path, args: InferenceArguments, needs: Needs) -> str:
     enough = Evidence.POSSIBLE if needs.is_test_file else Evidence.LIKELY if is_table else Evidence.SURE
     if evidence >= (enough if needs.has_words else Evidence.SURE):
         level = logging.INFO if evidence == Evidence.SURE else logging.WARNING
-        logger.log(level, f"Reading {path} as sentences, with a word on each line.")
+        override = "" if needs.is_test_file else " --input_format overrides this."
+        logger.log(level, f"Reading {path} as sentences, with a word on each line.{override}")
         return "conll"
     if is_table:
         return "table"

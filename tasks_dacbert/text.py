@@ -196,7 +196,8 @@ class Texts(Kind):
 
         Each of several labels starts at its share of the rows, or the first epochs would only learn that it is rare.
         """
-        last = [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1]
+        layers = (layer for layer in model.modules() if isinstance(layer, nn.Linear))
+        *_, last = (layer for layer in layers if layer.out_features == model.config.num_labels)
         if self.has_several and last.bias is not None:
             shares = (self._as_marks(train.labels).sum(axis=0) + 1) / (len(train) + 2)
             last.bias.data = torch.tensor(shares).logit().to(last.bias)
@@ -206,7 +207,7 @@ class Texts(Kind):
         mean = 0.0 if last.bias is None else float(np.mean(train.labels))
         scale = float(np.sqrt(np.mean(np.square(np.subtract(train.labels, mean))))) or 1.0
 
-        def standardise(_: nn.Module, args: Any, inputs: Inputs) -> tuple[Any, Inputs]:
+        def standardise(module: nn.Module, args: Any, inputs: Inputs) -> tuple[Any, Inputs]:
             return args, inputs | {"labels": (inputs["labels"] - mean) / scale}
 
         with model.register_forward_pre_hook(standardise, with_kwargs=True):
@@ -323,7 +324,7 @@ def _problem(rows: list[Labelled], args: TaskArguments) -> tuple[str, str | None
 
 def _joined_label(rows: list[Labelled]) -> tuple[Labelled, str] | None:
     """A row whose label is made of others, and what joins them. A label's own name may well have the last four."""
-    first_rows = {row.labels[0]: row for row in reversed(rows) if row.labels and not row.is_list}
+    first_rows = {row.labels[0]: row for row in reversed(rows) if not row.is_list}
     for separator in "#|;,/+& ":
         pieces = {label: [piece.strip() for piece in label.split(separator)] for label in first_rows}
         starts = {first for first, *_ in pieces.values()}

@@ -252,7 +252,9 @@ def fine_tune(subject: Subject, args: FinetuningArguments, key: RunKey) -> tuple
     )
     collate = partial(_training_batch, Collator(candidate.tokenizer, key.removed), model.config)
     with kind.training(model, subject.task.train), _without_looking_at_masks(args.device):
-        trainer = FinetuningTrainer(model, args, collate, subject.train, callbacks=[StepBar])
+        trainer = FinetuningTrainer(
+            model, args, collate, subject.train, processing_class=candidate.tokenizer, callbacks=[StepBar]
+        )
         trainer.remove_callback(PrinterCallback)
         trainer.remove_callback(ProgressCallback)
         trainer.train()

@@ -10,8 +10,8 @@ import torch
 from transformers import BertConfig, BertModel, PreTrainedModel
 
 from dacbert.exporting.examples import Inputs
-from dacbert.exporting.graph import open_graph, write_graph
-from dacbert.exporting.heads import ENCODER
+from dacbert.exporting.graph import write_graph
+from inference_dacbert.export import ENCODER, open_graph
 from modeling_dacbert import DacbertForChunking, DacbertModel
 from preprocessing.rows.prepared import PreparedData, read_rows
 from training_dacbert.pretraining.chunker import load_chunker

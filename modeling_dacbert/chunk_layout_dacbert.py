@@ -43,7 +43,9 @@ def lay_out_chunks(
     layouts = {}
     for name in config.agreement_types:
         arrays = _lay_out(lengths[..., AGREEMENT_TYPES.index(name)].ravel())
-        layouts[name] = ChunkLayout(*(torch.from_numpy(array).to(input_ids.device) for array in arrays))
+        layouts[name] = ChunkLayout(
+            *(torch.from_numpy(array).to(input_ids.device, non_blocking=True) for array in arrays)
+        )
     return layouts
 
 

@@ -12,7 +12,7 @@ from tests.support import SHORT_RUN, error_of, pretrain
 from tests.training_dacbert.settings import parse
 from training_dacbert import hardware
 from training_dacbert.pretraining.arguments import PretrainingArguments
-from training_dacbert.pretraining.stages import EncoderStage
+from training_dacbert.pretraining.stages import MaskedStage
 
 
 @pytest.fixture
@@ -70,15 +70,15 @@ def test_autotuning_can_read_the_tf32_setting(tf32):
 
 
 def test_no_earlier_model_holds_memory_when_a_stage_begins(data, tmp_path, monkeypatch):
-    weights, alive, build = [], [], EncoderStage.build_model
+    weights, alive, build = [], [], MaskedStage.build_dacbert
 
-    def noting(stage):
+    def noting(stage, head):
         alive.append(sum(weight() is not None for weight in weights))
-        model = build(stage)
+        model = build(stage, head)
         weights.append(weakref.ref(next(model.parameters())))
         return model
 
-    monkeypatch.setattr(EncoderStage, "build_model", noting)
+    monkeypatch.setattr(MaskedStage, "build_dacbert", noting)
     monkeypatch.setattr("training_dacbert.hardware.MANY_PARAMETERS", 0)
     gc.disable()
     try:

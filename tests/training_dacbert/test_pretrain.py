@@ -183,11 +183,11 @@ def test_the_stages_run_alone_give_the_same_model(finished_run, rows, tmp_path):
     assert_close(weights(second), weights(finished_run), **EXACTLY)
 
 
-@pytest.mark.parametrize("shared", ["false", "true"])
-def test_stage_2_starts_from_stage_1(rows, tmp_path, shared):
-    pretrain(tmp_path, rows, *SHORT_RUN, "--max_steps=1", f"--share_embeddings={shared}")
+@pytest.mark.parametrize("one_table", ["false", "true"])
+def test_stage_2_starts_from_stage_1(rows, tmp_path, one_table):
+    pretrain(tmp_path, rows, *SHORT_RUN, "--max_steps=1", f"--share_embeddings={one_table}")
     first, second = weights(tmp_path / "stage1"), weights(tmp_path)
-    assert ("tok_embeddings.weight" in first) == (shared == "true")
+    assert ("tok_embeddings.weight" in first) == (one_table == "true")
     moves = [(second[f"model.{name}"] - weight).abs().max() for name, weight in first.items()]
     assert 2e-4 < max(moves) < 2.6e-4  # one step of AdamW moves a weight by about the rate
 

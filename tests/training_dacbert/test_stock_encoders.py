@@ -127,7 +127,7 @@ def test_teaching_goes_on_with_its_objective_and_both_heads(data, flags, tmp_pat
         ("MPNetModel", {}, "--muon", "leave out --muon"),
         ("MPNetModel", {}, "--gradient_checkpointing", "leave out --gradient_checkpointing"),
         ("LongformerForMaskedLM", {"attention_window": 4}, "--seed=1", "head needs more than the last states"),
-        ("RobertaModel", {"max_position_embeddings": 33}, "--seed=1", "takes at most 31 tokens"),
+        ("RobertaModel", {"max_position_embeddings": 32}, "--seed=1", "takes at most 31 tokens"),
     ],
 )
 def test_what_a_family_cannot_do_is_refused(data, flags, tmp_path, capsys, name, settings, flag, message):
@@ -147,7 +147,7 @@ def test_a_sentence_transformer_keeps_its_files_and_loads_without_this_package(d
     old, new = (SentenceTransformer(str(folder), device="cpu").encode("a list") for folder in (before, after))
     assert 0 < abs(old - new).max() < 1
     card = ModelCard.load(after / "README.md")
-    assert "embeddings have moved" in card.text and card.data.library_name == "sentence-transformers"
+    assert card.data.library_name == "sentence-transformers"
     script = (
         "import sys; sys.modules['modeling_dacbert'] = None; from transformers import AutoModel, AutoTokenizer;"
         "AutoModel.from_pretrained('.')(**AutoTokenizer.from_pretrained('.')('a list', return_tensors='pt'))"
@@ -184,3 +184,19 @@ def test_flags_that_do_not_suit_a_trained_encoder(data, flags, tmp_path, capsys,
     model = stored("BertModel", data, tmp_path / "model", max_position_embeddings=20)
     flags = [*flags, f"--model_name_or_path={model}", f"--output_dir={tmp_path / 'out'}", flag]
     assert message in error_of(capsys, "pretrain", *flags)
+
+
+def test_by_default_a_sentence_encoder_keeps_its_vectors(data, flags, tmp_path):
+    before = stored("BertModel", data, tmp_path / "bert", hidden_dropout_prob=0, attention_probs_dropout_prob=0)
+    SentenceTransformer(str(before), device="cpu").save(str(tmp_path / "before"))
+    flags = [*flags, f"--model_name_or_path={tmp_path / 'before'}", "--syntax_loss=1", "--learning_rate=2e-2"]
+    flags += ["--max_steps=20", "--per_device_train_batch_size=8", "--eval_strategy=no", "--save_strategy=no"]
+    record = pretrain(tmp_path / "kept", *flags)
+    pretrain(tmp_path / "free", *flags, "--keep_vectors=0")
+    texts = ["a list of names", "the value is returned", "class"]
+    old, kept, free = (
+        SentenceTransformer(str(tmp_path / name), device="cpu").encode(texts, normalize_embeddings=True)
+        for name in ("before", "kept", "free")
+    )
+    assert 3 * (1 - (old * kept).sum(axis=1).mean()) < 1 - (old * free).sum(axis=1).mean()
+    assert 0.9 < record["stages"]["2"]["validation"]["cosine_to_original"] < 1

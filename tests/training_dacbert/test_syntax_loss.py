@@ -4,6 +4,7 @@ from huggingface_hub import ModelCard
 from transformers import AutoModelForMaskedLM
 
 from dacbert.cli import main
+from model_cards import cards
 from modeling_dacbert import DacbertModel
 from tests.support import SMALL, SMALL_BATCHES, error_of, gradients, pretrain, small_model, stopped_copy, weights
 from training_dacbert.pretraining.arguments import ModelArguments
@@ -64,7 +65,10 @@ def test_rows_with_trees_have_their_share_whatever_the_micro_batch(tree_data):
     assert sum(has_trees for _, has_trees in rows(20)) == 6
 
 
-def test_trees_are_learned_and_wrong_ones_are_not(flags, tmp_path):
+@pytest.mark.slow
+def test_trees_are_learned_and_wrong_ones_are_not(flags, tmp_path, monkeypatch):
+    monkeypatch.setattr("model_cards.cards.FEWEST_ROWS", 1)
+    monkeypatch.setitem(cards._ENVIRONMENT.globals, "FEWEST_ROWS", 1)
     longer = [*flags, "--syntax_loss=1", "--max_steps=100", "--learning_rate=1e-2", "--per_device_train_batch_size=8"]
     longer += ["--save_strategy=no", "--eval_strategy=no", "--syntax_share=1"]
     taught = pretrain(tmp_path / "taught", *longer)["stages"]["2"]["validation"]

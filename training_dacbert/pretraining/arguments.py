@@ -109,6 +109,9 @@ class PretrainingArguments(RunArguments):
         "much less as makes the trees last the run.",
     )
     syntax_control: bool = HfArg(default=False, help="A control: each row must predict the trees of another.")
+    keep_vectors: float = HfArg(
+        default=0.0, help="The weight of holding a text's vector to the original's. For a sentence encoder it is 10."
+    )
 
     chunker_max_steps: int | None = HfArg(default=None, help="Optimiser steps of stage 0, which distils the chunker.")
     chunker_share: float = HfArg(default=0.1, help="The most that stage 0 takes of --budget, or adds to --max_steps.")
@@ -150,7 +153,7 @@ class PretrainingArguments(RunArguments):
             parse_duration(self.budget)
         parse_duration(self.save_interval, "--save_interval")
         require_at_least(self, max_steps=1, max_eval_samples=1, total_batch_size=1, data_seed=0, save_total_limit=0)
-        require_at_least(self, syntax_loss=0, long_seq_length=1, milestones=0, chunker_max_steps=1)
+        require_at_least(self, syntax_loss=0, keep_vectors=0, long_seq_length=1, milestones=0, chunker_max_steps=1)
         require_at_least(self, chunker_batch_size=1, stage1_max_steps=1, stage1_max_chunks=1, stage1_batch_size=1)
         require_shares(self, "mlm_probability", "chunker_share", "stage1_share")
         require_positive(self, "eval_steps", "save_steps", "chunker_epochs", "chunker_learning_rate")

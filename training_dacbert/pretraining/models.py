@@ -12,12 +12,19 @@ import transformers
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import StrictDataclassError
 from tokenizers import Tokenizer
-from transformers import AutoModel, AutoModelForMaskedLM, ModernBertConfig, PreTrainedConfig, PreTrainedModel
+from transformers import (
+    AutoModel,
+    AutoModelForMaskedLM,
+    ModernBertConfig,
+    ModernBertForMaskedLM,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
 from transformers.utils import CONFIG_NAME
 
 from base_dacbert.checkpoints.contents import read_json
 from base_dacbert.checkpoints.finding import file_of, from_files, unusable
-from base_dacbert.encoder import Encoder, is_stock, submodels_of
+from base_dacbert.encoder import Encoder, is_pretrained_by_us, is_stock, submodels_of
 from base_dacbert.errors import InputError, first_line
 from base_dacbert.files.storage import write_json
 from base_dacbert.pooling import modules_of
@@ -29,18 +36,14 @@ from preprocessing.rows.vocabulary import TOKEN_ROLES, load_tokenizer
 from .arguments import ModelArguments, PretrainingArguments
 
 HEAD_SIZE = 64  # the paper's 768 / 12
-ROTARY_BASE = 10_000.0  # from the trials in docs/results-syntax.md
+ROTARY_BASE = 160_000.0  # from the trials in docs/results-syntax.md
+HEAD_SCALE = 0.1
 SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
 SHAPE_FLAGS = (*SIZES, "num_submodel_layers", "position_embedding_type", "share_embeddings", "chunk_control")
 _TOKENIZER_CONFIG = "tokenizer_config.json"
 _OF_ANY_TOKENIZER = ("tokenizer.json", _TOKENIZER_CONFIG, "special_tokens_map.json", "added_tokens.json")
 _OF_SENTENCE_TRANSFORMERS = ("modules.json", "config_sentence_transformers.json", "sentence_*_config.json")
 _OF_A_TASK = ("id2label", "label2id", "problem_type", "_num_labels", "finetuning_task")
-
-
-def is_foreign(config: PreTrainedConfig) -> bool:
-    """Whether it was pretrained elsewhere, so that the rates of our recipes would ruin it."""
-    return is_stock(config) and getattr(config, "pretrained_with", None) != "dacbert"
 
 
 def build_config(args: ModelArguments) -> PreTrainedConfig:
@@ -129,7 +132,7 @@ def check_foreign_checkpoint(start: Encoder, row_length: int, long_length: int) 
 
 def fit_to_data(config: PreTrainedConfig, data: PreparedData, longest_row: int, is_new: bool) -> None:
     tokenizer = data.tokenizer
-    if is_foreign(config):
+    if not is_pretrained_by_us(config):
         return
     config.max_position_embeddings = longest_row if is_new else max(config.max_position_embeddings, longest_row)
     if is_new or data.record.language:
@@ -146,6 +149,18 @@ def new_model(head: Any, config: PreTrainedConfig, attention: str | None) -> Pre
     config = copy.deepcopy(config)
     config._attn_implementation = attention_for(config, attention)
     return head(config)
+
+
+@torch.no_grad()
+def keep_head_linear(model: ModernBertForMaskedLM, is_new: bool) -> None:
+    """A short run learns faster without ModernBERT's nonlinear head.
+
+    So its dense layer is fixed at a small multiple of the identity. GELU is nearly linear there, and the norm that
+    follows undoes the scale.
+    """
+    weight = model.head.dense.weight.requires_grad_(False)
+    if is_new:
+        weight.copy_(HEAD_SCALE * torch.eye(len(weight)))
 
 
 def copy_weights(name: str, model: PreTrainedModel) -> None:
@@ -205,7 +220,7 @@ class StockOriginal:
         left_out = ("torch_dtype", *(_OF_A_TASK if self.start.architecture != type(result).__name__ else ()))
         config = {key: value for key, value in read_json(self.config_file).items() if key not in left_out}
         config |= {"architectures": [type(result).__name__], "dtype": "float32"}
-        if not is_foreign(run_config):
+        if is_pretrained_by_us(run_config):
             limit = run_config.max_position_embeddings
             config |= {"max_position_embeddings": limit, "language": run_config.language}
             write_json(folder / _TOKENIZER_CONFIG, read_json(folder / _TOKENIZER_CONFIG) | {"model_max_length": limit})

@@ -1,8 +1,9 @@
 """What an encoder learns beside the masked tokens. Each objective adds a term to the loss, and may have a head."""
 
+import copy
 import re
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from preprocessing.rows.packing import RELATION, TO_HEAD, WORD_CLASS
 
 WIDTH = 64  # of the vectors that the tree head compares. A wider head would do work that is meant for the encoder
 MAX_DISTANCE = 32  # in tokens; all that are further on one side share a score
+TEXT_LENGTHS = (8, 28)  # in tokens: about those of a query and of a sentence
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Objective(nn.Module):
 
     def take_over(self, weights: dict[str, Tensor], trees: TreeSample | None) -> None:
         """Start from the head of an earlier run, which was taught those trees."""
-        self.load_state_dict(weights)
+        self.load_state_dict(weights, strict=False)
 
 
 class TreeHead(Objective):
@@ -120,3 +122,40 @@ class TreeHead(Objective):
             for row, label in enumerate(now):
                 if label in before:
                     weight[row] = weights[name][before.index(label)]
+
+
+class KeptVectors(Objective):
+    """Holds a sentence encoder's vectors to the original's: those of the masked rows, and of short texts from them."""
+
+    def __init__(self, weight: float, pooling: nn.Module) -> None:
+        super().__init__()
+        self.weight, self.pooling = weight, pooling.requires_grad_(False)
+
+    def build(self, setup: Setup) -> None:
+        self.original, self.separator = copy.deepcopy(setup.encoder).requires_grad_(False), setup.tokenizer.sep_token_id
+
+    def train(self, mode: bool = True) -> Self:
+        """The original never has dropout."""
+        return super().train(False)
+
+    def forward(self, batch: Encoded) -> Tensor:
+        of_rows = self._cosines(batch.input_ids, batch.states)
+        return self.weight * (1 - torch.cat([of_rows, *self._of_short_texts(batch)]).mean())
+
+    def scores(self, batch: Encoded) -> dict[str, tuple[Tensor, Tensor | int]]:
+        cosines = torch.cat(self._of_short_texts(batch))
+        return {"cosine_to_original": (cosines.sum(), len(cosines))}
+
+    def _of_short_texts(self, batch: Encoded) -> list[Tensor]:
+        """Each row gives one, without its masks. They have two lengths only, and so need no padding."""
+        rows, cosines = batch.input_ids.where(batch.labels == IGNORE_INDEX, batch.labels), []
+        for part, length in zip(rows.chunk(len(TEXT_LENGTHS)), TEXT_LENGTHS, strict=False):
+            ids = nn.functional.pad(part[:, : min(1 + length, rows.shape[1] - 1)], (0, 1), value=self.separator)
+            cosines.append(self._cosines(ids, batch.encoder(input_ids=ids)[0]))
+        return cosines
+
+    def _cosines(self, ids: Tensor, states: Tensor) -> Tensor:
+        mask = torch.ones_like(ids)
+        with torch.no_grad():
+            wanted = self.pooling(self.original(input_ids=ids)[0].float(), mask)
+        return torch.cosine_similarity(self.pooling(states.float(), mask), wanted)

@@ -11,7 +11,7 @@ import torch
 from tqdm import tqdm
 from transformers import PreTrainedConfig
 
-from base_dacbert.encoder import is_stock, reads_chunks
+from base_dacbert.encoder import is_pretrained_by_us, is_stock, reads_chunks
 from base_dacbert.errors import as_size, counted, duration
 from base_dacbert.files.disk import check_room, describe_room, size_of
 from preprocessing.rows.estimate import Estimate
@@ -21,7 +21,7 @@ from .arguments import Settings
 from .budget import CHECKPOINT_BYTES_PER_WEIGHT, Forecast, Pace, fit_schedule, measure_pace
 from .chunker import ChunkSource
 from .folder import RunFolder
-from .models import fit_to_data, is_foreign
+from .models import fit_to_data
 from .rows import made_up_data
 from .schedule import Schedule
 from .stages import Job, Stage
@@ -98,7 +98,7 @@ def make_plan(
 
     plan.lines["in all"] = f"about {duration(seconds)}, with preparation and the last validation and save"
     plan.add_memory(args.device, memory, data.memory)
-    if args.device.type == "cpu" and not is_foreign(config) and config.hidden_size >= NARROWEST_FOR_A_GPU:
+    if args.device.type == "cpu" and is_pretrained_by_us(config) and config.hidden_size >= NARROWEST_FOR_A_GPU:
         plan.warnings.insert(0, "This model is sized for a GPU, but the run is on a CPU. Use a tiny recipe there.")
     plan.show(data.disk | {run.path: most_disk})
     return plan

@@ -15,7 +15,7 @@ from transformers import TrainerCallback, set_seed
 
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunFlags, RunRecord
 from base_dacbert.cpu_products import quickest_attention
-from base_dacbert.encoder import Encoder, reads_chunks
+from base_dacbert.encoder import Encoder, is_pretrained_by_us, reads_chunks
 from base_dacbert.errors import InputError, Stopped, StoppedAtTheEnd
 from base_dacbert.files.disk import check_room, check_writable
 from base_dacbert.files.output_folder import OutputFolder
@@ -34,7 +34,7 @@ from .arguments import ModelArguments, Settings
 from .budget import Pace, fit_schedule, measure_pace
 from .chunker import ChunkSource
 from .folder import RunFolder
-from .models import build_config, check_attention, check_foreign_checkpoint, fit_to_data, is_foreign, load_start
+from .models import build_config, check_attention, check_foreign_checkpoint, fit_to_data, load_start
 from .plan import Plan, make_plan
 from .rows import estimate_data, in_terms_of, load_data
 from .scaffold import KeptHeads
@@ -66,7 +66,7 @@ def pretrain(
     longest_row = long_factor(settings, foreseen.row_length) * foreseen.row_length
     if start and re.search("Classification|QuestionAnswering|MultipleChoice|Roles", start.architecture):
         logger.warning(f"{checkpoint} is fine-tuned. The head for its task is left out, so fine-tune the result again.")
-    if start and is_foreign(config):
+    if start and not is_pretrained_by_us(config):
         check_foreign_checkpoint(start, foreseen.row_length, longest_row)
     check_writable(run.path)
     hosts = group_of_hosts(args)
@@ -147,6 +147,8 @@ def _check_flags(settings: Settings, source: ChunkSource, kinds: list[type[Stage
         warn_of_unused(given, "share_embeddings", "on a model without submodels")
     if settings.model.architecture == "modernbert":
         warn_of_unused(given, "num_submodel_layers", "on ModernBERT, whose depth is --num_hidden_layers")
+    if not settings.model.model_name_or_path:
+        warn_of_unused(given, "keep_vectors", "on a new model")
     if not args.long_seq_length:
         warn_of_unused(given, "long_share", "without --long_seq_length")
     _warn_of_unused_parsing(

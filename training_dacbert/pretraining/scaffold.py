@@ -130,7 +130,8 @@ class Scaffold(nn.Module):
         of_encoder = set(self.base_model.parameters())
         heads = {f"model.{name}": weight for name, weight in self.model.named_parameters() if weight not in of_encoder}
         for objective in self.objectives:
-            heads |= objective.state_dict(prefix=f"{objective.name}.", keep_vars=True)
+            own = objective.state_dict(prefix=f"{objective.name}.", keep_vars=True).items()
+            heads |= {name: value for name, value in own if value.requires_grad or not isinstance(value, nn.Parameter)}
         return heads
 
     # The rest is what the trainer and the plan ask of any model.

@@ -10,13 +10,14 @@ from transformers.hf_argparser import HfArg
 
 from base_dacbert.checkpoints.finding import model_in
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord
-from base_dacbert.encoder import Encoder, is_stock
+from base_dacbert.encoder import Encoder, is_pretrained_by_us, is_stock
 from base_dacbert.errors import InputError, did_you_mean
+from base_dacbert.pooling import modules_of
 from base_dacbert.settings import Flags, flags_of, make_settings, read_flags, require_at_least, typed_flags
 from preprocessing.arguments import SOURCE_FLAGS, DataArguments
 
 from .arguments import ModelArguments, PretrainingArguments, Settings
-from .models import SHAPE_FLAGS, is_foreign
+from .models import SHAPE_FLAGS
 from .objectives import Objective
 from .resuming import changed_flags, difference_in_flags
 from .scaffold import KeptHeads
@@ -52,6 +53,7 @@ TEACHING = {
     "syntax_sample_words": 2_000_000,
 }
 TEACHING_RATE, TEACHING_WIDTH = 1e-4, 768  # the rate falls as the width grows
+KEEP_VECTORS = 10  # for a sentence encoder
 INHERITED = (
     *("total_batch_size", "stage1_batch_size", "chunker_batch_size", "per_device_train_batch_size"),
     *("learning_rate", "muon", "mlm_probability", "long_seq_length", "long_share"),
@@ -175,12 +177,14 @@ def _of_checkpoint(name: str, recipe: str | None) -> dict[str, Any]:
     config, kept = Encoder.open(name, any_stage=True).config, KeptHeads.of(name)
     earlier = passed_on(kept.flags)
     flags = {flag: earlier[flag] for flag in ("syntax_loss", "syntax_sample_words") if kept.trees and flag in earlier}
-    if is_foreign(config):
+    if modules_of(name):
+        flags["keep_vectors"] = KEEP_VECTORS
+    if not is_pretrained_by_us(config):
         if recipe in RECIPES:
             raise InputError(f"--recipe {recipe} trains from scratch, at a rate that would ruin {name}. Drop it")
         rate = TEACHING_RATE * TEACHING_WIDTH / max(config.hidden_size, TEACHING_WIDTH / 4)
         flags = TEACHING | {"learning_rate": rate} | flags
-    if recipe or (is_foreign(config) and not earlier):
+    if recipe or (not is_pretrained_by_us(config) and not earlier):
         return flags
     if earlier:
         logger.info(f"The objective, batch sizes, learning rate, optimiser and masking not given are those of {name}.")

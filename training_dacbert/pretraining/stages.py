@@ -14,7 +14,7 @@ from torch import nn
 from transformers import ModernBertForMaskedLM, PreTrainedModel, PreTrainedTokenizerBase
 
 from base_dacbert.checkpoints.run_record import StageRecord
-from base_dacbert.encoder import Encoder, is_stock
+from base_dacbert.encoder import Encoder, is_pretrained_by_us, is_stock
 from base_dacbert.errors import InputError, counted
 from modeling_dacbert import DacbertForChunking, DacbertForChunkMaskedLM, DacbertForMaskedLM
 from modeling_dacbert.chunk_rules_dacbert import AGREEMENT_TYPES
@@ -37,8 +37,8 @@ from .batches import (
     validation_batches,
 )
 from .chunker import CHUNKER_SHAPE, BatchChunker, ChunkSource, DistillationBatches, load_chunker, warn_if_poor
-from .models import StockOriginal, attention_for, copy_weights, is_foreign, load_start, new_model, save_new
-from .objectives import Objective, Setup, TreeHead
+from .models import StockOriginal, attention_for, copy_weights, keep_head_linear, load_start, new_model, save_new
+from .objectives import KeptVectors, Objective, Setup, TreeHead
 from .scaffold import HEADS_FILE, KEPT_HEADS, KeptHeads, Scaffold
 from .schedule import Limits
 from .settings import passed_on
@@ -362,6 +362,8 @@ class EncoderStage(MaskedStage):
             model = new_model(ModernBertForMaskedLM, config, flags.attn_implementation)
         else:
             model = self.build_dacbert(DacbertForMaskedLM)
+        if is_stock(config) and is_pretrained_by_us(config):
+            keep_head_linear(model, is_new=not self.original or bool(new))
         objectives = [*self._own_objectives(), *self.job.settings.objectives]
         for objective in objectives:
             objective.build(Setup(model.base_model, self.tokenizer, self.trees))
@@ -376,11 +378,16 @@ class EncoderStage(MaskedStage):
         return scaffold
 
     def _own_objectives(self) -> list[Objective]:
-        """The syntax loss is divided by the masked tokens, so its weight makes up for the usual number of words."""
-        if not (self.args.syntax_loss and self.trees and self.tree_share):
-            return []
-        masked_per_row = self.args.mlm_probability * (self.data.record.row_length - 1)
-        return [TreeHead(self.args.syntax_loss * masked_per_row / (self.tree_share * self.trees.targets_per_row))]
+        args, objectives = self.args, list[Objective]()
+        if args.syntax_loss and self.trees and self.tree_share:
+            # It is divided by the masked tokens, so its weight makes up for the usual number of words.
+            masked_per_row = args.mlm_probability * (self.data.record.row_length - 1)
+            objectives.append(
+                TreeHead(args.syntax_loss * masked_per_row / (self.tree_share * self.trees.targets_per_row))
+            )
+        if args.keep_vectors and self.original:
+            objectives.append(KeptVectors(args.keep_vectors, self.original.start.pooling()))
+        return objectives
 
     def suit_length(self, rows: float, so_far: StageRecord | None) -> None:
         """By default, rows with trees get the share of a batch with which they last the run."""
@@ -410,7 +417,7 @@ class EncoderStage(MaskedStage):
         return sets
 
     def operations(self, inputs: Inputs) -> int:
-        return 0 if is_foreign(self.job.config) else operations(self.job.config, inputs)
+        return operations(self.job.config, inputs) if is_pretrained_by_us(self.job.config) else 0
 
     def _passes_over_trees(self, rows: float) -> float:
         return rows * self.tree_share / self.trees.rows.train if self.trees and self.tree_share else 0

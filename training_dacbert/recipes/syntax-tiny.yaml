@@ -14,6 +14,6 @@ vocab_size: 8192
 budget: 10m
 total_batch_size: 16
 per_device_train_batch_size: 16
-learning_rate: 1.6e-2
+learning_rate: 1e-2
 logging_steps: 0.02
 eval_steps: 0.2

@@ -23,7 +23,7 @@ from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER, Parser, load_parser
 from .checkpoints.finding import finetuning_of, from_files, model_fingerprint, model_in, unusable
 from .checkpoints.finetuning_records import FinetuningRecord
 from .errors import InputError
-from .files.saved_files import read_list
+from .files.output_folder import OutputFolder
 from .files.storage import remembered_checksum
 from .pooling import Pooling, sentence_settings
 
@@ -312,8 +312,7 @@ def _keep_rotary_bases(config: PreTrainedConfig) -> None:
 
 
 def _warn_of_changed_weights(folder: Path) -> None:
-    saved = read_list(folder) if folder.is_dir() else None
-    for path, value in (saved.present(folder) if saved else {}).items():
+    for path, value in OutputFolder(folder).present().items():
         if path.suffix == ".safetensors" and (now := remembered_checksum(path)) != value:
             _warn_once_of_change(path, now)
 

@@ -9,9 +9,7 @@ import numpy as np
 import torch
 from transformers import BertConfig, BertModel, PreTrainedModel
 
-from dacbert.exporting.examples import Inputs
-from dacbert.exporting.graph import write_graph
-from inference_dacbert.export import ENCODER, open_graph
+from inference_dacbert.export import ENCODER, Batch, Graph, open_graph
 from modeling_dacbert import DacbertForChunking, DacbertModel
 from preprocessing.rows.prepared import PreparedData, read_rows
 from training_dacbert.pretraining.chunker import load_chunker
@@ -23,7 +21,7 @@ from .timing import Result, race
 PASSES = {32: 1, 1: 32}  # in a round, by the rows in a batch
 AIMS = {("best-small", 32): "at most 1.1", ("best-small", 1): "at most 1.5"}
 
-Runner = Callable[[Inputs], object]
+Runner = Callable[[Batch], object]
 
 
 def inference(data: PreparedData, chunker_name: str, rounds: int) -> Iterator[Result]:
@@ -70,16 +68,16 @@ def _models(recipe: str, donor: DacbertForChunking) -> dict[str, PreTrainedModel
     return {name: model.eval() for name, model in models.items()}
 
 
-def _inputs(ids: torch.Tensor) -> Inputs:
+def _inputs(ids: torch.Tensor) -> Batch:
     return {"input_ids": ids.contiguous(), "attention_mask": torch.ones_like(ids)}
 
 
-def _in_torch(model: PreTrainedModel, _: Inputs) -> Runner:
+def _in_torch(model: PreTrainedModel, _: Batch) -> Runner:
     return torch.inference_mode()(lambda inputs: model(**inputs))
 
 
-def _in_onnx_runtime(model: PreTrainedModel, example: Inputs) -> Runner:
+def _in_onnx_runtime(model: PreTrainedModel, example: Batch) -> Runner:
     with tempfile.TemporaryDirectory() as folder:
-        write_graph(model, ENCODER, example, path := Path(folder, "model.onnx"))
+        Graph(model, ENCODER).write(example, path := Path(folder, "model.onnx"))
         session = open_graph(path, threads=torch.get_num_threads())
     return lambda inputs: session.run(None, {name: rows.numpy() for name, rows in inputs.items()})

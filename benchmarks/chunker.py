@@ -23,7 +23,7 @@ from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER, load_parser
 from preprocessing.corpus.shards import read_corpus
 from preprocessing.corpus.sources import find_sources
 from preprocessing.rows.packing import pack_rows
-from preprocessing.tasks.glue import GLUE_TASKS, load_glue_task
+from tasks_dacbert.glue import GLUE_TASKS, load_glue_task
 from training_dacbert.pretraining.batches import Masker
 from training_dacbert.pretraining.chunker import load_chunker
 

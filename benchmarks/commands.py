@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from analysis.norms.encoder import Encoder
-from analysis.states import Request, run_pass
+from analysis.states import Frozen, Request, run_pass
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER, PASSAGES_PER_BATCH, load_parser
 from preprocessing.arguments import DataArguments
 from preprocessing.corpus.shards import read_corpus
@@ -65,7 +64,7 @@ def preparation(corpus: list[str], rounds: int) -> Iterator[Result]:
 
 def norms(model_name: str, treebank: Path, rounds: int) -> Iterator[Result]:
     sentences = [sentence for sentence in read_conllu(treebank) if isinstance(sentence, Sentence)][:NORM_SENTENCES]
-    encoder = Encoder.load(model_name, False, False, torch.device("cpu"))
+    encoder = Frozen.load(model_name, False, False, torch.device("cpu"))
     model, tokenizer = AutoModel.from_pretrained(model_name), AutoTokenizer.from_pretrained(model_name)
 
     @torch.inference_mode()

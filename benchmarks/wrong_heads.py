@@ -11,12 +11,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from analysis import processes
 from analysis.annotation import readable_trees
 from analysis.measuring import Measurer
 from analysis.probing import HeadFinder, Words
 from analysis.states import Request
 from analysis.trees import Options
+from base_dacbert.devices import own_device
 from preprocessing.treebanks.conllu import Sentence
 
 GOLD, REVIEWED, CORRUPTED, LEAVES = 700, 300, 30, 2
@@ -61,7 +61,7 @@ def main() -> None:
         _, words = readable_trees(treebank, measurement)
         if len(words.sentences) < GOLD + REVIEWED:
             parser.error(f"{treebank.name} has fewer than {GOLD + REVIEWED:,} sentences that the model can read")
-        finder = HeadFinder(words.select(range(GOLD)), processes.own_device(use_cpu=False))
+        finder = HeadFinder(words.select(range(GOLD)), own_device(use_cpu=False))
         reviewed = words.select(range(GOLD, GOLD + REVIEWED))
         print(f"{treebank.name}: UAS {np.mean(finder.find(reviewed).preferred == reviewed.heads):.1%}")
         for kind in ("random", "grandparent"):

@@ -24,7 +24,7 @@ from dacbert.demo.text import python_reference
 from preprocessing.arguments import DataArguments
 from preprocessing.rows.prepare import prepare
 from preprocessing.treebanks.conllu import write_conllu
-from preprocessing.treebanks.raw_sentences import read_raw_text
+from preprocessing.treebanks.reader import read_raw_text
 from tests.manual import write_inputs
 from tests.support import SHORT_RUN, pretrain
 

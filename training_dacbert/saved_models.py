@@ -6,8 +6,8 @@ from pathlib import Path
 from base_dacbert.checkpoints.contents import MODEL_FILES, TRAINER_FILES
 from base_dacbert.errors import InputError
 from base_dacbert.files.output_folder import OutputFolder, remove_empty
+from model_cards.cards import CARD_NAME, Card
 from model_cards.curves import CURVES_NAME
-from model_cards.seal import CARD_NAME, Card
 
 
 def standard_files(folder: Path) -> list[Path]:

@@ -65,7 +65,8 @@ def read_contents(plan: Plan, settings: Settings) -> Contents:
     for name, args, _ in _sweeps(plan, model, seed=0):
         tasks = [task.sample(args.max_train_samples, args.max_eval_samples) for task in args.load_tasks(False)]
         for task in tasks:
-            task.check()
+            for split in task.dev.values():
+                task.kind.check(split)
         contents[f"finetune, {name}" if name else "glue"] = digest({task.name: task.fingerprint() for task in tasks})
     return contents
 

@@ -8,10 +8,9 @@ import networkx as nx
 import numpy as np
 import torch
 
-from analysis.norms.encoder import Encoder
 from analysis.probe_study import Split, read_split
 from analysis.probing import Classifier, HeadFinder, evenly
-from analysis.states import encode
+from analysis.states import Frozen, encode
 from preprocessing.treebanks.conllu import Sentence
 
 CPU = torch.device("cpu")
@@ -23,7 +22,7 @@ class TreeReader:
     """It is fitted on the training sentences, and reads the held-out ones."""
 
     def __init__(self, folder: Path, split: Split, is_untrained: bool) -> None:
-        encoder = Encoder.load(str(folder), is_untrained, trust_remote_code=False, device=CPU)
+        encoder = Frozen.load(str(folder), is_untrained, trust_remote_code=False, device=CPU)
         split = replace(split, train=[split.train[place] for place in evenly(len(split.train), MAX_SENTENCES)])
         rows = encode(encoder.tokenizer, split.sentences, as_written=False)
         ((self.train, self.test),), _ = read_split(encoder, split, rows, [encoder.model.config.num_hidden_layers])

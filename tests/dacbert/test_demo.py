@@ -4,8 +4,10 @@ import shlex
 import numpy as np
 import pytest
 
+from base_dacbert.settings import make_settings
 from dacbert.cli import main
-from dacbert.commands import finetune
+from dacbert.command_line import read_words
+from dacbert.commands import COMMANDS
 from dacbert.demo.text import read_paragraphs
 from dacbert.demo.trees import best_tree, draw_tree
 from preprocessing.treebanks.conllu import Sentence, Word, read_conllu
@@ -30,7 +32,8 @@ def test_the_demo_shows_a_tree_two_scores_and_commands_that_work(tmp_path, monke
     assert example in {sentence.text for sentence in test} - {sentence.text for sentence in train}
 
     tagging, from_scratch, _ = map(shlex.split, re.findall(r"^ +dacbert (.*)", shown.replace("\\\n", ""), re.M))
-    (task,) = finetune.parse(tagging[1:])[0].load_tasks(with_test=False)
+    kinds = COMMANDS["finetune"].flag_classes()
+    (task,) = make_settings(kinds, read_words(kinds, tagging[1:]))[0].load_tasks(with_test=False)
     assert "NOUN" in task.label_names and pretrain.parse(from_scratch[1:]).recipe == "syntax-tiny"
     assert "holds a finished run" in error_of(capsys, "demo", "--output_dir=out/demo-2")
 

@@ -11,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dacbert
-from analysis.norms.options import Options
-from analysis.norms.tree_metrics import CONVENTIONS, depths
+from analysis.trees import CONVENTIONS, Options, depths
 from base_dacbert.errors import InputError
 from preprocessing.treebanks.conllu import read_conllu, write_conllu
 from preprocessing.treebanks.reader import PackedSentences, TreebankReader

@@ -31,4 +31,6 @@ def test_a_stopped_run_of_version_4_resumes():
 def test_a_stored_model_passes_on_its_tree_head(start, capsys):
     run(f"pretrain --model_name_or_path {start} --prepared_dir rows --max_steps 1 --use_cpu --output_dir further")
     assert f"The tree head starts from that of {start}" in capsys.readouterr().out
-    assert read_json("further/run.json")["flags"]["syntax_loss"] == read_json(f"{start}/run.json")["flags"]["syntax_loss"]
+    assert (
+        read_json("further/run.json")["flags"]["syntax_loss"] == read_json(f"{start}/run.json")["flags"]["syntax_loss"]
+    )

@@ -19,7 +19,7 @@ import pytest
 from torch.testing import assert_close
 
 from preprocessing.corpus import shards as corpus_module
-from preprocessing.rows import parse_cache
+from preprocessing.rows import parsing
 from tests.support import SHORT_RUN, SMALL, error_of, pretrain, small_model, stopped_copy, weights
 from training_dacbert.pretraining import schedule
 from training_dacbert.pretraining.batches import TrainingBatches
@@ -188,13 +188,13 @@ def test_a_dead_data_worker_is_named(data, tmp_path, monkeypatch, capsys):
 
 
 def test_a_dead_parser_is_named_and_finished_shards_are_kept(corpus, tmp_path, monkeypatch, capsys):
-    parse = parse_cache.ParseCache._map
+    parse = parsing.ParseCache._map
 
     def parse_or_die(self, shard):
         die() if len(list(self.folder.glob("*.arrow"))) >= 2 else parse(self, shard)
 
     monkeypatch.setattr(corpus_module, "SHARD_CHARS", 5000)
-    monkeypatch.setattr(parse_cache.ParseCache, "_map", parse_or_die)
+    monkeypatch.setattr(parsing.ParseCache, "_map", parse_or_die)
     flags = [f"--train_file={corpus}", f"--cache_dir={tmp_path}", "--preprocessing_num_workers=2"]
     assert "a worker died" in error_of(capsys, "prepare", *flags)
     assert len(list(Path(tmp_path).glob("chunks/*/*.arrow"))) >= 2

@@ -33,7 +33,7 @@ class Encoded(NamedTuple):
     states: Tensor  # of the last layer
     input_ids: Tensor  # after masking
     labels: Tensor  # the ids to predict, and -100 elsewhere
-    trees: Tensor | None  # three numbers for each token, as in preprocessing/rows/tree_targets.py
+    trees: Tensor | None  # three numbers for each token, as in preprocessing/rows/packing.py
     encoder: PreTrainedModel  # for an objective that runs it on inputs of its own
 
 

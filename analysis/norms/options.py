@@ -1,2 +1,0 @@
-# FORWARDER
-from analysis.trees import Options as Options

@@ -1,2 +1,0 @@
-# FORWARDER
-from base_dacbert.files.storage import Record as Record

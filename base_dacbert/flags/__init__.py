@@ -1,1 +1,0 @@
-"""Checks on flags, and flags in YAML files."""

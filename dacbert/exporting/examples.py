@@ -1,4 +1,0 @@
-# FORWARDER
-from inference_dacbert.export import Batch
-
-Inputs = Batch

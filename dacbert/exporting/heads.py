@@ -1,2 +1,0 @@
-# FORWARDER
-from inference_dacbert.export import ENCODER as ENCODER

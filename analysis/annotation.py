@@ -1,40 +1,23 @@
 """Work for annotators: sentences in order of complexity, their split into batches, and the heads to review first."""
 
 import heapq
-import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
-import torch
 
-from base_dacbert.errors import InputError, counted
+from base_dacbert.errors import InputError
 from preprocessing.tables import write_spreadsheet
 from preprocessing.treebanks.conllu import Sentence, write_conllu
 from preprocessing.treebanks.reader import Treebank
 
 from .pages import write_page
-from .probing import HeadFinder, Heads, Words, evenly
-from .states import Measurement, fold_numbers
-
-logger = logging.getLogger(__name__)
+from .review import COLUMNS, ROOT, with_changes
 
 NO_TREES = "--review needs trees: give parsed CoNLL-U, in the annotation scheme of the gold trees"
-MIN_GOLD, MAX_GOLD = 50, 4000  # sentences to fit on
 WORDS_ON_PAGE = 200
 CONTEXT = 2  # words drawn on each side of an arc's end, so that both arcs fit in a line
-ROOT = "(root)"
-COLUMNS = {
-    "doubt": "float",
-    "word_id": "Int64",
-    "word": "object",
-    "head_id": "Int64",
-    "head": "object",
-    "preferred_head_id": "Int64",
-    "preferred_head": "object",
-}
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,8 +27,8 @@ class Ranking:
         table: A row for each sentence, the most complex first. Its index is the sentence's place in the input.
         metric: The one that orders it.
         excluded: Broken sentences, and those that are ranked by length because the model cannot read them.
-        doubts: After `rank` with `review`, a row for each word for which a head finder prefers another head, the most
-            doubtful first, with the index of `table`.
+        doubts: After `rank` with `review`, a row for each word that a parser would change, with the index of
+            `table`. They go by sentence, the most doubtful first, and punctuation comes last.
         warnings: What a reader of the ranking must know.
     """
 
@@ -78,27 +61,36 @@ class Ranking:
 
         Without `doubts`, first those whose metric is furthest from the prediction.
         """
-        if self.metric not in self.table:
+        if "mhd" not in self.table:
             raise InputError(NO_TREES)
-        rows = self.table.dropna(subset=self.metric).copy()
-        rows.insert(1, "difference", rows[self.metric] - rows[f"predicted_{self.metric}"])
-        rows = rows.sort_values("difference", key=abs, ascending=False, kind="stable")
+        rows = self.table.dropna(subset="mhd").copy()
+        if f"predicted_{self.metric}" in rows:
+            rows.insert(1, "difference", rows[self.metric] - rows[f"predicted_{self.metric}"])
+            rows = rows.sort_values("difference", key=abs, ascending=False, kind="stable")
         if self.doubts is None:
             return rows
         worst = self.doubts.loc[~self.doubts.index.duplicated(), list(COLUMNS)]
-        return rows.join(worst).sort_values("doubt", ascending=False, kind="stable")
+        return rows.join(worst).loc[
+            [*worst.index.intersection(rows.index, sort=False), *rows.index.drop(worst.index, errors="ignore")]
+        ]
 
     def write_review_page(self, path: str | Path) -> None:
         """An HTML page that draws the most doubtful words, each with its annotated and its preferred head."""
         if self.doubts is None:
             raise InputError("no word was reviewed. Rank enough trees, with review=True")
         entries, sentences = [], self._sentences
-        for row in self.doubts.head(WORDS_ON_PAGE).itertuples():
+        for row in self.doubts.groupby("is_punctuation").head(WORDS_ON_PAGE).itertuples():
             cells = _cells(sentences[row.Index], [row.word_id, row.head_id, row.preferred_head_id])
             entries.append((row, sentences[row.Index], cells, {cell.number: place for place, cell in enumerate(cells)}))
         write_page(
             Path(path).expanduser(), "review.html", entries=entries, total=len(self.doubts), warnings=self.warnings
         )
+
+    def write_suggested(self, path: str | Path) -> None:
+        """The sentences of `doubts` as CoNLL-U, with every preferred value in place. Each is still a tree."""
+        sentences, groups = self._sentences, () if self.doubts is None else self.doubts.groupby(level=0, sort=False)
+        blocks = (with_changes(sentences[place], rows) for place, rows in groups)
+        Path(path).expanduser().write_text("".join(blocks), encoding="utf-8")
 
     def write(self, rows: pd.DataFrame, path: str | Path) -> None:
         """Rows of the table, as TSV, CSV or CoNLL-U. Sentences that came from CoNLL-U keep their bytes."""
@@ -149,58 +141,3 @@ def _cells(sentence: Sentence, ends: list[int]) -> list[Cell]:
         elif cells[-1:] != [gap]:
             cells.append(gap)
     return cells
-
-
-def readable_trees(treebank: Treebank, measurement: Measurement) -> tuple[np.ndarray, Words]:
-    """The places and the words of the sentences that have a tree, and that the model could read."""
-    places = np.flatnonzero([s.is_parsed and i not in measurement.left_out for i, s in enumerate(treebank.sentences)])
-    return places, Words(treebank.sentences, measurement.arrays["words"]).select(places)
-
-
-def gold_sample(words: Words) -> Words:
-    return words.select(evenly(len(words.sentences), MAX_GOLD))
-
-
-def find_doubts(words: Words, gold: Words | None, device: torch.device) -> pd.DataFrame | None:
-    """A row for each word whose head is not the preferred one, the most doubtful first. Its index is the sentence's
-    place in `words`. None if there is too little to fit on."""
-    heads = _held_out_heads(words, gold, device)
-    if heads is None:
-        return None
-    rows, place_of_row = [], np.arange(len(words.sentences)).repeat(words.lengths)
-    doubted = np.flatnonzero(heads.doubt > 0)
-    for row, place in zip(doubted, place_of_row[doubted], strict=True):
-        sentence, start = words.sentences[place], words.starts[place]
-        forms = [ROOT, *(word.form for word in sentence.words)]
-        own, head = row - start + 1, sentence.words[row - start].head or 0
-        preferred = 0 if heads.preferred[row] == row else heads.preferred[row] - start + 1
-        rows.append((heads.doubt[row], own, forms[own], head, forms[head], preferred, forms[preferred]))
-    logger.info(f"It prefers another head for {len(rows):,} of {counted(len(heads.doubt), 'word')}.")
-    table = pd.DataFrame(rows, index=place_of_row[doubted], columns=list(COLUMNS)).astype(COLUMNS)
-    return table.sort_values("doubt", ascending=False, kind="stable")
-
-
-def _held_out_heads(words: Words, gold: Words | None, device: torch.device) -> Heads | None:
-    """No sentence is judged by a finder that was fitted on it."""
-    if gold and words.sentences:
-        reviewed = {sentence.text for sentence in words.sentences}
-        gold = gold.select(np.flatnonzero([sentence.text not in reviewed for sentence in gold.sentences]))
-        if len(gold.sentences) >= MIN_GOLD:
-            logger.info(
-                f"Fitting the head finder on {len(gold.sentences):,} gold sentences (it takes up to {MAX_GOLD:,})."
-            )
-            return HeadFinder(gold, device).find(words)
-    if np.count_nonzero(words.lengths > 1) < MIN_GOLD:
-        return None
-    logger.info(f"Fitting the head finder on the input's own trees, by folds of up to {MAX_GOLD:,} sentences.")
-    folds = fold_numbers([len(sentence.words) for sentence in words.sentences])
-    heads = Heads(words.heads.copy(), np.zeros(len(words.heads)))
-    fold_of: dict[str, int] = {}  # copies of a sentence go with the first
-    folds = np.array([fold_of.setdefault(s.text, fold) for s, fold in zip(words.sentences, folds, strict=True)])
-    if len(np.unique(folds)) < 2:
-        return None
-    for fold in np.unique(folds):
-        finder = HeadFinder(gold_sample(words.select(np.flatnonzero(folds != fold))), device)
-        found, rows = finder.find(words.select(np.flatnonzero(folds == fold))), (folds == fold).repeat(words.lengths)
-        heads.preferred[rows], heads.doubt[rows] = np.flatnonzero(rows)[found.preferred], found.doubt
-    return heads

@@ -308,7 +308,7 @@ class LiveProbe:
         if left_out and not self.has_warned:
             self.has_warned, count = True, counted(len(left_out), "sentence")
             logger.warning(f"The probe leaves out {count} of {self.split.name} ({next(iter(left_out.values()))}).")
-        return float((HeadFinder(train, frozen.device).find(test).preferred == test.heads).mean())
+        return float((HeadFinder(train, frozen.device).find(test) == test.heads).mean())
 
 
 def write_report(study: ProbeStudy, folder: OutputFolder) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -32,11 +31,6 @@ class Words:
 
     sentences: Sequence[Sentence]
     vectors: np.ndarray
-
-    @classmethod
-    def join(cls, parts: Sequence["Words"]) -> "Words":
-        sentences = [sentence for part in parts for sentence in part.sentences]
-        return cls(sentences, np.concatenate([part.vectors for part in parts]))
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -110,13 +104,6 @@ class Probe:
                 schedule.step()
 
 
-class Heads(NamedTuple):
-    """For each word."""
-
-    preferred: np.ndarray  # the row of the best head; its own row if it seems to be the root
-    doubt: np.ndarray  # the log-probability of that head, minus that of the annotated one
-
-
 class HeadFinder(Probe):
     """A bilinear score for each pair of words, plus a learned term for their distance.
 
@@ -142,13 +129,12 @@ class HeadFinder(Probe):
         self.minimise(loss, len(batches), HEAD_STEPS, self.projection, HEAD_RATE / width)
 
     @torch.no_grad()
-    def find(self, words: Words) -> Heads:
-        heads = Heads(np.zeros_like(words.heads), np.zeros(len(words.heads)))
+    def find(self, words: Words) -> np.ndarray:
+        """The row of each word's best head, which is its own if it seems to be the root."""
+        heads = np.zeros_like(words.heads)
         for rows, is_word in words.batches():
             scores = self._scores(self.standardised(words.vectors[rows]), is_word).cpu().numpy()
-            annotated = np.take_along_axis(scores, (words.heads[rows] - rows[:, :1])[..., None], axis=-1)[..., 0]
-            heads.preferred[rows[is_word]] = (rows[:, :1] + scores.argmax(axis=-1))[is_word]
-            heads.doubt[rows[is_word]] = (scores.max(axis=-1) - annotated)[is_word]
+            heads[rows[is_word]] = (rows[:, :1] + scores.argmax(axis=-1))[is_word]
         return heads
 
     @torch.no_grad()
@@ -207,7 +193,7 @@ def score_layer(train: Words, test: Words, device: torch.device) -> dict[str, fl
 
     A treebank without tags has no `upos`, and one without labels no `las`.
     """
-    preferred = HeadFinder(train, device).find(test).preferred
+    preferred = HeadFinder(train, device).find(test)
     is_attached, scores = preferred == test.heads, {}
     tags, test_tags = (_column(words, lambda word: word.upos) for words in (train, test))
     if any(tags) and any(test_tags):

@@ -1,4 +1,4 @@
-"""`dacbert rank`: fit a predictor of tree complexity on gold trees, save it, and rank other text with it.
+"""Fit a predictor of tree complexity on gold trees, save it, and rank other text with it.
 
 It reads a sentence's length, and ridge probes for each word's distance and depth. A probe is linear, so its mean over a
 sentence's words is the probe applied to their mean vector.
@@ -6,30 +6,29 @@ sentence's words is the probe applied to their mean vector.
 
 import logging
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from statistics import fmean
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 from scipy import linalg
-from transformers.hf_argparser import HfArg
 
-from base_dacbert.devices import own_device
 from base_dacbert.errors import InputError, counted
-from base_dacbert.files.output_folder import OutputFolder
 from base_dacbert.files.storage import Record
-from base_dacbert.launcher import place
-from base_dacbert.settings import from_flags, not_at_default, warn_of_unused
-from preprocessing.tables import write_spreadsheet
+from base_dacbert.settings import from_flags
+from preprocessing.treebanks.conllu import Sentence
 from preprocessing.treebanks.reader import Places, Treebank
+from tasks_dacbert.parse import HEAD_PROBABILITY
 
-from .annotation import MIN_GOLD, NO_TREES, Ranking, check_split, find_doubts, gold_sample, readable_trees
+from .annotation import Ranking
 from .measuring import Measurer
 from .norm_study import pearson
-from .probing import Words
+from .review import MIN_GOLD, Reviewer
 from .states import FOLDS, Measurement, Request, fold_numbers
 from .trees import (
     ANY_LANGUAGE,
@@ -42,8 +41,6 @@ from .trees import (
     excluded_table,
     left_out_rows,
     measure_trees,
-    warn_of_excluded,
-    with_mean_row,
 )
 
 logger = logging.getLogger(__name__)
@@ -51,97 +48,10 @@ logger = logging.getLogger(__name__)
 DEFAULT_MODEL = "google-bert/bert-base-multilingual-cased"
 # On standardised vectors, the penalty is this many words' worth for each dimension. Results change little from 1 to 10.
 PENALTY = 3.0
+CONFIDENCE = "confidence"
 
 PathLike = str | os.PathLike[str]
 ByMetric = tuple[float, float]  # for MDD, and for MHD
-
-
-@dataclass
-class RankArguments:
-    output_dir: str = HfArg(help="For the fit, the ranking and the batches.")
-    fit_on: list[str] = HfArg(default_factory=list, help="Gold treebanks: files, folders or UD names.")
-    ranker: str | None = HfArg(default=None, help="An earlier fit: its ranker.json, or its output folder.")
-    input_file: list[str] = HfArg(default_factory=list, help="Plain text or CoNLL-U to rank, parsed or not.")
-    overwrite_output_dir: bool = HfArg(default=False, help="Also replace files that were changed.")
-    model_name_or_path: str | None = HfArg(default=None, help=f"By default {DEFAULT_MODEL}, or that of --ranker.")
-    layer: int | None = HfArg(default=None, help="The layer to fit on; by default two thirds of the way up.")
-    metric: Literal["mdd", "mhd"] = HfArg(default="mhd", help="The metric of the trees to order the sentences by.")
-    output_format: Literal["tsv", "conllu"] = HfArg(default="tsv", help="The format of the batches.")
-    experts: int = HfArg(default=1, help="Batches of the harder sentences.")
-    novices: int = HfArg(default=1, help="Batches of the easier sentences.")
-    expert_share: float | None = HfArg(default=None, help="Their share of the words. By default all are equal.")
-    review: bool = HfArg(default=False, help="Also list the words whose heads look wrong. It needs no --fit_on.")
-
-    def __post_init__(self) -> None:
-        if (self.fit_on and self.ranker) or not (self.fit_on or self.ranker or self.review):
-            raise InputError("give either --fit_on with gold trees, or --ranker with an earlier fit")
-        if (self.ranker or self.review) and not self.input_file:
-            raise InputError("give the sentences to rank with --input_file")
-        if self.ranker and self.layer is not None:
-            raise InputError("--layer is chosen in the fit, and has no effect with --ranker")
-        check_split(self.experts, self.novices, self.expert_share)
-
-
-def run_rank(args: RankArguments, options: Options) -> None:
-    if not args.input_file:
-        warn_of_unused(not_at_default(args), "metric|expert.*|novices|output_format", "without --input_file")
-    folder, model = OutputFolder(args.output_dir, "rank", args.overwrite_output_dir), args.model_name_or_path
-    folder.check([*args.fit_on, *args.input_file])
-    # Bad input is refused before the long work.
-    inputs = options.reader(ANY_LANGUAGE).read(args.input_file, needs_trees=False) if args.input_file else []
-    parsed = [
-        replace(part, sentences=trees) for part in inputs if (trees := [s for s in part.sentences if s.is_parsed])
-    ]
-    if args.review and not parsed:
-        raise InputError(NO_TREES)
-    if args.ranker:
-        ranker = Ranker.load(args.ranker)
-    else:
-        measurer = Measurer.open(model or DEFAULT_MODEL, options)
-        gold = options.reader().read(args.fit_on, needs_trees=True) if args.fit_on else parsed
-        ranker = _fit(gold, measurer, args.layer, args.review)
-        ranker = ranker if args.fit_on else replace(ranker, gold=None)  # the input's own trees are reviewed by folds
-        logger.info(_describe_fit(ranker))
-    ranking = _rank(ranker, inputs, args.metric, model, args.review, options) if inputs else None
-    if place().number > 0:
-        return
-
-    excluded = pd.concat([ranker.excluded, ranking.excluded if ranking else None]).drop_duplicates()
-    warnings = list(dict.fromkeys(ranker.warnings + (ranking.warnings if ranking else [])))
-    with folder.writing(convention=ranker.convention, metric=args.metric, warnings=warnings) as scratch:
-        ranker.save(scratch)
-        for name, table in {"cross_validation": ranker.cross_validation, "excluded": excluded}.items():
-            write_spreadsheet(table.assign(convention=ranker.convention), scratch / f"{name}.csv")
-        if ranking:
-            _write_ranking(ranking, scratch, args)
-    warn_of_excluded(excluded, folder.path)
-    logger.info(f"The ranker{' and the ranking are' if ranking else ' is'} in {folder.path}")
-    if ranking and ranking.doubts is not None:
-        logger.info(f"The most doubtful heads are drawn in {folder.path / 'review.html'}")
-
-
-def _describe_fit(ranker: "Ranker") -> str:
-    scores = ranker.cross_validation.drop(columns="n").set_index(["metric", "treebank"])
-    table = with_mean_row(pd.concat({metric.upper(): scores.loc[metric] for metric in METRICS}, axis="columns"))
-    title = f"Correlation on held-out sentences (layer {ranker.layer}, convention {ranker.convention}):"
-    return f"{title}\n{table.rename_axis(None).to_string(float_format='{:.3f}'.format, na_rep='n/a')}"
-
-
-def _write_ranking(ranking: Ranking, folder: Path, args: RankArguments) -> None:
-    batches = ranking.batches(args.experts, args.novices, args.expert_share)
-    table = ranking.table.copy()
-    table.insert(1, "batch", pd.concat(pd.Series(name, rows.index) for name, rows in batches.items()))
-    for suffix in {"tsv", args.output_format}:  # CoNLL-U has no place for the figures
-        ranking.write(table, folder / f"ranking.{suffix}")
-        if args.review:
-            ranking.write(ranking.review(), folder / f"review.{suffix}")
-    if ranking.doubts is not None:
-        ranking.write(ranking.doubts, folder / "doubts.tsv")
-        ranking.write_review_page(folder / "review.html")
-    for name, rows in batches.items():
-        ranking.write(rows, folder / f"{name}.{args.output_format}")
-        logger.info(f"{name}: {counted(len(rows), 'sentence')}, {counted(rows['n_words'].sum(), 'word')}")
-    ranking.write_broken(folder / "broken.conllu")
 
 
 class Predictor(BaseModel):
@@ -174,7 +84,7 @@ class Ranker:
     Args:
         cross_validation: For each gold treebank and metric, the held-out correlation of this ranker and of baselines.
         excluded: The gold sentences that the fit left out. It is empty in a ranker that was loaded.
-        gold: The gold sentences' words, after a fit with `review`. They are not saved.
+        gold: The gold sentences, after a fit with `review`. They are not saved.
         warnings: What a reader of the fit's figures must know. They are not saved.
     """
 
@@ -187,7 +97,7 @@ class Ranker:
     by_length: np.ndarray  # intercepts, and slopes on log length, for a sentence that the model cannot read
     cross_validation: pd.DataFrame
     excluded: pd.DataFrame = field(default_factory=excluded_table)
-    gold: Words | None = None
+    gold: Sequence[Sentence] = ()
     warnings: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
@@ -205,11 +115,11 @@ class Ranker:
     ) -> "Ranker":
         """One fit on all the gold treebanks. `layer` is by default two thirds of the way up.
 
-        With `review`, the ranker also keeps the gold trees, on which `rank` can then fit a head finder.
+        With `review`, the ranker also keeps the gold trees, on which `rank` can then train a parser.
         """
         settings = from_flags(Options, options)
         measurer = Measurer.open(os.fspath(model_name_or_path), settings)
-        return _fit(settings.reader().read(treebank, needs_trees=True), measurer, layer, review)
+        return fit_ranker(settings.reader().read(treebank, needs_trees=True), measurer, layer, review)
 
     def rank(
         self,
@@ -222,14 +132,15 @@ class Ranker:
     ) -> Ranking:
         """Order the sentences of plain text or CoNLL-U files. `model_name_or_path` is for a model that has moved.
 
-        With `review`, also find the words whose heads are doubtful: by the gold trees if the fit kept them, and
+        With `review`, also find the words whose annotation is doubtful: by the gold trees if the fit kept them, and
         otherwise by folds of the input.
         """
         if metric.lower() not in METRICS:
             raise InputError(f"the metric must be {' or '.join(METRICS)}, not {metric!r}")
         settings = from_flags(Options, options)
         treebanks = settings.reader(ANY_LANGUAGE).read(input_file, needs_trees=False)
-        return _rank(self, treebanks, metric.lower(), model_name_or_path, review, settings)
+        source = os.fspath(model_name_or_path or self.model)
+        return rank(treebanks, self, metric.lower(), source, settings, Reviewer(source, settings) if review else None)
 
     def save(self, path: PathLike) -> None:
         """As one JSON file, which in a folder is `ranker.json`. It names the model, and does not hold it."""
@@ -249,49 +160,70 @@ class Ranker:
         return cls(**fields)
 
 
-def _rank(
-    ranker: Ranker, treebanks: list[Treebank], metric: str, model: PathLike | None, review: bool, options: Options
+def rank(
+    treebanks: list[Treebank],
+    ranker: Ranker | None,
+    metric: str | None,
+    model: str | None,
+    options: Options,
+    reviewer: Reviewer | None,
 ) -> Ranking:
+    """Without a ranker, the sentences have trees. Without a metric, they go by a parser's confidence if all have one."""
+    measurer = _measurer_of(ranker, model or ranker.model, options) if ranker else None
+    convention, tables, excluded, warnings = CONVENTIONS[ranker.convention] if ranker else options.rule, [], [], []
+    for part in treebanks:
+        tables.append(measure_trees(part, convention, may_be_empty=True))
+        excluded += excluded_rows(part)
+        if ranker and measurer:
+            measurement = measurer.measure(part.name, part.sentences, Request(vectors=True, vector_layer=ranker.layer))
+            warnings += _warn_of(part, measurer)
+            tables[-1] = _predict(ranker, tables[-1], measurement)
+            excluded += left_out_rows(part.name, part.sentences, measurement.left_out, measurer.label)
+    sentences = [sentence for part in treebanks for sentence in part.sentences]
+    table = pd.concat(tables, ignore_index=True)
+    table = table.assign(confidence=list(map(_confidence, sentences)), text=[sentence.text for sentence in sentences])
+    is_rated = table["confidence"].notna()
+    if (metric := metric or (CONFIDENCE if is_rated.all() else "mhd")) == CONFIDENCE and not is_rated.all():
+        raise InputError(f"{sentences[is_rated.argmin()].where} has no {HEAD_PROBABILITY}. See --parser and --metric")
+    key = f"predicted_{metric}" if ranker and metric != CONFIDENCE else metric
+    table = table.sort_values(key, ascending=metric == CONFIDENCE, kind="stable")
+    table = table.drop(columns=[name for name in (*METRICS, CONFIDENCE) if table[name].isna().all()])
+    table.insert(0, "rank", np.arange(1, len(table) + 1))
+
+    doubts, trees = None, {place: sentence for place, sentence in enumerate(sentences) if sentence.is_parsed}
+    if reviewer and len(trees) < len(sentences):
+        logger.warning(f"The review skips {counted(len(sentences) - len(trees), 'sentence')} without a tree.")
+    if reviewer and (doubts := reviewer.doubts(trees, ranker.gold if ranker else ())) is not None:
+        doubts = doubts.join(table[["treebank", "sent_id", "rank", "text"]])
+    elif reviewer:
+        logger.warning(
+            f"{sentences[-1].where}: a parser cannot be trained on {counted(len(trees), 'tree')}, so the review "
+            f"goes by whole sentences. Give {MIN_GOLD} of two words or more, others with --fit_on, or a --parser."
+        )
+    return Ranking(
+        table.assign(convention=convention.name), metric, excluded_table(excluded), treebanks, doubts, warnings
+    )
+
+
+def _measurer_of(ranker: Ranker, source: str, options: Options) -> Measurer:
     if options.convention not in (None, ranker.convention) or (options.as_written and not ranker.as_written):
         raise InputError("--convention and --as_written are chosen in the fit, and this ranker has others")
-    source = os.fspath(model or ranker.model)
     measurer = Measurer.open(source, replace(options, as_written=ranker.as_written))
     if measurer.encoder.fingerprint != ranker.fingerprint:
         if source != ranker.model or Path(source).is_dir():
             raise InputError(f"{source} is not the model that the ranker was fitted on. Name that one, or fit anew")
         logger.warning(f"{source} has a new commit on the Hub since the fit. If its weights changed, fit anew.")
-
-    request = Request(vectors=True, words=review, vector_layer=ranker.layer)
-    tables: list[pd.DataFrame] = []
-    excluded, places, words, warnings = [], [], [], []
-    for part in treebanks:
-        measurement = measurer.measure(part.name, part.sentences, request)
-        warnings += _warn_of(part, measurer)
-        if review:
-            kept, of_part = readable_trees(part, measurement)
-            places += list(kept + sum(map(len, tables)))
-            words.append(of_part)
-        tables.append(_predict(ranker, part, measurement))
-        excluded += excluded_rows(part) + left_out_rows(part.name, part.sentences, measurement.left_out, measurer.label)
-    table = pd.concat(tables, ignore_index=True).sort_values(f"predicted_{metric}", ascending=False, kind="stable")
-    table = table.drop(columns=[name for name in METRICS if table[name].isna().all()])
-    table.insert(0, "rank", np.arange(1, len(table) + 1))
-    doubts = find_doubts(Words.join(words), ranker.gold, own_device(options.use_cpu)) if review else None
-    if doubts is not None:
-        doubts.index = np.array(places)[doubts.index]
-        doubts = doubts.join(table[["treebank", "sent_id", "rank", "text"]])
-    elif review:
-        logger.warning(
-            f"{treebanks[-1].sentences[-1].where}: a head finder cannot be fitted on {counted(len(places), 'tree')}, "
-            f"so the review goes by whole sentences. Give {MIN_GOLD} of two words or more, or others with --fit_on."
-        )
-    table = table.assign(convention=ranker.convention)
-    return Ranking(table, metric, excluded_table(excluded), treebanks, doubts, warnings)
+    return measurer
 
 
-def _predict(ranker: Ranker, treebank: Treebank, measurement: Measurement) -> pd.DataFrame:
-    convention = CONVENTIONS[ranker.convention]
-    trees, vectors = measure_trees(treebank, convention, may_be_empty=True), measurement.arrays["vectors"]
+def _confidence(sentence: Sentence) -> float:
+    """The share of its heads that the parser expects to be right."""
+    found = re.findall(rf"[\t|]{HEAD_PROBABILITY}=([01](?:\.\d+)?)", sentence.block)
+    return fmean(map(float, found)) if found else np.nan
+
+
+def _predict(ranker: Ranker, trees: pd.DataFrame, measurement: Measurement) -> pd.DataFrame:
+    convention, vectors = CONVENTIONS[ranker.convention], measurement.arrays["vectors"]
     if vectors.shape[1] != len(ranker.predictor.of_vector):
         raise InputError(f"the ranker was fitted on {ranker.model}, whose vectors have another size")
     length, is_read = trees["n_words"].to_numpy(), np.isfinite(vectors).all(axis=1)
@@ -301,14 +233,13 @@ def _predict(ranker: Ranker, treebank: Treebank, measurement: Measurement) -> pd
     return trees.assign(
         **{f"predicted_{name}": column for name, column in zip(METRICS, predicted.T, strict=True)},
         predicted_from=np.where(is_read, "model", "length"),
-        text=[sentence.text for sentence in treebank.sentences],
     )
 
 
-def _fit(treebanks: list[Treebank], measurer: Measurer, layer: int | None, review: bool) -> Ranker:
+def fit_ranker(treebanks: list[Treebank], measurer: Measurer, layer: int | None, review: bool) -> Ranker:
     source, convention = measurer.encoder.name, measurer.options.rule
-    request = Request(vectors=True, probe=True, words=review, vector_layer=layer)
-    gold, vectors, words, excluded, warnings, sums = [], [], [], [], [], np.zeros(())
+    request = Request(vectors=True, probe=True, vector_layer=layer)
+    gold, vectors, excluded, warnings, sums = [], [], [], [], np.zeros(())
     for part in treebanks:
         trees = measure_trees(part, convention)
         trees["fold"] = fold_numbers(trees["n_words"].tolist())
@@ -320,8 +251,6 @@ def _fit(treebanks: list[Treebank], measurer: Measurer, layer: int | None, revie
         gold.append(trees)
         vectors.append(measurement.arrays["vectors"][trees.index])
         sums = sums + measurement.arrays["probe_sums"]
-        if review:
-            words.append(gold_sample(readable_trees(part, measurement)[1]))
     if measurer.reads_parse:
         warnings.append(circularity_warning(source))
         logger.warning(warnings[-1])
@@ -343,7 +272,7 @@ def _fit(treebanks: list[Treebank], measurer: Measurer, layer: int | None, revie
         regress(np.log(length), metrics),
         _cross_validation(trees, fitter.held_out()),
         excluded_table(excluded),
-        gold_sample(Words.join(words)) if review else None,
+        [sentence for part in treebanks for sentence in part.sentences if review],
         warnings,
     )
 

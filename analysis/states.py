@@ -98,20 +98,18 @@ class Request:
         padded: `mean_padded`.
         vectors: Each sentence's mean word vector, at `vector_layer`.
         probe: With `vectors`, also the sums from which a ranker fits its regressions on words at that layer.
-        words: With `vectors`, also every word's own vector at that layer, the sentences' words end to end.
         vector_layer: By default, two thirds of the way up, where syntax is easiest to read.
     """
 
     padded: bool = False
     vectors: bool = False
     probe: bool = False
-    words: bool = False
     vector_layer: int | None = None
 
     @property
     def tags(self) -> list[str]:
         """A stored measurement that has all of them will do."""
-        tags = ["norms", *(name for name in ("padded", "vectors", "probe", "words") if getattr(self, name))]
+        tags = ["norms", *(name for name in ("padded", "vectors", "probe") if getattr(self, name))]
         return [*tags, f"layer{self.vector_layer}"] if self.vectors else tags
 
     def layer_among(self, num_layers: int) -> int:
@@ -146,7 +144,6 @@ def run_pass(frozen: Frozen, sentences: Sequence[Sentence], request: Request, as
     folds = fold_numbers(lengths)
     left_out: dict[int, str] = {}
     arrays = _empty_arrays(lengths, frozen, request)
-    starts = np.cumsum([0, *lengths])
     is_silent = True if rank > 0 else None  # None: a bar only on a terminal
     with tqdm(total=len(sentences), unit=" sentences", leave=False, disable=is_silent) as bar:
         for start in range(0, len(sentences), WINDOW):
@@ -160,14 +157,11 @@ def run_pass(frozen: Frozen, sentences: Sequence[Sentence], request: Request, as
                 if turn % world_size == rank:
                     batch = _Batch(frozen, [(window[i], rows[i], widths[i]) for i in places])
                     batch.add_to(arrays, places, folds[places], request)
-                    if request.words:
-                        states = batch.states[request.layer_among(frozen.layers)]
-                        _put_words(arrays["words"], starts, places, batch.of_word @ states)
                 bar.update(len(places))
 
     # Each row was written by one process, and is zero in the others.
     arrays = {name: np.sum(from_all(values), axis=0) for name, values in arrays.items()}
-    for name in arrays.keys() - {"probe_sums", "words"}:
+    for name in arrays.keys() - {"probe_sums"}:
         arrays[name][list(left_out)] = np.nan
     return Measurement(arrays, left_out)
 
@@ -180,15 +174,13 @@ def word_vectors(frozen: Frozen, rows: Sequence[Encoded], layers: Sequence[int])
         batch, width = [rows[place] for place in places], len(rows[places[0]])
         states, of_word = frozen.hidden_states(batch, width), _mean_over(_pieces_of_words(batch, width), frozen.device)
         for of_layer, layer in zip(vectors, layers, strict=True):
-            _put_words(of_layer, starts, places, of_word @ states[layer].float())
+            words = of_word @ states[layer].float()
+            # Each is normalised first, since some models' values pass the range of half precision.
+            for place, row in zip(
+                places, functional.layer_norm(words, words.shape[-1:]).half().cpu().numpy(), strict=True
+            ):
+                of_layer[starts[place] : starts[place + 1]] = row[: starts[place + 1] - starts[place]]
     return vectors
-
-
-def _put_words(words: np.ndarray, starts: np.ndarray, places: list[int], vectors: Tensor) -> None:
-    """Each is normalised first, since some models' values pass the range of half precision."""
-    normalised = functional.layer_norm(vectors, vectors.shape[-1:]).half().cpu().numpy()
-    for place, row in zip(places, normalised, strict=True):
-        words[starts[place] : starts[place + 1]] = row[: starts[place + 1] - starts[place]]
 
 
 def _empty_arrays(lengths: Sequence[int], frozen: Frozen, request: Request) -> dict[str, np.ndarray]:
@@ -201,8 +193,6 @@ def _empty_arrays(lengths: Sequence[int], frozen: Frozen, request: Request) -> d
         arrays["vectors"] = np.zeros((count, size), np.float32)
     if request.probe:
         arrays["probe_sums"] = np.zeros((FOLDS, size + 3, size + 3))
-    if request.words:
-        arrays["words"] = np.zeros((sum(lengths), size), np.float16)
     return arrays
 
 

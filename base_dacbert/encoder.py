@@ -266,9 +266,17 @@ class Encoder:
 
     # Variants for fine-tuning. Give their config to `load_noting_new` or `untrained`.
 
-    def for_finetuning(self, dropout: float, is_untrained: bool = False) -> Self:
+    def for_finetuning(self, dropout: float, is_untrained: bool = False, layers: int | None = None) -> Self:
         """We pretrain without dropout, so those models get it here. Any other keeps its own."""
         config = copy.deepcopy(self.config)
+        if layers:
+            if layers > config.num_hidden_layers:
+                raise InputError(
+                    f"--num_hidden_layers {layers} is more than the {config.num_hidden_layers} of {self.name}"
+                )
+            config.num_hidden_layers = layers
+            if getattr(config, "layer_types", None):
+                config.layer_types = config.layer_types[:layers]
         if not is_stock(config):
             config.hidden_dropout_prob = config.attention_probs_dropout_prob = dropout
             if is_untrained:

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from transformers import BertConfig, BertModel, PreTrainedModel
 
-from inference_dacbert.export import ENCODER, Batch, Graph, open_graph
+from inference_dacbert.export import ENCODER, Batch, Graph
+from inference_dacbert.runner import ExportedModel
 from modeling_dacbert import DacbertForChunking, DacbertModel
 from preprocessing.rows.prepared import PreparedData, read_rows
 from training_dacbert.pretraining.chunker import load_chunker
@@ -79,5 +80,5 @@ def _in_torch(model: PreTrainedModel, _: Batch) -> Runner:
 def _in_onnx_runtime(model: PreTrainedModel, example: Batch) -> Runner:
     with tempfile.TemporaryDirectory() as folder:
         Graph(model, ENCODER).write(example, path := Path(folder, "model.onnx"))
-        session = open_graph(path, threads=torch.get_num_threads())
-    return lambda inputs: session.run(None, {name: rows.numpy() for name, rows in inputs.items()})
+        exported = ExportedModel(path)
+    return lambda inputs: exported(**inputs)

@@ -1,72 +1,67 @@
-"""How many trees with planted errors does `rank --review` put first?
+"""How many planted errors does `rank --review` put first, and how much of the clean trees does it list?
 
-    python -m benchmarks.wrong_heads pud/en_pud-ud-test.conllu pud/fi_pud-ud-test.conllu
+    python -m benchmarks.wrong_heads PARSER HELD_OUT.conllu
 
-The head finder is fitted on a treebank's first 700 sentences. In 30 of the next 300, two leaves get wrong heads: random
-words, or their grandparents. A trial counts how many of the 30 most doubted sentences are those.
+The parser has not seen those sentences. In 30 of them, one word that is no punctuation gets a wrong head: a random word,
+or its grandparent. Or it gets another word's relation or tag. A trial counts those among the 30 most doubted sentences.
 """
 
 import argparse
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from analysis.annotation import readable_trees
-from analysis.measuring import Measurer
-from analysis.probing import HeadFinder, Words
-from analysis.states import Request
-from analysis.trees import Options
-from base_dacbert.devices import own_device
+from analysis.review import findings
+from dacbert import Parser
+from preprocessing.arguments import ReadingFlags
+from preprocessing.corpus.documents import read_sentences
 from preprocessing.treebanks.conllu import Sentence
+from tasks_dacbert.segmentation import as_written
 
-GOLD, REVIEWED, CORRUPTED, LEAVES = 700, 300, 30, 2
+PLANTED, TRIALS = 30, 10
 
 
 def corrupted(sentence: Sentence, kind: str, random: np.random.Generator) -> Sentence | None:
-    """It is still a tree. None if it has too few words that can be moved."""
-    heads = {number: word.head or 0 for number, word in enumerate(sentence.words, start=1)}
-    leaves = [number for number, head in heads.items() if head and number not in heads.values()]
-    if kind == "grandparent":
-        leaves = [leaf for leaf in leaves if heads[heads[leaf]]]
-    if len(leaves) < LEAVES or len(heads) < LEAVES + 2:
-        return None
-    words, moved = list(sentence.words), random.choice(leaves, LEAVES, replace=False)
-    for leaf in moved:
-        others = [number for number in heads if number not in (*moved, heads[leaf])]
-        head = heads[heads[leaf]] if kind == "grandparent" else int(random.choice(others))
-        words[leaf - 1] = words[leaf - 1]._replace(head=head)
-    return replace(sentence, words=tuple(words))
-
-
-def trial(finder: HeadFinder, reviewed: Words, kind: str, seed: int) -> int:
-    random, sentences = np.random.default_rng(seed), list(reviewed.sentences)
-    changes = [(place, corrupted(sentences[place], kind, random)) for place in random.permutation(len(sentences))]
-    planted = dict([(place, sentence) for place, sentence in changes if sentence][:CORRUPTED])
-    words = Words([planted.get(place, sentence) for place, sentence in enumerate(sentences)], reviewed.vectors)
-    doubt_of_sentence = np.maximum.reduceat(finder.find(words).doubt, words.starts)
-    return len(planted.keys() & set(np.argsort(-doubt_of_sentence)[:CORRUPTED]))
+    """It is still a tree. None if no word can be changed in that way."""
+    words, heads = list(sentence.words), {word.head for word in sentence.words}
+    for place in random.permutation(len(words)).tolist():
+        word, other = words[place], int(random.integers(len(words)))
+        if word.head and not word.is_punctuation and place + 1 not in heads and other != place and words[other].head:
+            changes = {
+                "random head": {"head": other + 1},
+                "grandparent": {"head": words[word.head - 1].head or word.head},
+            }
+            changes |= {"relation": {"label": words[other].label}, "tag": {"upos": words[other].upos}}
+            if (changed := word._replace(**changes[kind])) != word:
+                return replace(sentence, words=(*words[:place], changed, *words[place + 1 :]))
+    return None
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("treebank", nargs="+")
-    parser.add_argument("--model_name_or_path", default="google-bert/bert-base-multilingual-cased")
-    parser.add_argument("--trials", type=int, default=20)
-    parser.add_argument("--cache_dir")
+    parser.add_argument("parser")
+    parser.add_argument("treebank", type=Path)
     args = parser.parse_args()
-    options = Options(cache_dir=args.cache_dir)
-    measurer = Measurer.open(args.model_name_or_path, options)
-    for treebank in options.reader().read(args.treebank, needs_trees=True):
-        measurement = measurer.measure(treebank.name, treebank.sentences, Request(vectors=True, words=True))
-        _, words = readable_trees(treebank, measurement)
-        if len(words.sentences) < GOLD + REVIEWED:
-            parser.error(f"{treebank.name} has fewer than {GOLD + REVIEWED:,} sentences that the model can read")
-        finder = HeadFinder(words.select(range(GOLD)), own_device(use_cpu=False))
-        reviewed = words.select(range(GOLD, GOLD + REVIEWED))
-        print(f"{treebank.name}: UAS {np.mean(finder.find(reviewed).preferred == reviewed.heads):.1%}")
-        for kind in ("random", "grandparent"):
-            found = [trial(finder, reviewed, kind, seed) for seed in range(args.trials)]
-            print(f"  {kind}: {np.mean(found):.1f} of {CORRUPTED} on average; the trials gave {sorted(found)}")
+    predictor, clean = Parser(args.parser).predictor, list(read_sentences(args.treebank, ReadingFlags()))
+    kind, rows = predictor.kind, predictor.kind.encode(list(map(as_written, clean)), [], predictor.maker)
+    outputs = predictor.runner.run(rows, lambda logits, _: kind.reduce(logits))  # which no annotation changes
+
+    def doubts(sentences: list[Sentence]) -> list[list[float]]:
+        guesses = kind.decode(list(map(as_written, sentences)), rows, outputs)
+        return [[row[0] for row in findings(*pair) if not row[-2]] for pair in zip(sentences, guesses, strict=True)]
+
+    print(
+        f"Clean trees: {sum(map(len, doubts(clean))) / sum(len(one.words) for one in clean):.1%} of the words are listed"
+    )
+    for error in ("random head", "grandparent", "relation", "tag"):
+        found = []
+        for random in map(np.random.default_rng, range(TRIALS)):
+            changes = ((place, corrupted(clean[place], error, random)) for place in random.permutation(len(clean)))
+            planted = dict([(place, sentence) for place, sentence in changes if sentence][:PLANTED])
+            worst = [max(of, default=0) for of in doubts([planted.get(at, one) for at, one in enumerate(clean)])]
+            found.append(sum(place in planted and worst[place] > 0 for place in np.argsort(worst)[::-1][:PLANTED]))
+        print(f"{error}: {np.mean(found):.1f} of {PLANTED} on average, from {min(found)} to {max(found)}")
 
 
 if __name__ == "__main__":

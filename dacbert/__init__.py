@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from dacbert.api.pretraining import prepare as prepare
     from dacbert.api.pretraining import pretrain as pretrain
     from inference_dacbert.export import ExportResult as ExportResult
+    from inference_dacbert.parser import Parser as Parser
     from training_dacbert.pretraining.objectives import Objective as Objective
 
 __version__ = "0.1.0"
@@ -55,6 +56,7 @@ _NAMES = {
     "dacbert.api.inference": ["EmbedResult", "PredictResult", "embed", "export", "predict"],
     "dacbert.api.pretraining": ["PrepareResult", "PretrainResult", "prepare", "pretrain"],
     "inference_dacbert.export": ["ExportResult"],
+    "inference_dacbert.parser": ["Parser"],
     "training_dacbert.pretraining.objectives": ["Objective"],
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names}

@@ -107,10 +107,11 @@ COMMANDS = {
         "output_dir overwrite_output_dir",
     ),
     "finetune": Command(
-        "fine-tune encoders on your own classes, scores, tags or roles",
+        "fine-tune encoders on your own classes, tags, roles or trees",
         "training_dacbert.finetuning.sweep:run_sweep",
-        """Fine-tune and score encoders on your own task: classes or scores for texts, tags for words, or semantic
-        roles. Each model's best run is saved. Run the same command again to resume, or to add models and seeds.
+        """Fine-tune and score encoders on your own task: classes or scores for texts, tags for words, semantic
+        roles, or with --task_kind parse, dependency trees. Each model's best run is saved. Run the same command again to
+        resume, or to add models and seeds.
         $ dacbert finetune --model_name_or_path out --train_file a.csv --validation_file b.csv --output_dir classifier
         $ dacbert finetune --model_name_or_path out --train_file a.conll --validation_file b.conll --output_dir tags""",
         "model_name_or_path variants train_file validation_file test_file text_column_names label_column_name "
@@ -123,8 +124,9 @@ COMMANDS = {
     "predict": Command(
         "label a file with a fine-tuned model",
         "inference_dacbert.predict:run_predict",
-        """Label each row of a file with a fine-tuned model: a class or a score for its text, tags for its words, or
-        semantic roles. The predictions keep the input's order and columns.
+        """Label each row of a file with a fine-tuned model: a class or a score for its text, tags for its words,
+        semantic roles, or its trees. The predictions keep the input's order and columns.
+        $ dacbert predict --model_name_or_path parser --input_file new.txt --output_file new.conllu
         $ dacbert predict --model_name_or_path tagger --input_file new.txt --output_file tags.jsonl""",
         f"{_ROWS} split_at_spaces all_probabilities",
     ),
@@ -153,13 +155,14 @@ COMMANDS = {
         "overwrite_output_dir",
     ),
     "rank": Command(
-        "order sentences for annotators, or find wrong heads in a treebank",
-        "analysis.ranker:run_rank",
-        """Order sentences by how complex their trees are likely to be, and split them between expert and novice
-        annotators. Or review a treebank: list the words whose annotated heads look wrong.
+        "order sentences for annotators, or find errors in a treebank",
+        "analysis.rank:run_rank",
+        """Split sentences between expert and novice annotators: by a parser's confidence, with its trees filled in, or by
+        how complex their trees are likely to be. Or review a treebank: list the words whose annotation looks wrong.
+        $ dacbert rank --parser parser --input_file new.txt --output_dir batches
         $ dacbert rank --fit_on UD_English-PUD --input_file new.txt --output_dir batches
         $ dacbert rank --review --input_file my_treebank.conllu --output_dir review""",
-        "input_file sentence_per_line skip_broken fit_on ranker model_name_or_path metric review experts novices "
+        "input_file sentence_per_line skip_broken parser fit_on ranker model_name_or_path metric review experts novices "
         "expert_share output_dir output_format overwrite_output_dir",
     ),
     "explain": Command(

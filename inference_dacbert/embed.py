@@ -56,7 +56,7 @@ class Embedder:
         self.maker = RowMaker(encoder.tokenizer, encoder.length(args.max_seq_length))
         encoder.tokenizer.padding_side = "right"  # where tokens keep their positions
         self.pooling = encoder.pooling(args.pooling, args.normalize, args.prompt).eval()
-        self.runner = Runner.open(encoder, AutoModel, encoder.tokenizer, args)
+        self.runner = Runner.open(encoder, AutoModel, encoder.tokenizer, args, ["last_hidden_state"])
         self.pooling.to(self.runner.model.device)
 
     def vectors(self, source: Source) -> Iterator[np.ndarray]:

@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 import transformers
 from onnxruntime.quantization import QuantType, quantize_dynamic
@@ -23,7 +22,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.hf_argparser import HfArg
 
-from base_dacbert.checkpoints.finding import unusable
+from base_dacbert.checkpoints.finding import GRAPH_NAME, unusable
 from base_dacbert.devices import refuse_launcher
 from base_dacbert.encoder import Encoder, parser_of
 from base_dacbert.errors import InputError, first_line
@@ -34,12 +33,13 @@ from tasks_dacbert.kinds import kind_of_model
 from tasks_dacbert.task import Head, with_backend
 
 from .predict import trained_length
+from .runner import ExportedModel
 
 logger = logging.getLogger(__name__)
 
 Batch = dict[str, Tensor]
 
-GRAPH_NAME, VECTORS = "model.onnx", "sentence_embedding"
+VECTORS = "sentence_embedding"
 OPSET = 18  # the oldest that PyTorch's exporter writes, and so the one that most runtimes read
 TOLERANCE = 1e-4  # times the largest output, where that is above 1
 INT8_WARNING = 0.2
@@ -174,11 +174,11 @@ class Graph(nn.Module):
 
     def outputs_beside(self, path: Path, batches: list[Batch]) -> tuple[np.ndarray, np.ndarray]:
         """The model's and the file's, on all the batches."""
-        session, expected, found = open_graph(path), [], list[np.ndarray]()
+        exported, expected, found = ExportedModel(path), [], []
         for inputs in batches:
             with torch.no_grad():
                 expected += [values.numpy().ravel() for values in self(inputs)]
-            found += map(np.ravel, session.run(None, {name: rows.numpy() for name, rows in inputs.items()}))
+            found += [values.numpy().ravel() for values in exported(**inputs).values()]
         return np.concatenate(expected), np.concatenate(found)
 
 
@@ -215,7 +215,7 @@ def run_export(args: ExportArguments) -> ExportResult:
                     shutil.copyfile(part, scratch / part.name)
             _save_companions(graph, encoder.tokenizer, max_length, scratch)
 
-    session = open_graph(path := folder.path / GRAPH_NAME)
+    session = ExportedModel(path := folder.path / GRAPH_NAME).session
     inputs, outputs = ({v.name: v.shape for v in values} for values in (session.get_inputs(), session.get_outputs()))
     result = ExportResult(path, graph.head.name, inputs, outputs, difference, int8_error, max_length)
     logger.info(repr(result))
@@ -293,12 +293,6 @@ def _save_companions(graph: Graph, tokenizer: Any, max_length: int | None, folde
         backend.no_truncation()
     tokenizer.save_pretrained(folder)
     (folder / "config.json").write_text(json.dumps(config, indent=2, sort_keys=True) + "\n", encoding="utf-8")
-
-
-def open_graph(path: Path, threads: int = 0) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 3, threads
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 def _advise(result: ExportResult, source: str) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,11 +14,13 @@ from transformers.hf_argparser import HfArg
 from base_dacbert.errors import InputError, counted
 from base_dacbert.files.output_folder import OutputFile
 from base_dacbert.settings import require_at_least
-from preprocessing.arguments import ReadingFlags
-from preprocessing.corpus.documents import DOCBIN, read_sentences, warn_of_structure
+from modeling_dacbert.parsing_dacbert import cut_at_sentences
+from preprocessing.arguments import HARD_WRAPPED_HELP, ReadingFlags
+from preprocessing.corpus.documents import DOCBIN, read_sentences, split_documents, warn_of_structure
 from preprocessing.delimited import TableFlags, fold
 from preprocessing.tables import DELIMITED, TABLES, BrokenRows, Row, is_json, read_table
 from preprocessing.text import content_suffix, read_lines
+from preprocessing.treebanks.conllu import BrokenSentence, Sentence, read_conllu
 from preprocessing.word_columns import (
     SAMPLE_LINES,
     SUFFIXES,
@@ -41,6 +43,7 @@ _OF_ONE_TEXT: list[Columns] = [TEXT, ("sentence",)]
 _OF_WORDS: list[Columns] = [WORDS, ("tokens",)]
 _OF_PAIRS: list[Columns] = [PAIR, ("premise", "hypothesis"), ("#1 String", "#2 String"), ("sentence1", "sentence2")]
 _OF_PAIRS += [("question1", "question2"), ("question", "sentence")]
+MAX_PARAGRAPH_CHARS = 100_000  # so that a book on one line is parsed in little memory
 _METADATA = re.compile(r"#\s*(sent_id|text)\s*=(.*)")
 
 
@@ -58,6 +61,7 @@ class InferenceArguments(TableFlags):
     input_format: Literal["lines", "table", "conll"] | None = HfArg(
         default=None, help="What the input files hold. By default their suffix shows it."
     )
+    hard_wrapped: bool | None = HfArg(default=None, help=f"For a parser's CoNLL-U: {HARD_WRAPPED_HELP}")
     max_seq_length: int | None = HfArg(default=None, help="Longer texts are truncated. By default the model's own.")
     batch_size: int | None = HfArg(default=None, help="Rows in a batch. By default it follows their length.")
     parser: str | None = HfArg(default=None, help="The spaCy pipeline, for a model that needs one; by default its own.")
@@ -189,8 +193,13 @@ def _file_reader(path: Path, args: InferenceArguments, needs: Needs) -> Reader:
         rows = partial(read_table, path, ["data"] if any(map(is_of_label_studio, start)) else columns, args)
         return lambda broken: broken.without(partial(_from_row, columns), map(_flat, rows(broken)))
     needs.check_count(max(1, len(args.text_column_names)), str(path))
+    finds_sentences = needs.kind and needs.kind.READS_TREEBANKS
+    if form == "lines" and finds_sentences and (args.output_file or ".conllu").lower().endswith(".conllu"):
+        return partial(_paragraphs, path, args)
     if form == "conll":
         file = open_columns(path, args, word_column := _word_column(path, args, needs))
+        if finds_sentences and "form" in file.names and file.width == len(file.names) and not file.header_line:
+            return lambda broken: broken.without(_from_sentence, read_conllu(path, "", args.encoding, with_heads=False))
         read = partial(_from_block, file.word_column(word_column))
         return lambda broken: broken.without(read, file.blocks())
     return lambda _: _docbin_sentences(path) if form == "docbin" else _lines(path, args.encoding)
@@ -261,6 +270,24 @@ def _from_row(columns: Columns, row: Row) -> Example:
 def _lines(path: Path, encoding: str | None) -> Iterator[Example]:
     for number, line in enumerate(read_lines(path, encoding), start=1):
         yield Example(f"{path}, line {number}", {"text": line}, (line,))
+
+
+def _paragraphs(path: Path, args: InferenceArguments, broken: BrokenRows) -> Iterator[Example]:
+    def say(_: str, remark: str) -> None:
+        if not broken.is_quiet:
+            logger.warning(f"{path} {remark}.")
+
+    is_wrapped = False if getattr(args, "sentence_per_line", False) else args.hard_wrapped
+    for text in chain.from_iterable(split_documents(read_lines(path, args.encoding), say, is_wrapped, is_plain=True)):
+        for start, end in cut_at_sentences(text, MAX_PARAGRAPH_CHARS):
+            yield Example(str(path), {"text": text[start:end]}, (text[start:end],))
+
+
+def _from_sentence(sentence: Sentence | BrokenSentence) -> Example:
+    if isinstance(sentence, BrokenSentence):
+        raise InputError(f"{sentence.where}: {sentence.fault}")
+    own = {"sent_id": sentence.sent_id, "text": sentence.text}
+    return Example(sentence.where, own, (sentence.text,), sentence=sentence)
 
 
 def _docbin_sentences(path: Path) -> Iterator[Example]:

@@ -1,7 +1,7 @@
 """Label each row of an input with a fine-tuned model."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
 from typing import Any
@@ -12,12 +12,11 @@ from base_dacbert.devices import refuse_launcher
 from base_dacbert.encoder import Encoder
 from base_dacbert.errors import InputError, counted
 from preprocessing.tables import write_table
-from preprocessing.word_columns import write_columns
 from tasks_dacbert.kinds import kind_of_model
-from tasks_dacbert.task import Answer, AnswerFlags, Example, RowMaker
+from tasks_dacbert.task import Answer, AnswerFlags, Example, Guess, RowMaker
 
 from .inputs import InferenceArguments, Needs, Source
-from .runner import Runner, count_cut, cut_notice
+from .runner import Advance, Runner, count_cut, cut_notice
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +28,7 @@ Answered = tuple[Example, Answer]
 @dataclass
 class PredictArguments(AnswerFlags, InferenceArguments):
     output_file: str | None = HfArg(
-        default=None, help="A .jsonl, .csv or .tsv file; also .conll for tags, and .conllu for roles."
+        default=None, help="A .jsonl, .csv or .tsv file; also .conll for tags, and .conllu for roles and trees."
     )
 
 
@@ -45,14 +44,14 @@ class Predictor:
     """Creating it checks the flags and the model."""
 
     def __init__(self, args: PredictArguments) -> None:
-        encoder = Encoder.open(args.model_name_or_path, args.trust_remote_code, parser=args.parser)
+        self.encoder = encoder = Encoder.open(args.model_name_or_path, args.trust_remote_code, parser=args.parser)
         record = encoder.finetuning
         if not (kind := kind_of_model(encoder.architecture, record.kind if record else None)):
             if record and record.kind:
                 raise InputError(f"{encoder.name} is for a kind of task, {record.kind}, that is not registered")
             raise InputError(
                 f"{encoder.name} is a {encoder.architecture or 'model of no stated class'}, which gives no classes, "
-                "scores, tags or roles. Train a head with `dacbert finetune`, or get its vectors with `dacbert embed`"
+                "scores, tags or trees. Train a head with `dacbert finetune`, or get its vectors with `dacbert embed`"
             )
         self.output = args.output([*TABLE_SUFFIXES, *filter(None, [kind.CONLL_SUFFIX])])
         self.kind, self.truncated = kind.of_model(encoder.config, args), 0
@@ -60,16 +59,21 @@ class Predictor:
         self.needs = Needs(kind, is_pair, record.text_column_names if record else ())
         tokenizer = encoder.word_tokenizer if kind.HAS_WORDS else encoder.tokenizer
         self.maker = RowMaker(tokenizer, encoder.length(args.max_seq_length or trained_length(encoder)))
-        self.runner = Runner.open(encoder, kind.HEAD.loader, tokenizer, args)
+        self.runner = Runner.open(encoder, kind.HEAD.loader, tokenizer, args, list(kind.HEAD.outputs))
+
+    def guess(self, texts: Sequence[Any], advance: Advance = lambda _: None) -> list[Guess]:
+        rows = self.kind.encode(texts, [], self.maker)
+        self.truncated += count_cut(rows)
+        return self.kind.decode(texts, rows, self.runner.run(rows, lambda logits, _: self.kind.reduce(logits), advance))
+
+    def answer(self, examples: Sequence[Example], advance: Advance = lambda _: None) -> Iterator[Answered]:
+        texts = list(map(self.kind.text_of, examples))
+        for example, text, guess in zip(examples, texts, self.guess(texts, advance), strict=True):
+            yield example, self.kind.answer(example, text, guess)
 
     def answers(self, source: Source) -> Iterator[Answered]:
         for group, advance in self.runner.groups(source):
-            texts = list(map(self.kind.text_of, group))
-            rows = self.kind.encode(texts, [], self.maker)
-            outputs = self.runner.run(rows, lambda logits, _: self.kind.reduce(logits), advance)
-            self.truncated += count_cut(rows)
-            for example, text, guess in zip(group, texts, self.kind.decode(texts, rows, outputs), strict=True):
-                yield example, self.kind.answer(example, text, guess)
+            yield from self.answer(group, advance)
         if self.truncated:
             logger.warning(cut_notice(self.truncated, source.size, self.kind.WHEN_CUT, self.maker.max_length))
 
@@ -93,7 +97,7 @@ class Predictor:
                 formulas = write_table(table, [*source.columns, *added.values()], as_rows(answers, added))
                 table.replace(scratch)
             else:
-                write_columns(scratch, (self.kind.as_lines(*answered) for answered in answers))
+                self.kind.write_lines(scratch, answers)
         if formulas:
             logger.warning(f"{counted(formulas, 'cell')} got a ' in front, for a spreadsheet's sake. .jsonl adds none.")
         logger.info(f"The predictions for {counted(source.size, 'row')} are in {self.output.path}")

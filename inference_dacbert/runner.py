@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 from transformers import PreTrainedModel
 
+from base_dacbert.checkpoints.finding import GRAPH_NAME
 from base_dacbert.cpu_products import has_slow_products, use_convolutions
 from base_dacbert.devices import own_device, sorted_batches
 from base_dacbert.encoder import Encoder, unknown_token_warnings
@@ -24,7 +26,7 @@ from .inputs import InferenceArguments, Source
 
 logger = logging.getLogger(__name__)
 
-GROUP_ROWS, GROUP_CHARS = 4096, 500_000  # of the rows that are tokenised and sorted together
+GROUP_ROWS, GROUP_CHARS = 4096, 250_000  # of the rows that are tokenised and sorted together
 SAMPLE_ROWS = 200  # of each group, that show whether the model knows the text's script
 SECONDS_BETWEEN_LINES = 60
 
@@ -65,20 +67,42 @@ class Collator:
         return torch.from_numpy(values)
 
 
+class ExportedModel:
+    """A graph from `dacbert export`, called as the model would be."""
+
+    def __init__(self, path: Path) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = 3, torch.get_num_threads()
+        with reported_as(f"cannot use the graph {path}", Exception):  # it has a class for each of its error codes
+            self.session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        self.name_or_path, self.device = str(path.parent), torch.device("cpu")
+
+    def __call__(self, **inputs: Any) -> dict[str, Tensor]:
+        found = self.session.run(None, {one.name: inputs[one.name].numpy() for one in self.session.get_inputs()})
+        return {one.name: torch.from_numpy(array) for one, array in zip(self.session.get_outputs(), found, strict=True)}
+
+
 @dataclass
 class Runner:
-    model: PreTrainedModel  # on its device, in evaluation mode
+    model: PreTrainedModel | ExportedModel  # on its device, in evaluation mode
     collator: Collator
+    outputs: Sequence[str]  # of the model, which are joined along their last axis
     batch_size: int | None
     bf16: bool = False
 
     @classmethod
-    def open(cls, encoder: Encoder, head: Any, tokenizer: Any, args: InferenceArguments) -> "Runner":
+    def open(
+        cls, encoder: Encoder, head: Any, tokenizer: Any, args: InferenceArguments, outputs: list[str]
+    ) -> "Runner":
         encoder.load_parser()
+        if (graph := Path(encoder.name, GRAPH_NAME)).exists() and not any(graph.parent.glob("*.safetensors")):
+            return cls(ExportedModel(graph), Collator(tokenizer), outputs, args.batch_size)
         model, device = encoder.load(head), own_device(args.use_cpu)
         if device.type == "cpu" and has_slow_products() and not args.bf16:
             use_convolutions(model)
-        return cls(model.to(device).eval(), Collator(tokenizer), args.batch_size, args.bf16)
+        return cls(model.to(device).eval(), Collator(tokenizer), outputs, args.batch_size, args.bf16)
 
     @torch.inference_mode()
     def run(
@@ -92,8 +116,9 @@ class Runner:
             with reported_as("the device's memory is full", torch.OutOfMemoryError, hint=hint):
                 batch = {name: values.to(device) for name, values in self.collator([rows[at] for at in places]).items()}
                 with torch.autocast(device.type, torch.bfloat16, enabled=self.bf16):
-                    outputs = self.model(**batch, return_dict=True)[0]
-                reduced = reduce(outputs.float(), batch["attention_mask"]).cpu().numpy()
+                    outputs = self.model(**batch, return_dict=True)
+                joined = torch.cat([outputs[name].float() for name in self.outputs], dim=-1)
+                reduced = reduce(joined, batch["attention_mask"]).cpu().numpy()
             if not np.isfinite(reduced).all():
                 name = self.model.name_or_path
                 raise NotFinite(f"{name} gives outputs that are not finite. Its training may have diverged")

@@ -153,7 +153,7 @@ def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bo
     base_model = options.base_model or (
         (record.flags.base_model or record.started_from) if record else facts.started_from
     )
-    language = config["language"] if is_ours else run.data.language if run else None
+    language = config.get("language") or (run.data.language if run and not is_ours else None)
     rows = scored_rows(run) if run else {}
     snippet = {  # pieces of Python
         "checkpoint": json.dumps(options.repo_id) if options.repo_id else LOCAL_NAME,

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ DEFAULT_PARSER = "en_core_web_sm"
 MAX_PASSAGE_CHARS = 20_000  # spaCy's memory grows with the text, and it refuses a million characters
 PASSAGES_PER_BATCH = 32
 MAX_WORD_CHARS = 200  # the time to split a run of punctuation grows with its square
+CONLLU_KEY, ONE_SENTENCE = "conllu", "is_one_sentence"  # in a Doc's `user_data`: from our own parser, and for it
 
 _UNUSED_COMPONENTS = ["attribute_ruler", "lemmatizer", "ner", "senter"]
 _TAGGERS = ["tagger", "morphologizer"]
@@ -30,30 +32,46 @@ class ParserError(OSError):
     """The dependency parser is missing, or cannot give the agreement types."""
 
 
+def is_finetuned(name: str) -> bool:
+    """Whether a parser's name is that of a model from `dacbert finetune`, in a folder or on the Hub."""
+    if Path(name).is_dir():
+        return any(Path(name, record).exists() for record in ("config.json", "results.json"))
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name))
+
+
+def load_spacy(name: str, exclude: list[str]) -> Any:
+    # In a `try`, so that transformers does not demand spaCy of a checkpoint that never parses.
+    try:
+        import spacy
+    except ImportError as error:
+        raise ParserError(
+            f"DACBERT's tokenizer needs spaCy: pip install spacy && python -m spacy download {name}"
+        ) from error
+    try:
+        if not is_finetuned(name):
+            return spacy.load(name, exclude=exclude)
+        nlp = spacy.blank("xx")
+        if not nlp.has_factory("dacbert_parser"):
+            raise ImportError("it is a parser that needs the package dacbert")
+        nlp.add_pipe("dacbert_parser", name="parser", config={"model": name})
+        return nlp
+    except (OSError, ImportError, AttributeError, ValueError) as error:
+        if name.isidentifier() and not Path(name).exists() and find_spec(name) is None:
+            raise ParserError(
+                f"the spaCy parser {name} is not installed. Run `python -m spacy download {name}`, "
+                f"or `conda install -c conda-forge spacy-model-{name}`"
+            ) from error
+        raise ParserError(f"{name} is not a spaCy pipeline that can be loaded: {error}") from error
+
+
 class Parser:
     """A spaCy pipeline with a dependency parser. `find_chunks` is the rule for its labels, or None if none fits."""
 
     def __init__(self, name: str, with_tags: bool = False) -> None:
-        # In a `try`, so that transformers does not demand spaCy of a checkpoint that never parses.
-        try:
-            import spacy
-        except ImportError as error:
-            raise ParserError(
-                f"DACBERT's tokenizer needs spaCy: pip install spacy && python -m spacy download {name}"
-            ) from error
-        try:
-            self.nlp = spacy.load(name, exclude=_UNUSED_COMPONENTS + ([] if with_tags else _TAGGERS))
-        except (OSError, ImportError, AttributeError) as error:
-            if name.isidentifier() and find_spec(name) is None:
-                raise ParserError(
-                    f"the spaCy parser {name} is not installed. Run `python -m spacy download {name}`, "
-                    f"or `conda install -c conda-forge spacy-model-{name}`"
-                ) from error
-            raise ParserError(f"{name} is not a spaCy pipeline that can be loaded: {error}") from error
-
+        self.nlp = load_spacy(name, _UNUSED_COMPONENTS + ([] if with_tags else _TAGGERS))
         if not (labels := self.nlp.pipe_labels.get("parser")):
             raise ParserError(f"the spaCy pipeline {name} does not predict dependency labels, since it has no parser")
-        self.name, self.language = name, str(self.nlp.lang)
+        self.name, self.language = name, str(self.nlp.meta.get("parser_language", self.nlp.lang))
         self.find_chunks = _rule_for(labels, self.language)
         self.identity = "{lang}_{name}-{version}".format_map(self.nlp.meta)
 

@@ -12,7 +12,7 @@ MAX_DISTANCE = 32  # in words; all that are further on one side share an embeddi
 DROPOUT = 0.1
 
 
-def _gather(states: Tensor, places: Tensor) -> Tensor:
+def gather(states: Tensor, places: Tensor) -> Tensor:
     return states.gather(1, places[..., None].expand(-1, -1, states.shape[-1]))
 
 
@@ -26,21 +26,21 @@ class RoleHead(nn.Module):
         self.out_proj = nn.Linear(width, num_roles)
 
     def forward(self, hidden_states: Tensor, word_starts: Tensor, pairs: Tensor) -> Tensor:
-        words = self.dropout(_gather(hidden_states, word_starts))  # (batch, words, width)
+        words = self.dropout(gather(hidden_states, word_starts))  # (batch, words, width)
         predicate_at, word_at = pairs.unbind(dim=-1)  # (batch, pairs)
-        predicate, word = _gather(self.predicate(words), predicate_at), _gather(self.word(words), word_at)
+        predicate, word = gather(self.predicate(words), predicate_at), gather(self.word(words), word_at)
         distance = self.distance((word_at - predicate_at).clamp(-MAX_DISTANCE, MAX_DISTANCE) + MAX_DISTANCE)
         return self.out_proj(nn.functional.gelu(predicate + word + predicate * word + distance))
 
 
-class EncoderForSemanticRoles(PreTrainedModel):
-    """Labels pairs of a predicate and a word. The config and the weights' names are the encoder's own, so `AutoModel`
-    opens a saved one too, without the head.
+class EncoderWithHead(PreTrainedModel):
+    """The config and the weights' names are the encoder's own, so `AutoModel` opens a saved one too, without the head.
 
     Args:
         encoder: The one to put the head on. By default it is built from `config`.
     """
 
+    EMBEDDING_SPREAD = 1.0
     config_class = AutoConfig
     supports_gradient_checkpointing = True
     _supports_sdpa = True
@@ -50,16 +50,26 @@ class EncoderForSemanticRoles(PreTrainedModel):
         super().__init__(encoder.config)
         self.base_model_prefix = encoder.base_model_prefix
         self.add_module(self.base_model_prefix, encoder)
-        self.role_head = RoleHead(config.hidden_size, config.num_labels)
+        self.add_head(config)
         self.post_init()
+
+    def add_head(self, config: PreTrainedConfig) -> None:
+        raise NotImplementedError
 
     def _init_weights(self, module: nn.Module) -> None:
         """Only the head's come here. At BERT's small scale, the distance and the product would take long to count."""
         if isinstance(module, nn.Embedding):
-            initialization.normal_(module.weight)
+            initialization.normal_(module.weight, std=self.EMBEDDING_SPREAD)
         elif isinstance(module, nn.Linear):
             initialization.uniform_(module.weight, -(module.in_features**-0.5), module.in_features**-0.5)
             initialization.zeros_(module.bias)
+
+
+class EncoderForSemanticRoles(EncoderWithHead):
+    """Labels pairs of a predicate and a word."""
+
+    def add_head(self, config: PreTrainedConfig) -> None:
+        self.role_head = RoleHead(config.hidden_size, config.num_labels)
 
     def forward(
         self,

@@ -52,7 +52,8 @@ class ReadingFlags(TableFlags):
 @dataclass
 class ParsingArguments:
     parser: str | None = HfArg(
-        default=None, help=f"Name or folder of the spaCy pipeline; by default a checkpoint's own, or {_PARSERS['en']}."
+        default=None,
+        help=f"A spaCy pipeline or a fine-tuned parser; by default a checkpoint's own, or {_PARSERS['en']}.",
     )
     preprocessing_num_workers: int | None = HfArg(default=None, help="Processes that parse; by default one per core.")
     cache_dir: str | None = HfArg(default=None, help="Where parses and rows are kept; by default $HF_HOME/dacbert.")
@@ -138,8 +139,8 @@ def parser_for(language: str | None, is_needed: bool) -> str:
     if not small and is_needed:
         raise InputError(
             f"spaCy publishes no parser for --language {language}, only for {', '.join(sorted(_PARSERS))}. Give "
-            "--parser a pipeline of your own, or add a treebank from universaldependencies.org to --train_file and "
-            "train with --syntax_loss"
+            "--parser one that `dacbert finetune --task_kind parse` trained on a treebank from "
+            "universaldependencies.org, or add that treebank to --train_file and train with --syntax_loss"
         )
     small = small or f"{language}_core_news_sm"  # the name that a pipeline of the user's own would have
     sizes = [small.removesuffix("sm") + size for size in ("sm", "md", "lg")]

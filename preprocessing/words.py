@@ -82,10 +82,12 @@ def _word_spans(nlp: Any, text: str, own_word: Any) -> Iterator[tuple[int, int]]
 
 @cache
 def load_pipeline(name: str) -> Any:
-    import spacy  # it imports torch
+    import spacy  # these import torch
 
-    with reported_as(f"cannot load the spaCy pipeline {name}", OSError, ImportError, AttributeError, ValueError):
-        nlp = spacy.load(name, exclude=["ner", "lemmatizer"])
+    from modeling_dacbert.parsing_dacbert import ParserError, load_spacy
+
+    with reported_as(f"cannot use the pipeline {name}", ParserError):
+        nlp = load_spacy(name, exclude=["ner", "lemmatizer"])
     if not {"parser", "senter", "sentencizer"} & set(nlp.pipe_names):
         nlp.add_pipe("sentencizer")
     if isinstance(nlp.tokenizer, spacy.tokenizer.Tokenizer):

@@ -4,6 +4,7 @@ import logging
 
 from base_dacbert.errors import InputError
 
+from .parse import Parse
 from .roles import Roles
 from .tags import Tags
 from .task import Kind, Task, TaskArguments
@@ -16,6 +17,7 @@ KINDS: dict[str, type[Kind]] = {
     "text": Texts,
     "tags": Tags,
     "roles": Roles,
+    "parse": Parse,
 }
 
 

@@ -23,6 +23,7 @@ from preprocessing.arguments import ParsingArguments
 from preprocessing.delimited import TableFlags
 from preprocessing.rows.vocabulary import without_excess
 from preprocessing.tables import write_table
+from preprocessing.treebanks.conllu import Sentence
 from preprocessing.word_columns import Block
 
 OWN_TASK = "custom"  # the name of a user's task in folders and records
@@ -39,7 +40,7 @@ class TaskArguments(TableFlags, ParsingArguments):
     validation_file: str | None = HfArg(default=None, help="The dev set, to score on.")
     test_file: str | None = HfArg(default=None, help="A file to write predictions for. It needs no labels.")
     task_kind: str | None = HfArg(
-        default=None, help="text for labelled texts, tags for words, or roles. By default the training file shows it."
+        default=None, help="text for labelled texts, tags for words, roles, or parse. By default the file shows it."
     )
     text_column_names: list[str] = HfArg(
         default_factory=list, help="One or two columns of text, by default text; or that of words, by name or number."
@@ -93,7 +94,8 @@ class AnswerFlags:
     """The flags of `predict` that the kinds act on."""
 
     all_probabilities: bool = HfArg(default=False, help="For classes, add a column with each one's probability.")
-    split_at_spaces: bool = HfArg(default=False, help="For tags and roles: the text is already split into words.")
+    split_at_spaces: bool = HfArg(default=False, help="For tags, roles and trees: spaces already part all the words.")
+    sentence_per_line: bool = HfArg(default=False, help="For a parser: take each line or row as one sentence.")
     language: str | None = HfArg(
         default=None, help="For tags and roles: whose rules split text into words. By default the model's, or en."
     )
@@ -144,6 +146,7 @@ class Example:
     texts: tuple[str, ...]  # one, or a pair, as written
     words: Sequence[str] | None = None  # if the text came split into them
     block: Block | None = None  # its lines in a CoNLL file
+    sentence: Sentence | None = None  # or those in CoNLL-U, for a kind that `READS_TREEBANKS`
 
 
 def tidy_text(value: Any) -> str:
@@ -237,7 +240,9 @@ class Kind(ABC):
     HEAD: ClassVar[Head]
     CARD: ClassVar[CardText]
     HAS_WORDS: ClassVar[bool] = False  # whether it labels them, and so reads a long text in windows
-    CONLL_SUFFIX: ClassVar[str | None] = None  # of the files that `as_lines` can fill
+    READS_TREEBANKS: ClassVar[bool] = False  # and running text, whose sentences it finds itself
+    FEWEST_SEEN: ClassVar[int] = 4800  # rows, over all epochs of a run of the default length
+    CONLL_SUFFIX: ClassVar[str | None] = None  # of the files that `write_lines` can fill
     WHEN_CUT: ClassVar[str] = "truncated to"  # so many tokens
 
     labels: tuple[str, ...]  # empty for scores that are still to be learned
@@ -295,6 +300,9 @@ class Kind(ABC):
     def decode(self, texts: Sequence[Any], rows: Sequence[Inputs], outputs: Sequence[np.ndarray]) -> list[Guess]:
         """A guess for each text, from the reduced output for each of their rows."""
 
+    def calibrate(self, model: PreTrainedModel, dev: Split, rows: Sequence[Inputs], outputs: Sequence[Any]) -> None:  # noqa: B027
+        """Fit a trained model's probabilities to the dev rows. Its guesses stay the same."""
+
     # The metric
 
     @abstractmethod
@@ -304,6 +312,10 @@ class Kind(ABC):
     def error(self, dev: Split, guessed: Sequence[Any]) -> float | None:
         """The mean absolute error, of labels that have a scale."""
         return None
+
+    def details(self, dev: Split, guessed: Sequence[Any], guess: Callable[[list[Any]], list[Any]]) -> dict[str, float]:
+        """Further scores for the table, by name. `guess` gives the model's labels for other texts."""
+        return {}
 
     @abstractmethod
     def majority(self, train: Split, dev: Split) -> list[Any]:
@@ -335,8 +347,8 @@ class Kind(ABC):
     @abstractmethod
     def answer(self, example: Example, text: Any, guess: Guess) -> Answer: ...
 
-    def as_lines(self, example: Example, answer: Answer) -> Iterable[Sequence[str]]:
-        """The cells of a sentence's lines in a CoNLL file."""
+    def write_lines(self, path: Path, answered: Iterable[tuple[Example, Answer]]) -> None:
+        """A file with the `CONLL_SUFFIX`."""
         raise NotImplementedError
 
     def write_test(self, path: Path, answered: Iterable[tuple[Example, Answer]]) -> None:

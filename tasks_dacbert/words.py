@@ -142,5 +142,11 @@ class WordKind(Kind):
             return tuple(text.split())
         return tuple(text[start:end] for start, end in split_words(text, self.flags.language or "en"))
 
-    def write_test(self, path: Path, answered: Iterable[tuple[Example, Answer]]) -> None:
+    @abstractmethod
+    def as_lines(self, example: Example, answer: Answer) -> Iterable[Sequence[str]]:
+        """The cells of a sentence's lines in a CoNLL file."""
+
+    def write_lines(self, path: Path, answered: Iterable[tuple[Example, Answer]]) -> None:
         write_columns(path, (self.as_lines(*pair) for pair in answered))
+
+    write_test = write_lines

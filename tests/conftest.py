@@ -27,6 +27,7 @@ from preprocessing.treebanks.conllu import write_conllu
 from preprocessing.treebanks.reader import read_raw_text
 from tests.manual import write_inputs
 from tests.support import SHORT_RUN, pretrain
+from tests.treebank import train_parser
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -176,3 +177,9 @@ def manual_inputs(corpus, treebank, minimal_pairs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_inputs(tmp_path, corpus, treebank, minimal_pairs)
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def parser(built_once):
+    """The output folder of a parser that knows the language of tests/treebank.py. Its encoder lies beside it."""
+    return built_once("parsing", train_parser) / "parser"

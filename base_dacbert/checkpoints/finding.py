@@ -18,7 +18,8 @@ from .finetuning_records import FINETUNING_RECORD, SWEEP_RECORD, FinetuningRecor
 
 logger = logging.getLogger(__name__)
 
-_WEIGHTS = ("*.safetensors", "pytorch_model*.bin")  # transformers reads the first kind that is there
+GRAPH_NAME = "model.onnx"
+_WEIGHTS = ("*.safetensors", "pytorch_model*.bin", GRAPH_NAME)  # the first kind that is there is read
 _SETTINGS = ("config.json", "tokenizer*.json", "vocab.*", "merges.txt", "*.model")
 _CHECKS_OF_FILES = ("configuration_dacbert", "tokenization_dacbert")  # they refuse a file's nonsense with a ValueError
 

@@ -23,7 +23,12 @@ class Settings(BaseModel, extra="allow"):
 
     lr_scheduler_type: str
     batch_size: int
-    max_seq_length: int | None  # None in a sweep where it follows each model. A model's own record has a number
+    # The next four are None in a sweep where they follow each model and task. A model's own record has values.
+    max_seq_length: int | None
+    num_train_epochs: float | None
+    head_learning_rate: float | None = 0  # which is the encoder's
+    train_sampling_strategy: str | None = "random"
+    num_hidden_layers: int | None = None
     parser: str | None
     license: str | None = None
     base_model: str | None = None
@@ -45,6 +50,7 @@ class Run(RunKey):
     cuts: list[str] = []  # a notice for each split that has rows too long
     scores_without: dict[str, Scores] = {}  # by the submodel that was removed at evaluation
     errors: Scores = {}  # the mean absolute ones, of scores on the user's own scale
+    details: dict[str, float] = {}  # further scores on a user's dev set, by name
     versions: dict[str, str | None]
     hardware: Hardware
 
@@ -104,8 +110,9 @@ class SweepRecord(Record):
 
     def take_over(self, stored: Self, folder: Path) -> None:
         """Add the stored runs, unless they were made under other conditions."""
-        if stored.runs and self.settings.max_seq_length is None:
-            self.settings.max_seq_length = stored.settings.max_seq_length
+        for name in ("max_seq_length", "num_train_epochs", "head_learning_rate", "train_sampling_strategy"):
+            if stored.runs and getattr(self.settings, name) is None:
+                setattr(self.settings, name, getattr(stored.settings, name))
         if stored.runs and (difference := next(self._differences(stored), None)):
             raise InputError(
                 f"{folder} holds runs with {difference}. Choose another --output_dir, or add --overwrite_output_dir"

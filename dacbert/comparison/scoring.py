@@ -21,6 +21,9 @@ from training_dacbert.pretraining.settings import read_recipe
 from .plan import Plan, Words, portable
 from .report import BLIMP, Contents
 
+# The paper's, unless the plan has its own. A comparison's stored results must not move with `finetune`'s defaults.
+PROTOCOL = {"num_train_epochs": 5, "head_learning_rate": 0, "train_sampling_strategy": "random"}
+
 
 @dataclass
 class Scores:
@@ -86,7 +89,7 @@ def _sweeps(plan: Plan, model: Path, seed: int) -> Iterator[tuple[Any, ...]]:
     for name, flags in (of_glue | plan.finetune).items():
         command = "finetune" if name else "glue"
         ours = {"model_name_or_path": model, "output_dir": model.parent / command / name, "seed": seed}
-        yield name, *make_settings(COMMANDS[command].flag_classes(), flags | ours)
+        yield name, *make_settings(COMMANDS[command].flag_classes(), PROTOCOL | flags | ours)
 
 
 def _add_sweep(scores: Scores, folder: Path, seed: int, name: str) -> None:

@@ -4,18 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import networkx as nx
-import numpy as np
 import torch
 
 from analysis.probe_study import Split, read_split
 from analysis.probing import Classifier, HeadFinder, evenly
 from analysis.states import Frozen, encode
 from preprocessing.treebanks.conllu import Sentence
+from tasks_dacbert.parser_head import best_tree
 
 CPU = torch.device("cpu")
 MAX_SENTENCES = 2500  # to fit on
-ROOT_PENALTY = 1e4  # far above any score, so that the best tree has a single root
 
 
 class TreeReader:
@@ -29,29 +27,17 @@ class TreeReader:
         self.finder = HeadFinder(self.train, CPU)
 
     def share_of_right_heads(self) -> float:
-        return float((self.finder.find(self.test).preferred == self.test.heads).mean())
+        return float((self.finder.find(self.test) == self.test.heads).mean())
 
     def tree_of(self, sentence: Sentence) -> Sentence:
         """The held-out sentence with the heads and relations that the model gives it."""
         vectors = self.test.select([self.test.sentences.index(sentence)]).vectors
-        heads = best_tree(self.finder.scores_in_sentence(vectors))
+        rows = best_tree(self.finder.scores_in_sentence(vectors))
         known = [word.label for sentence in self.train.sentences for word in sentence.words]
-        rows = np.array([head - 1 if head else row for row, head in enumerate(heads)])
+        heads = [0 if head == row else int(head) + 1 for row, head in enumerate(rows)]
         labels = Classifier(self.train.vectors, known, self.train.heads, CPU).predict(vectors, rows)
         words = zip(sentence.words, heads, labels, strict=True)
         return replace(sentence, words=tuple(word._replace(head=head, label=str(label)) for word, head, label in words))
-
-
-def best_tree(scores: np.ndarray) -> list[int]:
-    """Each word's head, as CoNLL-U numbers it. `scores` is `(dependents, heads)`, with the root on the diagonal."""
-    graph = nx.DiGraph()
-    for (word, head), score in np.ndenumerate(scores.astype(float)):
-        if word == head:
-            graph.add_edge(0, word + 1, weight=score - ROOT_PENALTY)
-        else:
-            graph.add_edge(head + 1, word + 1, weight=score)
-    head_of = {word: head for head, word in nx.maximum_spanning_arborescence(graph).edges}
-    return [head_of[word] for word in sorted(head_of)]
 
 
 def draw_tree(found: Sentence, parsed: Sentence) -> list[str]:

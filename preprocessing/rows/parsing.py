@@ -177,7 +177,7 @@ class ParsingPlan:
 
     @property
     def language(self) -> str | None:
-        return self.args.language or (self.cache.language if self.cache else None)
+        return self.args.language or (self.cache.language if self.cache and self.cache.language != "xx" else None)
 
     def check(self) -> None:
         if self.with_trees and not self.parses_trees:

@@ -1,8 +1,8 @@
 """Checked trees from what the `conllu` package parses, with their line numbers, and their lines as saved."""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -52,10 +52,32 @@ class Sentence:
     block: str = ""  # its lines in a CoNLL-U file, as saved
     starts_document: bool = False
     columns: tuple[str, ...] = DEFAULT_FIELDS  # of the block; CoNLL-U Plus has its own
+    lines: tuple[tuple[int, str], ...] = ()  # the block's, decoded, each with its number in the file
 
     @property
     def is_parsed(self) -> bool:
         return self.words[0].head is not None
+
+    def rows(self) -> list[tuple[int, dict[str, str]]]:
+        """Each word's line number, and its cells by their columns."""
+        lines = ((number, line.split("\t")) for number, line in self.lines if not line.startswith("#"))
+        rows = ((number, dict(zip(self.columns, cells, strict=True))) for number, cells in lines)
+        return [(number, row) for number, row in rows if row.get("id", "1").strip().isdigit()]
+
+    def changed(self, changes: Sequence[Mapping[str, str]]) -> str:
+        """Its block and a blank line, with new cells for each word. A column that CoNLL-U Plus lacks is added."""
+        if not self.lines:  # it never was in CoNLL-U
+            return replace(self, lines=tuple(enumerate(new_block(self, with_upos=True).splitlines()))).changed(changes)
+        columns = list(dict.fromkeys([*self.columns, *(name for change in changes for name in change)]))
+        new = {number: change for (number, _), change in zip(self.rows(), changes, strict=True)}
+        lines = [f"# global.columns = {' '.join(columns).upper()}"] * (tuple(columns) != DEFAULT_FIELDS)
+        for number, line in self.lines:
+            if not line.startswith("#"):
+                cells = {**dict(zip(self.columns, line.split("\t"), strict=True)), **new.get(number, {})}
+                line = "\t".join(cells.get(name, BLANK) for name in columns)
+            if not _COLUMNS.fullmatch(line):
+                lines.append(line)
+        return "\n".join(lines) + "\n\n"
 
     def tokens(self, as_written: bool = False) -> tuple[list[str], list[int]]:
         """The words' forms, and each word's place among them. A multiword token stands for its words if they have no
@@ -99,9 +121,25 @@ def is_conllu(path: Path, encoding: str | None) -> bool:
     return content_suffix(path) in SUFFIXES or any(map(_SIGN_OF_CONLLU.fullmatch, first_lines))
 
 
-def read_conllu(path: Path, id_prefix: str = "", encoding: str | None = None) -> Iterator[Sentence | BrokenSentence]:
+def read_conllu(
+    path: Path, id_prefix: str = "", encoding: str | None = None, with_heads: bool = True
+) -> Iterator[Sentence | BrokenSentence]:
     """A sentence without a `sent_id` gets its number in the file, after `id_prefix`."""
-    for number, (lines, columns) in enumerate(_blocks(path, encoding), start=1):
+    return _sentences(read_lines_as_saved(path, encoding), path, id_prefix, with_heads)
+
+
+def sentence_of(block: str, where: str) -> Sentence:
+    """One that a parser wrote."""
+    (sentence,) = _sentences(((line, f"{line}\n") for line in block.rstrip("\n").split("\n")), where)
+    if isinstance(sentence, BrokenSentence):
+        raise InputError(f"{where}: {sentence.fault}")
+    return replace(sentence, where=where)
+
+
+def _sentences(
+    saved: Iterable[tuple[str, str]], path: object, id_prefix: str = "", with_heads: bool = True
+) -> Iterator[Sentence | BrokenSentence]:
+    for number, (lines, columns) in enumerate(_blocks(saved, path), start=1):
         sent_id, block = _sent_id(lines) or f"{id_prefix}{number}", "".join(line.saved for line in lines)
         rows = [line for line in lines if not line.text.startswith("#")]
         try:
@@ -109,12 +147,13 @@ def read_conllu(path: Path, id_prefix: str = "", encoding: str | None = None) ->
                 raise _Fault(lines[0], "the sentence has comments but no rows")
             if len(rows) > MAX_ROWS:
                 raise _Fault(rows[0], f"the sentence has more than {MAX_ROWS:,} rows")
-            words, multiword_tokens = _read_rows(rows, columns)
+            words, multiword_tokens = _read_rows(rows, columns, with_heads)
         except _Fault as fault:
             yield BrokenSentence(sent_id, f"{path}, line {fault.args[0].number}", fault.args[1], block, columns)
         else:
             is_first = any(_NEWDOC.match(line.text) for line in lines)
-            yield Sentence(sent_id, f"{path}, line {rows[0].number}", words, multiword_tokens, block, is_first, columns)
+            where, decoded = f"{path}, line {rows[0].number}", tuple(line[:2] for line in lines)
+            yield Sentence(sent_id, where, words, multiword_tokens, block, is_first, columns, decoded)
 
 
 def write_conllu(path: Path, sentences: Iterable[Sentence | BrokenSentence]) -> None:
@@ -153,12 +192,12 @@ def words_of(sentence: Any, is_parsed: bool) -> tuple[Word, ...]:
     return tuple(words)
 
 
-def _blocks(path: Path, encoding: str | None) -> Iterator[tuple[list[_Line], tuple[str, ...]]]:
+def _blocks(as_saved: Iterable[tuple[str, str]], path: object) -> Iterator[tuple[list[_Line], tuple[str, ...]]]:
     """Each sentence's lines and columns. IDs say where one starts, so a blank line too many or too few does no harm."""
     block: list[_Line] = []
     comments: list[_Line] = []
     last_word, after_gap, columns = 0, False, tuple(DEFAULT_FIELDS)
-    for number, (text, saved) in enumerate(read_lines_as_saved(path, encoding), start=1):
+    for number, (text, saved) in enumerate(as_saved, start=1):
         if len(block) + len(comments) > MAX_SENTENCE_LINES:
             raise InputError(
                 f"{path}, line {number}: a sentence of more than {MAX_SENTENCE_LINES:,} lines. Break it up"
@@ -220,7 +259,9 @@ def _parse_row(line: _Line, columns: tuple[str, ...], due: int) -> Token:
     return row
 
 
-def _read_rows(rows: list[_Line], columns: tuple[str, ...]) -> tuple[tuple[Word, ...], tuple[MultiwordToken, ...]]:
+def _read_rows(
+    rows: list[_Line], columns: tuple[str, ...], with_heads: bool
+) -> tuple[tuple[Word, ...], tuple[MultiwordToken, ...]]:
     words: list[Word] = []
     ranges: dict[_Line, MultiwordToken] = {}
     word_lines, joined, range_end = [], set(), 0
@@ -240,7 +281,8 @@ def _read_rows(rows: list[_Line], columns: tuple[str, ...]) -> tuple[tuple[Word,
         else:
             label, upos = row.get("deprel", BLANK), row.get("upos", BLANK)
             is_punctuation = upos == "PUNCT" or label.lower() == "punct"
-            words.append(Word(row["form"], row.get("head"), label, is_punctuation, first not in joined, upos))
+            head = row.get("head") if with_heads else None
+            words.append(Word(row["form"], head, label, is_punctuation, first not in joined, upos))
             word_lines.append(line)
 
     if not words:

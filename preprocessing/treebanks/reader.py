@@ -30,7 +30,7 @@ from preprocessing.corpus.documents import Say, is_about_the_data, remark, split
 from preprocessing.text import content_suffix, read_lines, require_modest_expansion
 from preprocessing.words import count_words, load_pipeline, make_doc, split_sentences
 
-from .conllu import MAX_ROWS, SUFFIXES, BrokenSentence, Sentence, Word, is_conllu, read_conllu, words_of
+from .conllu import MAX_ROWS, SUFFIXES, BrokenSentence, Sentence, Word, is_conllu, read_conllu, sentence_of, words_of
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class PackedSentences(Sequence[Sentence]):
 
     def append(self, sentence: Sentence) -> None:
         """Without its lines as saved, which are most of its size. Plain tuples are several times quicker to pickle."""
-        fields = vars(sentence) | {"block": "", "words": list(map(tuple, sentence.words))}
+        fields = vars(sentence) | {"block": "", "lines": (), "words": list(map(tuple, sentence.words))}
         self._packed.append(zlib.compress(pickle.dumps(fields), level=1))
 
     def __len__(self) -> int:
@@ -188,7 +188,7 @@ def read_raw_text(
     say: Say | None = None,
 ) -> list[Sentence]:
     """Cut plain text into sentences and words with spaCy, and parse them if the pipeline can."""
-    from modeling_dacbert.parsing_dacbert import MAX_PASSAGE_CHARS, cut_at_sentences  # it imports torch
+    from modeling_dacbert.parsing_dacbert import CONLLU_KEY, MAX_PASSAGE_CHARS, cut_at_sentences  # it imports torch
 
     nlp = load_pipeline(pipeline)
     is_parsed, say = nlp.has_pipe("parser"), say or partial(remark, Counter(), path)
@@ -202,6 +202,12 @@ def read_raw_text(
         )
     sentences: list[Sentence] = []
     for doc in nlp.pipe(docs, batch_size=32):
+        if (blocks := doc.user_data.get(CONLLU_KEY)) is not None:  # it has multiword tokens, which a Doc cannot
+            for block in blocks.replace("# newpar\n", "").split("\n\n")[:-1]:
+                number = len(sentences) + 1
+                block = f"# sent_id = {id_prefix}{number}\n" + block.partition("\n")[2]
+                sentences.append(sentence_of(block, f"{path}, sentence {number}"))
+            continue
         for span in doc.sents if is_parsed or sentence_per_line else split_sentences(doc):
             number = len(sentences) + 1
             words = words_of(_of_modest_length(span, path), is_parsed)
@@ -229,6 +235,9 @@ def _of_modest_length(sentence: Any, path: Path) -> Any:
 
 
 def _as_one_sentence(doc: Any) -> Any:
+    from modeling_dacbert.parsing_dacbert import ONE_SENTENCE
+
+    doc.user_data[ONE_SENTENCE] = True
     for token in doc:
         token.is_sent_start = token.i == 0
     return doc

@@ -1,113 +1,138 @@
 import tarfile
 
-import numpy as np
+import conllu
 import pandas as pd
 import pytest
 
 import dacbert
-from analysis import annotation, measuring, probing
-from analysis.states import run_pass
+from analysis import review as reviewing
 from dacbert.cli import main
+from preprocessing.treebanks.conllu import Sentence, read_conllu
 from tests.released.samples import V1
-from tests.support import conllu, error_of
+from tests.support import error_of, saved
+from tests.treebank import treebank
 
-WORDS = ["name", "value", "list", "type", "class", "object"]
 WORD_COLUMNS = ["word_id", "word", "head_id", "head", "preferred_head_id", "preferred_head"]
 
 
-@pytest.fixture(autouse=True)
-def short_fits(monkeypatch):
-    """Distance alone explains the chains below."""
-    monkeypatch.setattr(probing, "HEAD_STEPS", 20)
-    monkeypatch.setattr(probing, "DISTANCE_RATE", 1.0)
-    monkeypatch.setattr(probing, "HEAD_RATE", 0.1)
+def block(name, *rows):
+    lines = (
+        f"{n}\t{form}\t_\t{upos}\t_\t_\t{head}\t{deprel}\t_\t_\n"
+        for n, (form, upos, head, deprel) in enumerate(map(str.split, rows), 1)
+    )
+    return f"# sent_id = {name}\n{''.join(lines)}\n"
 
 
-def chains(count, seed=0):
-    """Sentences in which each word's head is the one before it."""
-    draw = np.random.default_rng(seed)
-    return "".join(conllu(range(length), list(draw.choice(WORDS, length))) for length in draw.integers(5, 9, count))
-
-
-def wrong_tree():
-    return conllu([0, 1, 2, 3, 4, 1], ["name", "<script>", "list", "type", "value", "=1+1"], sent_id="<b>")
+RIGHT = ["The DET 2 det", "dog NOUN 3 nsubj", "see VERB 0 root", "a DET 5 det", "cat NOUN 3 obj", ". PUNCT 3 punct"]
+ERRORS = {
+    "<b>": {3: "a DET 2 det"},
+    "relation": {4: "bird NOUN 3 nsubj"},
+    "tag": {1: "horse VERB 3 nsubj"},
+    "mark": {4: "baker NOUN 3 obj", 5: ". PUNCT 1 punct"},
+    "reversed": {3: "a DET 3 obj", 4: "sailor NOUN 4 det"},
+}
+WRONG = "".join(block(name, *(new.get(n, row) for n, row in enumerate(RIGHT))) for name, new in ERRORS.items())
 
 
 def review(out, *flags):
-    main(["rank", "--review", f"--output_dir={out}", *flags])
-    return pd.read_csv(out / "review.tsv", sep="\t")
+    main(["rank", "--review", f"--output_dir={out}", *map(str, flags)])
+    return pd.read_csv(out / "doubts.tsv", sep="\t")
 
 
-def test_a_treebank_is_reviewed_by_itself_in_one_pass(bert, tmp_path, monkeypatch):
-    passes, path, out = [], tmp_path / "in.conllu", tmp_path / "out"
-    monkeypatch.setattr(measuring, "run_pass", lambda *arguments: passes.append(1) or run_pass(*arguments))
-    path.write_text(conllu(range(120), sent_id="long") + chains(40) + wrong_tree() + chains(30, seed=1))
-    table = review(out, f"--input_file={path}", f"--model_name_or_path={bert}")
-    assert len(table) == 72 and len(passes) == 1
-    assert {"rank", "difference", "sent_id", "mhd", "predicted_mhd", "text"} < set(table)
-    assert table.loc[0, ["sent_id", *WORD_COLUMNS]].tolist() == ["<b>", 6, "'=1+1", 1, "name", 5, "value"]
-    assert table["doubt"].dropna().is_monotonic_decreasing
-    by_word = pd.read_csv(out / "doubts.tsv", sep="\t")
-    assert by_word["doubt"].is_monotonic_decreasing
-    assert by_word.loc[0, WORD_COLUMNS].tolist() == table.loc[0, WORD_COLUMNS].tolist()
-    page = (out / "review.html").read_text()
-    assert "<script" not in page and "<b>" not in page and "&lt;script&gt;" in page
-    assert page.count('"arc annotated') == page.count('"arc preferred') == len(by_word)
+def test_heads_relations_and_tags_are_doubted_by_sentence_with_punctuation_last(parser, tmp_path, capsys):
+    bare = "1\tNo\t_\t_\t_\t_\t_\t_\t_\t_\n\n"
+    path, out = saved(tmp_path, "in.conllu", treebank(20, seed=9) + bare + WRONG), tmp_path / "out"
+    doubts = review(out, f"--input_file={path}", f"--parser={parser}").set_index("sent_id")
+    assert "skips 1 sentence without a tree" in capsys.readouterr().out
+    assert set(doubts.index) == set(ERRORS) and doubts.index[-1] == "mark" and doubts["is_punctuation"].sum() == 1
+    assert doubts.loc["<b>", WORD_COLUMNS].tolist() == [4, "a", 2, "dog", 5, "cat"]
+    assert doubts.loc["relation", ["deprel", "preferred_deprel", "preferred_head_id"]].tolist() == ["nsubj", "obj", 3]
+    assert doubts.loc["tag", ["upos", "preferred_upos"]].tolist() == ["VERB", "NOUN"]
+    name, _, line = doubts.loc["tag", "where"].rpartition(":")
+    assert name == str(path) and path.read_text().splitlines()[int(line) - 1].startswith("2\thorse")
+
+    suggested = list(read_conllu(out / "suggested.conllu"))
+    assert len(suggested) == len(ERRORS) and all(isinstance(sentence, Sentence) for sentence in suggested)
+    assert {tuple(word.head for word in sentence.words) for sentence in suggested} == {(2, 3, 0, 5, 3, 3)}
+    by_sentence, page = pd.read_csv(out / "review.tsv", sep="\t"), (out / "review.html").read_text()
+    assert by_sentence["sent_id"][:5].tolist() == list(dict.fromkeys(doubts.index)) and len(by_sentence) == 25
+    assert "<b>" not in page and "&lt;b&gt;" in page and page.count('"arc preferred') == len(doubts)
 
 
-def test_sentences_without_trees_are_ranked_but_teach_the_finder_nothing(bert, tmp_path, capsys):
-    (tmp_path / "in.conllu").write_text(chains(60) + conllu(["_"] * 3))
-    (tmp_path / "todo.txt").write_text("The list is in the class. " * 60)
-    inputs = ["--input_file", str(tmp_path / "in.conllu"), str(tmp_path / "todo.txt")]
-    assert len(review(tmp_path / "out", *inputs, f"--model_name_or_path={bert}")) == 60
-    assert "by folds" in capsys.readouterr().out
-    assert len(pd.read_csv(tmp_path / "out/ranking.tsv", sep="\t")) == 121
+def test_a_finding_that_is_marked_as_checked_stays_away(parser, tmp_path):
+    flags, out = [f"--input_file={saved(tmp_path, 'in.conllu', WRONG)}", f"--parser={parser}"], tmp_path / "out"
+    doubts = review(out, *flags)
+    doubts.assign(checked=doubts["sent_id"].map({"tag": "fine"})).to_csv(
+        out / "doubts.tsv", sep="\t", encoding="utf-16"
+    )
+    saved(tmp_path, "in.conllu", treebank(2) + WRONG)  # its line moves
+    for _ in range(2):
+        assert set(review(out, *flags)["sent_id"]) == set(ERRORS) - {"tag"}
+    assert "fine" in (out / "kept-1-doubts.tsv").read_text("utf-16")
 
 
-def test_no_sentence_is_judged_by_a_finder_that_saw_it(bert, tmp_path, monkeypatch):
-    judged = []
-
-    class Watched(probing.HeadFinder):
-        def __init__(self, gold, device):
-            super().__init__(gold, device)
-            self.seen = {sentence.where for sentence in gold.sentences}
-
-        def find(self, words):
-            judged.extend(sentence.where in self.seen for sentence in words.sentences)
-            return super().find(words)
-
-    monkeypatch.setattr(annotation, "HeadFinder", Watched)
-    gold, few = tmp_path / "gold.conllu", tmp_path / "few.conllu"
-    gold.write_text(chains(60))
-    few.write_text(wrong_tree())
-    ranker = dacbert.Ranker.fit([gold, few], bert, review=True)
-    assert ranker.rank(few, review=True).doubts["word"].iloc[0] == "=1+1"  # by the gold trees
-    assert ranker.rank([gold, few], review=True).review()["word"].iloc[0] == "=1+1"  # by folds
-    assert judged == [False] * 62
+def test_no_sentence_is_judged_by_a_parser_that_saw_it(parser, tmp_path, monkeypatch):
+    seen, judged = [], []
+    monkeypatch.setattr(
+        reviewing.Reviewer, "_trained_on", lambda _, sentences, name: seen.append(sentences) or str(parser)
+    )
+    monkeypatch.setattr(reviewing, "findings", lambda sentence, *_: judged.append(sentence) or [])
+    gold, few = saved(tmp_path, "gold.conllu", treebank(70)), saved(tmp_path, "few.conllu", WRONG + treebank(3))
+    ranker = dacbert.Ranker.fit([gold, few], parser.parent / "encoder", review=True)
+    assert ranker.rank(few, review=True).doubts.empty
+    assert len(seen) == 1 and {one.text for one in seen.pop()}.isdisjoint(one.text for one in judged)
+    judged.clear()
+    ranker.rank([gold, few], review=True)
+    for others in seen:
+        texts = {sentence.text for sentence in others}
+        count = 78 - len(others)
+        assert count and texts.isdisjoint(sentence.text for sentence in judged[:count])
+        del judged[:count]
+    assert len(seen) == 3 and not judged
 
 
-def test_a_stored_ranker_has_no_gold_trees(bert, tmp_path, capsys):
-    many, few = tmp_path / "many.conllu", tmp_path / "few.conllu"
-    many.write_text(chains(60) + wrong_tree())
-    few.write_text(chains(5))
+@pytest.mark.slow
+def test_a_treebank_is_reviewed_by_itself_and_again_without_training(parser, tmp_path, capsys):
+    path = saved(tmp_path, "in.conllu", treebank(200, seed=4) + WRONG)
+    flags = [f"--input_file={path}", f"--model_name_or_path={parser.parent / 'encoder'}", f"--cache_dir={tmp_path}"]
+    assert set(ERRORS) <= set(review(tmp_path / "out", *flags)["sent_id"])
+    assert capsys.readouterr().out.count("Training a parser") == 3
+    path.write_text(path.read_text().replace("horse\t_\tVERB", "horse\t_\tNOUN"))
+    assert "tag" not in set(review(tmp_path / "out", *flags)["sent_id"])
+    assert "Training a parser" not in capsys.readouterr().out
+
+
+def test_too_few_trees_for_a_parser(bert, tmp_path, capsys):
+    many, few = saved(tmp_path, "many.conllu", treebank(60)), saved(tmp_path, "few.conllu", WRONG)
     dacbert.Ranker.fit(many, bert, review=True).save(tmp_path)
-    assert review(tmp_path / "out", f"--ranker={tmp_path}", f"--input_file={many}")["sent_id"][0] == "<b>"
-    table = review(tmp_path / "out", f"--ranker={tmp_path}", f"--input_file={few}")
-    assert "a head finder cannot be fitted on 5 trees" in capsys.readouterr().out
-    assert table["difference"].abs().is_monotonic_decreasing and not (tmp_path / "out/review.html").exists()
+    main(["rank", "--review", f"--ranker={tmp_path}", f"--input_file={few}", f"--output_dir={tmp_path / 'out'}"])
+    assert "a parser cannot be trained on 5 trees" in capsys.readouterr().out
+    assert pd.read_csv(tmp_path / "out/review.tsv", sep="\t")["difference"].abs().is_monotonic_decreasing
     flags = ["--review", f"--input_file={few}", f"--model_name_or_path={bert}", f"--output_dir={tmp_path / 'out'}"]
     assert f"{few}, line " in error_of(capsys, "rank", *flags)
 
 
-def test_the_released_ranker_reviews_by_word(tmp_path):
+def test_the_released_ranker_reviews(tmp_path):
     with tarfile.open(V1 / "samples.tar.xz") as samples:
         samples.extractall(tmp_path, filter="data")
     flags = [f"--ranker={tmp_path / 'reports/rank'}", f"--model_name_or_path={tmp_path / 'models/crammed'}"]
-    table = review(tmp_path / "out", *flags, f"--input_file={tmp_path / 'inputs/trees.conllu'}")
-    assert table.loc[0, WORD_COLUMNS].notna().all()
+    doubts = review(
+        tmp_path / "out", *flags, f"--input_file={tmp_path / 'inputs/trees.conllu'}", "--num_train_epochs=1"
+    )
+    assert set(WORD_COLUMNS) < set(doubts) and (tmp_path / "out/review.html").exists()
 
 
-def test_trees_without_a_doubt(bert, tmp_path):
-    (tmp_path / "in.conllu").write_text(chains(60))
-    table = review(tmp_path / "out", f"--input_file={tmp_path / 'in.conllu'}", f"--model_name_or_path={bert}")
-    assert table["word"].isna().all() and "for 0 words" in (tmp_path / "out/review.html").read_text()
+def test_batches_come_filled_in_and_the_least_confident_first(parser, tmp_path):
+    text = "The dogs don't see a cat du baker. The bird feed a horse.\nHorse a a feed see the the.\n"
+    bare = "# sent_id = bare\n" + "".join(f"{n}\t{row.split()[0]}" + "\t_" * 8 + "\n" for n, row in enumerate(RIGHT, 1))
+    inputs, out = [saved(tmp_path, "new.txt", text), saved(tmp_path, "bare.conllu", bare)], tmp_path / "out"
+    main(["rank", f"--parser={parser}", f"--output_dir={out}", "--input_file", *map(str, inputs)])
+    table = pd.read_csv(out / "ranking.tsv", sep="\t")
+    assert table["confidence"].is_monotonic_increasing and table["text"][0].startswith("Horse")
+    found = {
+        s.metadata["sent_id"]: s
+        for name in ("expert-1", "novice-1")
+        for s in conllu.parse((out / f"{name}.conllu").read_text())
+    }
+    assert [word["head"] for word in found["bare"]] == [2, 3, 0, 5, 3, 3]
+    assert [word["form"] for word in found["new-1"]][8:11] == ["du", "de", "le"] and found["new-1"][0]["upos"] == "DET"

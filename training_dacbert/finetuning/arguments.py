@@ -17,6 +17,10 @@ from tasks_dacbert.task import Task, TaskArguments
 from training_dacbert.run_arguments import RunArguments
 
 BASE_RATE, BASE_WIDTH, MAX_RATE = 5e-5, 768, 2e-3  # BERT's usual rate and its width, and what suits a width of 128
+HEAD_RATE, FEWEST_EPOCHS, MOST_EPOCHS = 3e-3, 5, 30
+SAMPLING_HELP = "group_by_length makes batches of similar rows, which need less padding."
+
+Sampling = Literal["random", "group_by_length"]
 
 
 @dataclass
@@ -89,15 +93,17 @@ class FinetuningArguments(RunArguments):
     trust_remote_code: bool = HfArg(default=False, help="Run the code that comes with another kind of encoder.")
     dropout: float = HfArg(default=0.1, help="For DACBERT and Crammed BERT. Other encoders keep their own.")
     learning_rate: list[float] = HfArg(default_factory=lambda: [4e-5], help="With several, the dev set picks one.")
+    head_learning_rate: float | None = HfArg(default=0.0, help="For the new head. 0 gives it the encoder's rate.")
     seed: list[int] = HfArg(default_factory=lambda: [1, 2, 3], help="One run for each.")
-    num_train_epochs: float = HfArg(default=5.0, help="The last epoch counts.")
+    num_train_epochs: float | None = HfArg(default=5.0, help="The last epoch counts.")
+    num_hidden_layers: int | None = HfArg(
+        default=None, help="Keep only the encoder's first layers, for a faster model."
+    )
     per_device_train_batch_size: int = HfArg(default=16, help="Rows that a device takes at once.")
     per_device_eval_batch_size: int = HfArg(default=64, help="The same in evaluation.")
     warmup_steps: float = HfArg(default=0.1, help="Steps or, below 1, the share of the run.")
     lr_scheduler_type: Literal["cosine", "linear", "constant_with_warmup"] = HfArg(default="cosine", help="The decay.")
-    train_sampling_strategy: Literal["random", "group_by_length"] = HfArg(
-        default="random", help="group_by_length makes batches of similar rows, which need less padding."
-    )
+    train_sampling_strategy: Sampling | None = HfArg(default="random", help=SAMPLING_HELP)
     do_predict: bool = HfArg(default=False, help="Write each best model's test predictions, as GLUE wants them.")
     save_strategy: str = "no"
 
@@ -106,8 +112,9 @@ class FinetuningArguments(RunArguments):
             raise InputError("--model_name_or_path is required")
         if self.base_model and len(self.model_name_or_path) > 1:
             raise InputError("--base_model names one model, so it takes one --model_name_or_path")
-        require_at_least(self, gradient_accumulation_steps=1, warmup_steps=0)
-        require_positive(self, "num_train_epochs")
+        require_at_least(self, gradient_accumulation_steps=1, warmup_steps=0, head_learning_rate=0, num_hidden_layers=1)
+        if self.num_train_epochs is not None:
+            require_positive(self, "num_train_epochs")
         if self.max_steps != -1:  # `Trainer`'s "not set"
             require_positive(self, "max_steps")
         if not 0 <= self.dropout < 1:
@@ -129,7 +136,7 @@ class FinetuningArguments(RunArguments):
     def settings(self, tasks: OwnTaskArguments) -> Settings:
         """The flags that runs must share to stand in one table."""
         shared = r"num_train_epochs|(max|warmup)_steps|lr_scheduler_type|dropout|weight_decay|adam_.*|max_grad_norm|"
-        shared += r"bf16|fp16|train_sampling_strategy"
+        shared += r"bf16|fp16|train_sampling_strategy|head_learning_rate|num_hidden_layers"
         return Settings(
             **{name: value for name, value in self.to_dict().items() if re.fullmatch(shared, name)},
             batch_size=self.per_device_train_batch_size * self.gradient_accumulation_steps * self.world_size,
@@ -146,4 +153,23 @@ class SuitedArguments(FinetuningArguments):
         default_factory=list,
         help="By default from each model's width: 2e-3 at 128, 2e-4 at 384, 5e-5 at 768. With several, dev picks one.",
     )
+    head_learning_rate: float | None = HfArg(
+        default=None, help=f"For the new head; by default {HEAD_RATE:g}. 0 gives it the encoder's rate."
+    )
+    seed: list[int] = HfArg(default_factory=lambda: [1], help="One run for each.")
+    num_train_epochs: float | None = HfArg(
+        default=None, help=f"The last one counts. By default {FEWEST_EPOCHS}, and up to {MOST_EPOCHS} for a small file."
+    )
+    train_sampling_strategy: Sampling | None = HfArg(
+        default=None, help=f"{SAMPLING_HELP} It is the default for tags, roles and trees."
+    )
     do_predict: bool = HfArg(default=False, help="Insist on a --test_file, which is labelled whenever it is given.")
+
+
+def suited(settings: Settings, task: Task, length: int) -> Settings:
+    """With a value for each that follows the model or the task."""
+    epochs = min(max(FEWEST_EPOCHS, round(task.kind.FEWEST_SEEN / len(task.train))), MOST_EPOCHS)
+    usual = {"num_train_epochs": epochs, "head_learning_rate": HEAD_RATE}
+    sampling = {"train_sampling_strategy": "group_by_length" if task.kind.HAS_WORDS else "random"}
+    values = {name: value for name, value in (usual | sampling).items() if getattr(settings, name) is None}
+    return settings.model_copy(update=values | {"max_seq_length": length})

@@ -96,7 +96,16 @@ def score_table(tasks: Mapping[str, TaskFacts], chosen: Chosen, rates: list[floa
             errors = (mean_or_none(run.errors.get(split) for run in runs[name]) for runs in chosen.values())
             for cells, cell in zip(rows, ["mean absolute error", *map(as_error, [of_median, *errors])], strict=True):
                 cells.append(cell)
+    own_runs = [runs.get(OWN_TASK, []) for runs in chosen.values()]
+    for name in (details := list(dict.fromkeys(name for runs in own_runs for run in runs for name in run.details))):
+        of_models = (mean_and_deviation([run.details.get(name) for run in runs]) for runs in own_runs)
+        for cells, cell in zip(rows, [name, "", *of_models], strict=True):
+            cells.append(cell)
     notes = [_method_note(tasks, chosen, rates)]
+    if any(name.startswith("raw ") for name in details):
+        notes.append(
+            "The first score is LAS. It and the next two are with the dev file's words, and the rest from raw text."
+        )
     if any(subsets.values()):
         counts = dict.fromkeys(
             f"{split_name(split, part == 'train')} {tasks[task_of[split]].splits[part].rows:,}"

@@ -2,8 +2,9 @@
 
 import copy
 import logging
+import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +12,7 @@ from itertools import groupby
 from typing import Any
 
 import datasets
+import numpy as np
 import torch
 from filelock import FileLock
 from tqdm.auto import tqdm
@@ -27,20 +29,20 @@ from transformers import (
 from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS, sdpa_mask
 
 from base_dacbert.checkpoints.finding import short_labels
-from base_dacbert.checkpoints.finetuning_records import ModelFacts, Run, RunKey, Scores
+from base_dacbert.checkpoints.finetuning_records import ModelFacts, Run, RunKey, Scores, Settings
 from base_dacbert.cpu_products import quickest_attention
 from base_dacbert.encoder import Encoder, is_stock, parser_of, submodels_of
-from base_dacbert.errors import InputError
+from base_dacbert.errors import InputError, duration
 from base_dacbert.files.output_folder import OutputFolder
 from base_dacbert.files.storage import digest
-from inference_dacbert.runner import Collator, NotFinite, Runner, count_cut, cut_notice
+from inference_dacbert.runner import SECONDS_BETWEEN_LINES, Collator, NotFinite, Runner, count_cut, cut_notice
 from modeling_dacbert.chunk_layout_dacbert import lay_out_chunks
 from modeling_dacbert.chunker_dacbert import DacbertChunker
 from modeling_dacbert.parsing_dacbert import load_parser
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.rows.parsing import parser_key
 from preprocessing.rows.vocabulary import tokenization_rules
-from tasks_dacbert.task import Inputs, Kind, RowMaker, Split, Task
+from tasks_dacbert.task import OWN_TASK, Inputs, Kind, RowMaker, Split, Task
 from training_dacbert.hardware import describe_machine
 
 from .arguments import FinetuningArguments, OwnTaskArguments
@@ -50,6 +52,7 @@ logger = logging.getLogger(__name__)
 
 OPEN_LENGTH = 512  # the limit of a model that computes its positions, unless it was trained on more
 CHUNKER_ROWS, ROWS_AT_ONCE = 64, 1000
+LENGTH_NOISE = 0.1  # so that rows of one length are not always together
 ROWS_PER_WORKER = 2000  # fewer are not worth a process
 
 
@@ -79,7 +82,11 @@ class Candidate:
         return RowMaker(self.tokenizer, length)
 
     def new_model(self, kind: Kind) -> PreTrainedModel:
-        return kind.new_model(partial(self._with_head, kind))
+        """The weights that the checkpoint did not give are marked `is_new`."""
+        model = kind.new_model(partial(self._with_head, kind))
+        for weight in set(model.parameters()) - set(model.base_model.parameters()):
+            weight.is_new = getattr(weight, "is_new", True)
+        return model
 
     def _with_head(self, kind: Kind, auto_class: Any) -> PreTrainedModel:
         """The layer that gives the labels is new, even if the checkpoint has one that would fit."""
@@ -100,6 +107,9 @@ class Candidate:
         }
         model.base_model.load_state_dict(stored.base_model.state_dict())
         model.load_state_dict(kept, strict=False)  # such as ModernBERT's pretrained `head.dense`
+        of_encoder = set(model.base_model.parameters())
+        for name, weight in model.named_parameters():
+            weight.is_new = name not in kept and weight not in of_encoder
         return model
 
 
@@ -112,7 +122,7 @@ def find_candidates(args: FinetuningArguments, task_args: OwnTaskArguments, kind
         for variant in dict.fromkeys(args.variants):
             base = opened.with_tree_masks(task_args.parser) if variant == "syntax" else opened
             if base:
-                encoder = base.for_finetuning(args.dropout, is_untrained=variant == "untrained")
+                encoder = base.for_finetuning(args.dropout, variant == "untrained", args.num_hidden_layers)
                 encoder.load_parser()
                 label = name if variant == "pretrained" else f"{name}-{variant}"
                 candidates.append(Candidate(label, variant, encoder, kind.tokenizer(encoder)))
@@ -134,7 +144,7 @@ class Subject:
 
     def __init__(self, candidate: Candidate, task: Task, maker: RowMaker, task_args: OwnTaskArguments) -> None:
         self.candidate, self.task, self.maker, self.task_args = candidate, task, maker, task_args
-        self.dev = {name: self._encoded(split).to_list() for name, split in task.dev.items()}
+        self.dev = {name: self._encoded(replace(split, labels=[])).to_list() for name, split in task.dev.items()}
         self.train = self._encoded(task.train)
         notes = self.train.select_columns([name for name in ("_text", "_is_cut") if name in self.train.column_names])
         splits = {split_name(next(iter(task.dev)), is_train=True): (task.train, notes.to_list())}
@@ -218,73 +228,119 @@ def _without_looking_at_masks(device: torch.device) -> Iterator[None]:
         del ALL_MASK_ATTENTION_FUNCTIONS["sdpa"]
 
 
+def _batches_by_length(rows: datasets.Dataset, size: int, seed: int) -> list[list[int]]:
+    """Of `size` rows on average. Each has as many labels as the others, or a short sentence's would weigh more.
+
+    They are then shuffled. `Trainer`'s own grouping goes from long rows to short ones, and so ends a run on the shortest.
+    """
+    lengths, labels = np.array([(len(row["input_ids"]), np.size(row["labels"])) for row in rows]).T
+    order = np.argsort(lengths * np.random.default_rng(seed).lognormal(0, LENGTH_NOISE, len(rows)))
+    shares = np.linspace(0, labels.sum(), math.ceil(len(rows) / size), endpoint=False)[1:]
+    return [
+        part.tolist() for part in np.split(order, np.searchsorted(labels[order].cumsum(), shares, "right")) if len(part)
+    ]
+
+
 class FinetuningTrainer(Trainer):
     def _prepare_inputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
         """The loader has sent them to the device. `Trainer` would again, and cannot rebuild a layout of chunks."""
         return inputs
 
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
+        """The head's new weights have further to go than the encoder's."""
+        optimizer, rate = super().create_optimizer(*args, **kwargs), self.args.head_learning_rate
+        for group in optimizer.param_groups[:] if rate else ():
+            if new := [weight for weight in group["params"] if getattr(weight, "is_new", False)]:
+                group["params"] = [weight for weight in group["params"] if not getattr(weight, "is_new", False)]
+                optimizer.add_param_group(group | {"params": new, "lr": max(rate, group["lr"])})
+        return optimizer
 
-class StepBar(TrainerCallback):
-    """`Trainer`'s own bar also prints its logs, and stays on the screen after each of many runs."""
+
+class Progress(TrainerCallback):
+    """A bar on a terminal, and a line now and then in a log. `Trainer`'s own bar stays after each of many runs."""
 
     def on_train_begin(self, args: FinetuningArguments, state: TrainerState, *_: Any, **__: Any) -> None:
         is_hidden = args.disable_tqdm or not state.is_world_process_zero
         self.bar = tqdm(total=state.max_steps, unit=" steps", leave=False, disable=is_hidden or None)
+        self.started = self.said_at = time.monotonic()
 
-    def on_step_end(self, *_: Any, **__: Any) -> None:
+    def on_step_end(self, args: FinetuningArguments, state: TrainerState, *_: Any, **__: Any) -> None:
         self.bar.update()
+        if self.bar.disable and (now := time.monotonic()) > self.said_at + SECONDS_BETWEEN_LINES:
+            self.said_at, left = now, (now - self.started) * (state.max_steps / state.global_step - 1)
+            logger.info(f"Step {state.global_step:,} of {state.max_steps:,}, with about {duration(left)} to go.")
 
     def on_train_end(self, *_: Any, **__: Any) -> None:
         self.bar.close()
 
 
-def fine_tune(subject: Subject, args: FinetuningArguments, key: RunKey) -> tuple[PreTrainedModel, Run]:
+def fine_tune(
+    subject: Subject, args: FinetuningArguments, settings: Settings, key: RunKey
+) -> tuple[PreTrainedModel, Run]:
     candidate, kind, started = subject.candidate, subject.task.kind, time.monotonic()
     set_seed(key.seed)
     model = candidate.new_model(kind)
     if not is_stock(model.config):
         model.base_model.set_attn_implementation(quickest_attention(args))
     args = args.for_trainer(
+        **settings.model_dump(include={"num_train_epochs", "head_learning_rate"}),
         seed=key.seed,
         learning_rate=key.learning_rate,
+        train_sampling_strategy="random",
         logging_strategy=args.logging_strategy if args.report_to else "no",  # to log a loss is to wait for the device
         accelerator_config=replace(args.accelerator_config, non_blocking=args.dataloader_pin_memory),
     )
-    collate = partial(_training_batch, Collator(candidate.tokenizer, key.removed), model.config)
+    rows, collate = subject.train, partial(_training_batch, Collator(candidate.tokenizer, key.removed), model.config)
+    if settings.train_sampling_strategy == "group_by_length":  # each of `Trainer`'s rows is then a whole batch
+        rows = _batches_by_length(rows, args.per_device_train_batch_size, key.seed)
+        args.per_device_train_batch_size, collate = 1, partial(_whole_batch, collate, subject.train)
     with kind.training(model, subject.task.train), _without_looking_at_masks(args.device):
         trainer = FinetuningTrainer(
-            model, args, collate, subject.train, processing_class=candidate.tokenizer, callbacks=[StepBar]
+            model, args, collate, rows, processing_class=candidate.tokenizer, callbacks=[Progress]
         )
         trainer.remove_callback(PrinterCallback)
         trainer.remove_callback(ProgressCallback)
         trainer.train()
     measured = {"steps": trainer.state.global_step, "seconds": time.monotonic() - started, "cuts": subject.cuts}
     model = trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False).eval()
-    scores, errors, problems = _evaluate(model, subject, args, key.removed)
-    run = Run(**dict(key), **measured, scores=scores, errors=errors, problems=problems, **describe_machine(args))
+    run = Run(**dict(key), **measured, **_evaluate(model, subject, args, key.removed), **describe_machine(args))
     if "evaluation" in args.ablate and not key.removed:
-        run.scores_without = {name: _evaluate(model, subject, args, name)[0] for name in candidate.submodels}
+        run.scores_without = {name: _evaluate(model, subject, args, name)["scores"] for name in candidate.submodels}
     return model, run
+
+
+def _whole_batch(collate: Callable[[Any], Inputs], rows: datasets.Dataset, places: list[list[int]]) -> Inputs:
+    return collate([rows[place] for place in places[0]])
 
 
 def _evaluate(
     model: PreTrainedModel, subject: Subject, args: FinetuningArguments, removed: str | None
-) -> tuple[Scores, Scores, dict[str, str]]:
-    """The scores, errors and problems of the answers that `predict` will give, in full precision."""
-    runner = Runner(model, Collator(subject.candidate.tokenizer, removed), args.per_device_eval_batch_size)
-    kind, scores, errors, problems = subject.task.kind, Scores.fromkeys(subject.dev), Scores(), {}
+) -> dict[str, Any]:
+    """A run's scores, errors, details and problems, from the answers that `predict` will give, in full precision."""
+    kind, collator = subject.task.kind, Collator(subject.candidate.tokenizer, removed)
+    runner = Runner(model, collator, list(kind.HEAD.outputs), args.per_device_eval_batch_size)
+    found: dict[str, Any] = {"scores": Scores.fromkeys(subject.dev), "errors": {}, "problems": {}}
+
+    def outputs_of(rows: list[Inputs]) -> list[np.ndarray]:
+        return runner.run(rows, lambda logits, _: kind.reduce(logits))
+
+    def guess(texts: list[Any]) -> list[Any]:
+        rows = kind.encode(texts, [], subject.maker)
+        return [one.label for one in kind.decode(texts, rows, outputs_of(rows))]
+
     for name, rows in subject.dev.items():
-        inputs = [{key: value for key, value in row.items() if key != "labels"} for row in rows]
         try:
-            outputs = runner.run(inputs, lambda logits, _: kind.reduce(logits))
+            outputs, split = outputs_of(rows), subject.task.dev[name]
         except NotFinite:
-            problems[name] = "diverged"
+            found["problems"][name] = "diverged"
             continue
-        split = subject.task.dev[name]
-        guessed = [guess.label for guess in kind.decode(split.texts, rows, outputs)]
-        scores[name] = kind.score(split, guessed)
+        guessed = [one.label for one in kind.decode(split.texts, rows, outputs)]
+        found["scores"][name] = kind.score(split, guessed)
         if (error := kind.error(split, guessed)) is not None:
-            errors[name] = error
+            found["errors"][name] = error
         if kind.is_constant(guessed):
-            problems[name] = "gave every row the same answer"
-    return scores, errors, problems
+            found["problems"][name] = "gave every row the same answer"
+        if name == OWN_TASK and not removed:
+            found["details"] = kind.details(split, guessed, guess)
+            kind.calibrate(model, split, rows, outputs)
+    return found

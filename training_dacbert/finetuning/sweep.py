@@ -37,7 +37,7 @@ from tasks_dacbert.kinds import KINDS, name_of
 from tasks_dacbert.task import OWN_TASK, Kind, RowMaker, Task
 from training_dacbert.saved_models import list_if_unlisted, remove_model
 
-from .arguments import FinetuningArguments, OwnTaskArguments
+from .arguments import FinetuningArguments, OwnTaskArguments, suited
 from .reports import Ablation, as_error, mean_and_deviation, plot_ablations, score_table
 from .run import Candidate, Subject, find_candidates, fine_tune
 
@@ -201,6 +201,7 @@ class Entry:
         self.model_folder = self.folder.path.joinpath(MODELS, *self.names)
         self.rates = self.args.rates_for(self.candidate.encoder.config.hidden_size)
         self.maker: RowMaker = self.candidate.row_maker(self.task, self.results.settings.max_seq_length)
+        self.settings = suited(self.results.settings, self.task, self.maker.max_length)
 
     def unknown_token_warnings(self) -> list[str]:
         def text_of(text: object) -> str:
@@ -255,7 +256,7 @@ class Entry:
                     logger.info(f"The predictions for {source.name} are in {self.folder.path / free}")
 
     def _run(self, subject: Subject, key: RunKey) -> None:
-        model, run = fine_tune(subject, self.args, key)
+        model, run = fine_tune(subject, self.args, self.settings, key)
         self.results.add(run)
         if self.args.should_save:
             if self._beats_the_saved(run):
@@ -294,7 +295,7 @@ class Entry:
 
     def _describe(self, run: Run) -> None:
         is_untrained, path = self.candidate.variant == "untrained", self.model_folder / FINETUNING_RECORD
-        flags = self.results.settings.model_copy(update={"max_seq_length": self.maker.max_length})
+        flags = self.settings.model_copy()
         flags.license, flags.base_model = self.args.license, None if is_untrained else self.args.base_model
         if earlier := FinetuningRecord.read_if_there(path):  # a later command need not repeat these
             flags.license = flags.license or earlier.flags.license

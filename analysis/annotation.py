@@ -13,7 +13,7 @@ from preprocessing.treebanks.conllu import Sentence, write_conllu
 from preprocessing.treebanks.reader import Treebank
 
 from .pages import write_page
-from .review import COLUMNS, ROOT, with_changes
+from .review import ROOT, Finding, with_changes
 
 NO_TREES = "--review needs trees: give parsed CoNLL-U, in the annotation scheme of the gold trees"
 WORDS_ON_PAGE = 200
@@ -69,7 +69,7 @@ class Ranking:
             rows = rows.sort_values("difference", key=abs, ascending=False, kind="stable")
         if self.doubts is None:
             return rows
-        worst = self.doubts.loc[~self.doubts.index.duplicated(), list(COLUMNS)]
+        worst = self.doubts.loc[~self.doubts.index.duplicated(), list(Finding._fields)]
         return rows.join(worst).loc[
             [*worst.index.intersection(rows.index, sort=False), *rows.index.drop(worst.index, errors="ignore")]
         ]

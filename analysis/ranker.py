@@ -168,7 +168,7 @@ def rank(
     options: Options,
     reviewer: Reviewer | None,
 ) -> Ranking:
-    """Without a ranker, the sentences have trees. Without a metric, they go by a parser's confidence if all have one."""
+    """Without a ranker, the sentences have trees. Without a metric, they go by confidence if all have one."""
     measurer = _measurer_of(ranker, model or ranker.model, options) if ranker else None
     convention, tables, excluded, warnings = CONVENTIONS[ranker.convention] if ranker else options.rule, [], [], []
     for part in treebanks:

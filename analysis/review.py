@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,11 +36,25 @@ SENTENCES_SEEN, FEWEST_EPOCHS = 4000, 3  # by each fold's parser
 LEAST_DOUBT = math.log(100)
 SENTENCES_AT_ONCE = 2000
 ROOT, DOUBTS = "(root)", "doubts.tsv"
-COLUMNS = {"doubt": "float", "word_id": "Int64", "word": "object"}
-COLUMNS |= {
-    f"{whose}head{end}": kind for whose in ("", "preferred_") for end, kind in (("_id", "Int64"), ("", "object"))
-}
-COLUMNS |= dict.fromkeys(("deprel", "preferred_deprel", "upos", "preferred_upos", "where"), "object")
+
+
+class Finding(NamedTuple):
+    """A row of the list of doubts. The root's ID is 0."""
+
+    doubt: float
+    word_id: int
+    word: str
+    head_id: int
+    head: str
+    preferred_head_id: int
+    preferred_head: str
+    deprel: str
+    preferred_deprel: str
+    upos: str
+    preferred_upos: str
+    where: str
+    is_punctuation: bool
+    finding: str  # its name, which lasts as long as the sentence's text and the word's annotation do
 
 
 @dataclass(frozen=True)
@@ -59,7 +74,8 @@ class Reviewer:
             for part in (keys[start : start + SENTENCES_AT_ONCE] for start in range(0, len(keys), SENTENCES_AT_ONCE)):
                 for key, guess in zip(part, predictor.guess([as_written(sentences[key]) for key in part]), strict=True):
                     rows += [(key, *row) for row in findings(sentences[key], guess, self.checked)]
-        table = pd.DataFrame(rows, columns=["key", *COLUMNS, "is_punctuation", "finding"]).astype(COLUMNS)
+        table = pd.DataFrame(rows, columns=["key", *Finding._fields])
+        table = table.astype({"doubt": float} | {name: "Int64" for name in table if name.endswith("_id")})
         table["worst"] = table.groupby(["is_punctuation", "key"])["doubt"].transform("max")
         table = table.sort_values(["is_punctuation", "worst", "key", "doubt"], ascending=[True, False, True, False])
         marks, words = int(table["is_punctuation"].sum()), sum(len(sentence.words) for sentence in sentences.values())
@@ -105,7 +121,7 @@ class Reviewer:
         return str(folder)
 
 
-def findings(sentence: Sentence, guess: Guess, checked: Collection[str] = ()) -> list[tuple[object, ...]]:
+def findings(sentence: Sentence, guess: Guess, checked: Collection[str] = ()) -> list[Finding]:
     """With all of them applied, the sentence is still a tree. So a word may be listed only to make way for another."""
     words, parsed, places = sentence.words, guess.label, np.arange(len(sentence.words))
     own, best = np.nan_to_num(guess.probability).transpose(1, 2, 0)  # each `(head, relation and tag; words)`
@@ -126,9 +142,9 @@ def findings(sentence: Sentence, guess: Guess, checked: Collection[str] = ()) ->
         word, guessed, head = words[place], parsed[place], 0 if heads[place] == place else int(heads[place]) + 1
         deprel = guessed.deprel if head != word.head or is_listed[1, place] else word.label
         upos = guessed.upos if is_listed[2, place] else word.upos
-        of_word = doubts[:, place].max(), place + 1, word.form, word.head, forms[word.head or 0], head, forms[head]
+        found = doubts[:, place].max(), place + 1, word.form, word.head or 0, forms[word.head or 0], head, forms[head]
         where = lines[place] if lines else sentence.where
-        rows.append((*of_word, word.label, deprel, word.upos, upos, where, word.is_punctuation, names[place]))
+        rows.append(Finding(*found, word.label, deprel, word.upos, upos, where, word.is_punctuation, names[place]))
     return rows
 
 

@@ -34,8 +34,8 @@ class Options:
     skip_broken: bool = HfArg(default=False, help="Leave out and list sentences with a broken tree.")
     parser: str | None = HfArg(
         default=None,
-        help=f"A fine-tuned parser or a spaCy pipeline, for plain text. By default {ENGLISH_PARSER} where trees are needed, and "
-        f"{ANY_LANGUAGE}, which only splits, for text to rank.",
+        help=f"A fine-tuned parser or a spaCy pipeline, for plain text. By default {ENGLISH_PARSER} where trees are "
+        f"needed, and {ANY_LANGUAGE}, which only splits, for text to rank.",
     )
     sentence_per_line: bool = HfArg(default=False, help="Take each line of plain text as one sentence.")
     as_written: bool = HfArg(default=False, help="Give the model multiword tokens as written: del, not de el.")

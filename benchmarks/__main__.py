@@ -1,17 +1,16 @@
-"""Time our models and commands beside their peers on a CPU, and print each ratio with its spread over the rounds.
+"""Time our models beside their peers on a CPU, and print each ratio with its spread over the rounds.
 
-python -m benchmarks [--prepared_dir ROWS] [--chunker CHECKPOINT] [--corpus TEXT] [--treebank FILE.conllu]
+python -m benchmarks [--prepared_dir ROWS] [--chunker CHECKPOINT]
 """
 
 import argparse
-from pathlib import Path
 
 import torch
 import transformers
 
 from preprocessing.rows.prepared import PreparedData
 
-from . import against_bert, commands, steps
+from . import against_bert, steps
 from .timing import HEADER
 
 
@@ -19,21 +18,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--prepared_dir", help="Rows of 128 with chunks. By default they are made up.")
     parser.add_argument("--chunker", help="A learned chunker for those rows, with which to time inference.")
-    parser.add_argument("--corpus", nargs="+", help="Text on which to time `prepare`: about a million words.")
-    parser.add_argument("--treebank", type=Path, help="A CoNLL-U file on which to time the norms.")
-    parser.add_argument("--encoder", default="google-bert/bert-base-multilingual-uncased", help="For the norms.")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", nargs="+", help="Of baseline, modernbert, syntax, run, inference, prepare and norms.")
+    parser.add_argument("--only", nargs="+", help="Of baseline, modernbert, syntax and inference.")
     args = parser.parse_args()
     data, rounds = PreparedData.find(args.prepared_dir) if args.prepared_dir else None, args.rounds
     parts = {  # generators, so that only those that are chosen do any work
         "baseline": steps.against_the_baseline(data, rounds),
         "modernbert": steps.against_modernbert(rounds),
         "syntax": steps.cost_of_the_syntax_loss(rounds),
-        "run": steps.whole_run(data, rounds) if data else None,
         "inference": against_bert.inference(data, args.chunker, rounds) if data and args.chunker else None,
-        "prepare": commands.preparation(args.corpus, rounds) if args.corpus else None,
-        "norms": commands.norms(args.encoder, args.treebank, rounds) if args.treebank else None,
     }
     possible = {name: results for name, results in parts.items() if results}
     if impossible := set(args.only or ()) - set(possible):

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import torch
 from transformers import BertConfig, BertForMaskedLM, BertTokenizer
@@ -121,7 +122,7 @@ class Trial:
 def with_bf16_residual(argv: list[str]) -> None:
     """Under autocast the layers add only bf16 terms, so a stream that starts in bf16 stays so."""
 
-    def to_bf16(module: torch.nn.Module, _: object, output: torch.Tensor) -> torch.Tensor | None:
+    def to_bf16(module: torch.nn.Module, _: object, output: torch.Tensor) -> Any:
         return output.bfloat16() if isinstance(module, ModernBertEmbeddings) else None
 
     torch.nn.modules.module.register_module_forward_hook(to_bf16)

@@ -8,7 +8,6 @@ The raw text has a line for each of the file's paragraphs or, where it marks non
 import argparse
 import io
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -20,10 +19,10 @@ from dacbert import Parser
 from modeling_dacbert.parsing_dacbert import DEFAULT_PARSER
 from preprocessing.arguments import ReadingFlags
 from preprocessing.corpus.documents import read_sentences
-from tasks_dacbert.segmentation import as_written, joined
+from tasks_dacbert.segmentation import as_written, paragraphs
 from tasks_dacbert.task import Example
 
-from .timing import race
+from .timing import Result, race
 
 BINS = 10
 # LAS from raw text on earlier releases of EWT, and words a second on other CPUs, as their makers and spaCy's give them.
@@ -55,8 +54,7 @@ def main() -> None:
     args = flags.parse_args()
     sentences = list(read_sentences(args.gold, ReadingFlags()))
     texts = list(map(as_written, sentences))
-    firsts = [place for place, text in enumerate(texts) if text.starts_paragraph or not place]
-    lines = [joined(texts[first:stop]).text for first, stop in pairwise([*firsts, len(texts)])]
+    lines = [paragraph.text for paragraph in paragraphs(texts)]
     given, raw = [Example("", {}, (), sentence=one) for one in sentences], [Example("", {}, (line,)) for line in lines]
     parsers, las = {name: Parser(name, use_cpu=True) for name in args.parsers}, {}
     for name, parser in parsers.items():
@@ -77,12 +75,12 @@ def main() -> None:
     speeds = {name: len(outcomes) / np.median(times) for name, times in seconds.items()}
     for name, times in seconds.items():
         ratios = seconds[DEFAULT_PARSER] / times
-        print(f"{name}: {speeds[name]:,.0f} words/s, {np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})")
+        print(Result(f"the speed of {name} over spaCy's", ratios, note=f"{speeds[name]:,.0f} words/s"))
     if args.plot:
         axes = (figure := Figure(figsize=(7, 4), layout="constrained")).subplots()
         points = {Path(name).name: (speeds[name], las[name]) for name in parsers}
-        for group, style in ((points, {"label": "measured"}), (PUBLISHED, {"label": "published", "marker": "x"})):
-            axes.scatter(*zip(*group.values(), strict=True), **style)
+        for group, label, marker in ((points, "measured", "o"), (PUBLISHED, "published, on other CPUs", "x")):
+            axes.plot(*zip(*group.values(), strict=True), marker, label=label)
             for name, point in group.items():
                 axes.annotate(name, point, xytext=(4, 4), textcoords="offset points", fontsize="small")
         axes.axvline(speeds[DEFAULT_PARSER], color="0.5", linestyle=":", label=f"{DEFAULT_PARSER}'s measured speed")

@@ -1,10 +1,6 @@
-"""Bare training steps on a CPU, with no loading, masking, logging or saving, beside each other and the whole run."""
+"""Bare training steps on a CPU, with no loading, masking, logging or saving, beside each other."""
 
-import contextlib
-import io
 import itertools
-import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -24,7 +20,6 @@ from training_dacbert.pretraining.models import build_config, fit_to_data
 from training_dacbert.pretraining.muon import MuonAndAdamW
 from training_dacbert.pretraining.objectives import Encoded
 from training_dacbert.pretraining.rows import made_up_data
-from training_dacbert.pretraining.run import pretrain
 from training_dacbert.pretraining.settings import pretraining_settings
 from training_dacbert.pretraining.stages import EncoderStage, Job
 
@@ -32,7 +27,6 @@ from .timing import Result, race
 
 ROWS, ROW_LENGTH = 16, 128
 BATCHES = 16  # that a step cycles through
-RUN_STEPS = 400
 
 
 class Step:
@@ -109,21 +103,3 @@ def cost_of_the_syntax_loss(rounds: int) -> Iterator[Result]:
         with_it, without, head = (times[:, 0] for times in raced.values())
         yield Result(f"a step of {recipe}, with the syntax loss over without", with_it / without, aim)
         yield Result(f"the head for trees alone, over a step of {recipe} without it", head / without)
-
-
-def whole_run(data: PreparedData, rounds: int) -> Iterator[Result]:
-    """Stage 2 of `tiny`, where overhead weighs most: a tenth of a usual run, validated on a tenth of the rows."""
-    step, ratios = Step(data, recipe="tiny"), []
-    flags = {"recipe": "tiny", "prepared_dir": data.folder, "stage": 2, "max_steps": RUN_STEPS, "use_cpu": True}
-    for _ in range(rounds):
-        before = race({"bare": [step]}, RUN_STEPS // 8, warm_up=16)["bare"].mean()
-        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-            started = time.perf_counter()
-            record = pretrain(pretraining_settings(flags | {"max_eval_samples": 200, "output_dir": folder}))
-            assert record
-            seconds = np.array([record.seconds, time.perf_counter() - started])
-        after = race({"bare": [step]}, RUN_STEPS // 8)["bare"].mean()
-        ratios.append(RUN_STEPS * (before + after) / 2 / seconds)
-    within_budget, whole = np.transpose(ratios)
-    yield Result("a `tiny` run within its budget, speed over its bare step's", within_budget, "at least 0.95")
-    yield Result("the same from start to end", whole, "at least 0.95", f"{seconds[1]:.0f} s")

@@ -2,8 +2,9 @@
 
     python -m benchmarks.wrong_heads PARSER HELD_OUT.conllu
 
-The parser has not seen those sentences. In 30 of them, one word that is no punctuation gets a wrong head: a random word,
-or its grandparent. Or it gets another word's relation or tag. A trial counts those among the 30 most doubted sentences.
+The parser has not seen those sentences. In 30 of them, one word that is no punctuation gets a wrong head: a random
+word, or its grandparent. Or it gets another word's relation or tag. A trial counts how many of the 30 most doubted
+sentences are those.
 """
 
 import argparse
@@ -49,11 +50,10 @@ def main() -> None:
 
     def doubts(sentences: list[Sentence]) -> list[list[float]]:
         guesses = kind.decode(list(map(as_written, sentences)), rows, outputs)
-        return [[row[0] for row in findings(*pair) if not row[-2]] for pair in zip(sentences, guesses, strict=True)]
+        return [[one.doubt for one in found if not one.is_punctuation] for found in map(findings, sentences, guesses)]
 
-    print(
-        f"Clean trees: {sum(map(len, doubts(clean))) / sum(len(one.words) for one in clean):.1%} of the words are listed"
-    )
+    share = sum(map(len, doubts(clean))) / sum(len(sentence.words) for sentence in clean)
+    print(f"Of the clean trees' words, {share:.1%} are listed, punctuation apart")
     for error in ("random head", "grandparent", "relation", "tag"):
         found = []
         for random in map(np.random.default_rng, range(TRIALS)):

@@ -110,8 +110,8 @@ COMMANDS = {
         "fine-tune encoders on your own classes, tags, roles or trees",
         "training_dacbert.finetuning.sweep:run_sweep",
         """Fine-tune and score encoders on your own task: classes or scores for texts, tags for words, semantic
-        roles, or with --task_kind parse, dependency trees. Each model's best run is saved. Run the same command again to
-        resume, or to add models and seeds.
+        roles, or with --task_kind parse, dependency trees. Each model's best run is saved. Run the same command again
+        to resume, or to add models and seeds.
         $ dacbert finetune --model_name_or_path out --train_file a.csv --validation_file b.csv --output_dir classifier
         $ dacbert finetune --model_name_or_path out --train_file a.conll --validation_file b.conll --output_dir tags""",
         "model_name_or_path variants train_file validation_file test_file text_column_names label_column_name "
@@ -157,13 +157,13 @@ COMMANDS = {
     "rank": Command(
         "order sentences for annotators, or find errors in a treebank",
         "analysis.rank:run_rank",
-        """Split sentences between expert and novice annotators: by a parser's confidence, with its trees filled in, or by
-        how complex their trees are likely to be. Or review a treebank: list the words whose annotation looks wrong.
+        """Split sentences between expert and novice annotators: by a parser's confidence, with its trees filled in, or
+        by how complex their trees are likely to be. Or review a treebank: list the words whose annotation looks wrong.
         $ dacbert rank --parser parser --input_file new.txt --output_dir batches
         $ dacbert rank --fit_on UD_English-PUD --input_file new.txt --output_dir batches
         $ dacbert rank --review --input_file my_treebank.conllu --output_dir review""",
-        "input_file sentence_per_line skip_broken parser fit_on ranker model_name_or_path metric review experts novices "
-        "expert_share output_dir output_format overwrite_output_dir",
+        "input_file sentence_per_line skip_broken parser fit_on ranker model_name_or_path metric review experts "
+        "novices expert_share output_dir output_format overwrite_output_dir",
     ),
     "explain": Command(
         "show a text's chunks, and what each submodel attends to",

@@ -80,17 +80,20 @@ class Component:
             [chosen[start] for start in starts],
             [text.text[a:b] for a, b in zip(starts, ends, strict=False)],
         )
-        columns = {
-            name: [value if (value := getattr(word, column)) != BLANK else "" for word, _ in tokens]
-            for name, column in {"tags": "upos", "lemmas": "lemma", "morphs": "feats", "deps": "deprel"}.items()
-        }
+        upos, lemmas, feats, relations = (
+            [value if (value := getattr(word, column)) != BLANK else "" for word, _ in tokens]
+            for column in ("upos", "lemma", "feats", "deprel")
+        )
         doc = Doc(
             given.vocab,
             [token.rstrip(" ") for token in written],
             [token.endswith(" ") for token in written],
-            pos=[tag if tag in IDS else "" for tag in columns["tags"]],
+            tags=upos,
+            pos=[tag if tag in IDS else "" for tag in upos],
+            morphs=feats,
+            lemmas=lemmas,
             heads=[head for _, head in tokens],
-            **columns | {"deps": [relation or "dep" for relation in columns["deps"]]},
+            deps=[relation or "dep" for relation in relations],
         )
         doc.user_data = given.user_data | {
             CONLLU_KEY: self.parser.kind.answer(Example("", {}, ()), text, guess)["predicted_conllu"]

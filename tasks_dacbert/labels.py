@@ -49,7 +49,7 @@ def unpacked(cell: Any) -> Any:
 def as_span(item: Any) -> Span | None:
     """From `[start, end, label]`, or from an object as doccano, Label Studio and Prodigy write it."""
     if isinstance(item, dict):
-        labels = item.get("labels") if isinstance(item.get("labels"), list) else [item.get("label")]
+        labels = item["labels"] if isinstance(item.get("labels"), list) else [item.get("label")]
         item = [item.get("start", item.get("start_offset")), item.get("end", item.get("end_offset")), *labels]
     if isinstance(item, list | tuple) and list(map(type, item)) == [int, int, str]:
         return Span(item[0], item[1], label_text(item[2]))

@@ -30,7 +30,7 @@ from preprocessing.corpus.documents import read_sentences
 from preprocessing.treebanks.conllu import BLANK, Sentence, Word
 
 from .parser_head import BORDERS, COLUMNS, SENTENCE, EncoderForParsing, best_tree
-from .segmentation import Parsed, Segmenter, Text, as_written, joined, single_spaced, tokens_of
+from .segmentation import Parsed, Segmenter, Text, Token, as_written, joined, paragraphs, sentences_of, single_spaced
 from .task import (
     OWN_TASK,
     Answer,
@@ -260,11 +260,10 @@ class Parse(Kind):
 
     def details(self, dev: Split, guessed: Sequence[Any], guess: Callable[[list[Any]], list[Any]]) -> dict[str, float]:
         """Running text has the dev file's paragraphs, or documents, and no other sign of where a sentence ends."""
-        firsts = [place for place, text in enumerate(dev.texts) if text.starts_paragraph or not place]
-        paragraphs = [joined(dev.texts[first:stop]) for first, stop in pairwise([*firsts, len(dev)])]
-        raw = attachment_scores([one.words or () for one in paragraphs], guess([Text(one.text) for one in paragraphs]))
-        given = {name: attachment_scores(dev.labels, guessed)[name] for name in ("UPOS", "UAS")}
-        return given | {f"raw {name}": value for name, value in raw.items()}
+        whole = paragraphs(dev.texts)
+        raw = attachment_scores([one.words or () for one in whole], guess([Text(one.text) for one in whole]))
+        given = attachment_scores(dev.labels, guessed)
+        return {"UPOS": given["UPOS"], "UAS": given["UAS"]} | {f"raw {name}": value for name, value in raw.items()}
 
     def majority(self, train: Split, dev: Split) -> list[Any]:
         """The commonest pair of a direction and a relation."""
@@ -298,24 +297,8 @@ class Parse(Kind):
     def answer(self, example: Example, text: Text, guess: Guess) -> Answer:
         if example.sentence:
             return {"predicted_conllu": self._filled_in(example.sentence, guess.label)}
-        blocks, lines, number, tokens = [], [], 0, []
-        for token, has_space, words in chain(tokens_of(text.text, guess.label), [("", True, ())]):
-            if lines and not (words and words[0].border < SENTENCE):
-                comments = [f"# sent_id = {next(self._sentence_ids)}", f"# text = {''.join(tokens).rstrip(' ')}"]
-                blocks.append("\n".join([*([] if blocks else ["# newpar"]), *comments, *lines, "\n"]))
-                lines, number, tokens = [], 0, []
-            tokens.append(token + " " * has_space)
-            misc = "" if has_space else "|SpaceAfter=No"
-            if len(words) > 1:
-                lines.append(f"{number + 1}-{number + len(words)}\t{token}\t_\t_\t_\t_\t_\t_\t_\t{misc[1:] or BLANK}")
-            for word in words:
-                number += 1
-                lines.append(
-                    f"{number}\t{word.form}\t{word.lemma}\t{word.upos}\t_\t{word.feats}\t"
-                    f"{word.to_head and number + word.to_head}\t{word.deprel}\t_\t"
-                    f"{HEAD_PROBABILITY}={word.head_probability:.2f}{misc if len(words) == 1 else ''}"
-                )
-        return {"predicted_conllu": "".join(blocks)}
+        blocks = [_block(tokens, next(self._sentence_ids)) for tokens in sentences_of(text.text, guess.label)]
+        return {"predicted_conllu": "# newpar\n" * bool(blocks) + "".join(blocks)}
 
     def _filled_in(self, sentence: Sentence, words: Sequence[Parsed]) -> str:
         """A column that the treebank left blank stays as the input has it."""
@@ -337,6 +320,23 @@ class Parse(Kind):
             file.writelines(answer["predicted_conllu"] for _, answer in answered)
 
     write_test = write_lines
+
+
+def _block(tokens: Sequence[Token], sent_id: int) -> str:
+    text, number = "".join(token.form + " " * token.has_space for token in tokens), 0
+    lines = [f"# sent_id = {sent_id}", f"# text = {text.rstrip(' ')}"]
+    for form, has_space, words in tokens:
+        misc = "" if has_space else "|SpaceAfter=No"
+        if len(words) > 1:
+            lines.append(f"{number + 1}-{number + len(words)}\t{form}\t_\t_\t_\t_\t_\t_\t_\t{misc[1:] or BLANK}")
+        for word in words:
+            number += 1
+            lines.append(
+                f"{number}\t{word.form}\t{word.lemma}\t{word.upos}\t_\t{word.feats}\t"
+                f"{word.to_head and number + word.to_head}\t{word.deprel}\t_\t"
+                f"{HEAD_PROBABILITY}={word.head_probability:.2f}{misc if len(words) == 1 else ''}"
+            )
+    return "\n".join(lines) + "\n\n"
 
 
 def attachment_scores(true: Sequence[Sequence[Parsed]], found: Sequence[Sequence[Parsed]]) -> dict[str, float]:

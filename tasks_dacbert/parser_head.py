@@ -119,12 +119,12 @@ class EncoderForParsing(EncoderWithHead):
         if labels is None:
             return ParserOutput(logits=logits, heads=scores)
         borders, *classes = logits.split([len(BORDERS), *self.sizes], dim=-1)
-        loss = sum(map(summed_cross_entropy, [borders, possible, *classes], labels.unbind(dim=-1)))
+        loss = torch.stack(list(map(summed_cross_entropy, [borders, possible, *classes], labels.unbind(dim=-1)))).sum()
         return ParserOutput(labels.shape[-1] * per_label(loss, labels, num_items_in_batch), logits, scores)
 
 
 def best_tree(scores: np.ndarray) -> np.ndarray:
-    """Each word's head in the best tree with one root. `scores` is `(dependents, heads)`, with roots on the diagonal."""
+    """Each word's head in the best tree with one root. `scores` is `(dependents, heads)`; a root is its own."""
     words, heads = np.arange(len(scores)), scores.argmax(axis=1)
     ancestors = heads
     for _ in range(len(scores).bit_length()):
@@ -136,7 +136,7 @@ def best_tree(scores: np.ndarray) -> np.ndarray:
     scores, as_root = scores.astype(float), scores.diagonal().astype(float)
     np.fill_diagonal(scores, -np.inf)
     group, members, entries = words.copy(), [[word] for word in words], {}
-    merged_into, path = {}, [0]
+    merged_into, path = dict[int, int](), [0]
     while len(members[path[-1]]) < len(words):
         inside = members[path[-1]]
         word, head = divmod(scores[inside].argmax(), len(words))

@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +56,12 @@ class Parsed(NamedTuple):
     head_probability: float = 1.0
 
 
+class Token(NamedTuple):
+    form: str
+    has_space: bool  # after it
+    words: Sequence[Parsed]
+
+
 class Text(NamedTuple):
     text: str  # with single spaces
     words: Sequence[Parsed] | None = None  # if they are given
@@ -95,12 +101,23 @@ def joined(texts: Sequence[Text]) -> Text:
     return Text("".join(one.text for one in texts), words)
 
 
-def tokens_of(text: str, words: Sequence[Parsed]) -> Iterator[tuple[str, bool, Sequence[Parsed]]]:
-    """Each token as written, whether a space follows it, and its words."""
+def paragraphs(sentences: Sequence[Text]) -> list[Text]:
+    firsts = [place for place, text in enumerate(sentences) if text.starts_paragraph or not place]
+    return [joined(sentences[first:stop]) for first, stop in pairwise([*firsts, len(sentences)])]
+
+
+def tokens_of(text: str, words: Sequence[Parsed]) -> Iterator[Token]:
     firsts = [place for place, word in enumerate(words) if word.border >= TOKEN]
     for first, stop in zip(firsts, [*firsts[1:], len(words)], strict=False):
         written = text[words[first].start : words[stop].start if stop < len(words) else None]
-        yield written.rstrip(" "), written.endswith(" ") or stop == len(words), words[first:stop]
+        yield Token(written.rstrip(" "), written.endswith(" ") or stop == len(words), words[first:stop])
+
+
+def sentences_of(text: str, words: Sequence[Parsed]) -> Iterator[list[Token]]:
+    """Each one's tokens."""
+    tokens = list(tokens_of(text, words))
+    firsts = [place for place, token in enumerate(tokens) if token.words[0].border == SENTENCE]
+    return (tokens[first:stop] for first, stop in pairwise([*firsts, len(tokens)]))
 
 
 @dataclass
@@ -132,7 +149,8 @@ class Segmenter:
         return cls(
             {token: list(found.most_common(1)[0][0]) for token, found in expansions.items()},
             {run: sorted(cuts) for run, cuts in splits.items()},
-            *([affix for affix, count in of.items() if count >= FEWEST_FOR_AFFIX] for of in (prefixes, suffixes)),
+            prefixes=[affix for affix, count in prefixes.items() if count >= FEWEST_FOR_AFFIX],
+            suffixes=[affix for affix, count in suffixes.items() if count >= FEWEST_FOR_AFFIX],
             has_spaced_words=any(" " in word.form for text in texts for word in text.words or ()),
         )
 
@@ -193,9 +211,9 @@ class Segmenter:
                 self._known[unit] = pieces.ids or [maker.tokenizer.unk_token_id], np.array(self._slots(unit, starts))
 
     def _slots(self, unit: str, piece_starts: list[int]) -> list[tuple[int, ...]]:
-        atoms, slots = list(_ATOM.finditer(unit)), []
+        atoms, slots = list(_ATOM.finditer(unit)), list[tuple[int, ...]]()
         for place, atom in enumerate(atoms):
-            start, end, run = *atom.span(), atom[0].lower()
+            start, end, run = atom.start(), atom.end(), atom[0].lower()
             cuts = {0, *self.splits.get(run, ()), *(piece - start for piece in piece_starts if start < piece < end)}
             cuts.update(len(affix) for affix in self.prefixes if run.startswith(affix))
             cuts.update(len(run) - len(affix) for affix in self.suffixes if run.endswith(affix))

@@ -255,9 +255,9 @@ def _from_spans(where: str, text: str, marked: Any) -> list[Tagged]:
     spans = sorted(set(filter(None, found)))
     if None in found or not all(0 <= start < end <= len(text) and text[start:end].strip() for start, end, _ in spans):
         raise InputError(f"{where}: each span needs a start and an end within the text, and a label: {marked!s:.60}")
-    for first, second in pairwise(spans):
-        if second.start < first.end:
-            raise InputError(f"{where}: the spans at {first.start} and {second.start} overlap, and a word has one tag")
+    for span, after in pairwise(spans):
+        if after.start < span.end:
+            raise InputError(f"{where}: the spans at {span.start} and {after.start} overlap, and a word has one tag")
     sentence, borders = [], [0, *(border for span in spans for border in span[:2]), len(text)]
     for number, (start, end) in enumerate(pairwise(borders)):  # every second stretch is a span
         for place, (first, last) in enumerate(split_words(text[start:end])):

@@ -41,8 +41,10 @@ def made_small(argv, model):
         line += " --max_seq_length 32"
     if "--stage 0" in line or "--chunker learned" in line:
         line += " --chunker_batch_size 4"
-    if argv[0] == "rank" and not re.search("--ranker|--model_name_or_path", line):
+    if argv[0] == "rank" and not re.search("--ranker|--parser|--model_name_or_path", line):
         line += f" --model_name_or_path {model}"
+    if "--review" in line:
+        line += " --num_train_epochs 1"
     return [*shlex.split(line), *SMALLER.get(argv[0], [])]
 
 
@@ -88,7 +90,8 @@ def write_inputs(folder, corpus, treebank, minimal_pairs):
     texts = [sentence.text for sentence in sentences]
     saved(folder, "my_text/reference.txt", corpus.read_text(encoding="utf-8")[:40_000])
     saved(folder, "new_text.txt", "\n".join(texts))
-    for name in ("pud/en_pud-ud-test", "pud/fi_pud-ud-test", "ewt/en_ewt-ud-train", "ewt/en_ewt-ud-test"):
+    of_ewt = (f"ewt/en_ewt-ud-{part}" for part in ("train", "dev", "test"))
+    for name in ("pud/en_pud-ud-test", "pud/fi_pud-ud-test", *of_ewt):
         saved(folder, f"{name}.conllu", treebank.read_bytes())
     (folder / "blimp").symlink_to(minimal_pairs)
 

@@ -14,7 +14,8 @@ from tests.manual import blocks, commands, follow, follow_the_python_script, fol
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-LOOK_UP_PAGES = ["data", "pretraining", "syntax", "finetuning", "inference", "sharing", "evaluating", "norms"]
+LOOK_UP_PAGES = ["data", "pretraining", "syntax", "finetuning", "inference", "parsing", "sharing"]
+LOOK_UP_PAGES += ["evaluating", "norms"]
 OF_OTHER_PROGRAMS = {"help", "help_all", "version"}
 
 

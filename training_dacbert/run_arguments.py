@@ -33,7 +33,7 @@ class RunArguments(HubArguments, TrainingArguments):
     )
     INSTEAD_OF: ClassVar[dict[str, str]] = {}
 
-    output_dir: str | None = HfArg(default=None, help="The folder for the result.")
+    output_dir: str = HfArg(default="", help="The folder for the result.")
     seed: int = HfArg(default=42, help="For the new weights, and for the order of the rows.")
     use_cpu: bool = HfArg(default=False, help="Even where there is a GPU.")
     overwrite_output_dir: bool = HfArg(default=False, help="Delete the run that --output_dir holds.")

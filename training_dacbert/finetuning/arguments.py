@@ -94,7 +94,7 @@ class FinetuningArguments(RunArguments):
     dropout: float = HfArg(default=0.1, help="For DACBERT and Crammed BERT. Other encoders keep their own.")
     learning_rate: list[float] = HfArg(default_factory=lambda: [4e-5], help="With several, the dev set picks one.")
     head_learning_rate: float | None = HfArg(default=0.0, help="For the new head. 0 gives it the encoder's rate.")
-    seed: list[int] = HfArg(default_factory=lambda: [1, 2, 3], help="One run for each.")
+    seed: list[int] = HfArg(default_factory=lambda: [1, 2, 3], help="One run for each.")  # type: ignore[assignment]
     num_train_epochs: float | None = HfArg(default=5.0, help="The last epoch counts.")
     num_hidden_layers: int | None = HfArg(
         default=None, help="Keep only the encoder's first layers, for a faster model."

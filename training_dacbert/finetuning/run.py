@@ -231,7 +231,7 @@ def _without_looking_at_masks(device: torch.device) -> Iterator[None]:
 def _batches_by_length(rows: datasets.Dataset, size: int, seed: int) -> list[list[int]]:
     """Of `size` rows on average. Each has as many labels as the others, or a short sentence's would weigh more.
 
-    They are then shuffled. `Trainer`'s own grouping goes from long rows to short ones, and so ends a run on the shortest.
+    They are then shuffled. `Trainer`'s own grouping goes from long rows to short, and ends a run on the shortest.
     """
     lengths, labels = np.array([(len(row["input_ids"]), np.size(row["labels"])) for row in rows]).T
     order = np.argsort(lengths * np.random.default_rng(seed).lognormal(0, LENGTH_NOISE, len(rows)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, count, product
 from pathlib import Path
+from typing import Any
 
 from accelerate import PartialState
 from transformers import PreTrainedModel
@@ -243,7 +244,7 @@ class Entry:
     def predict(self, tests: dict[str, Source]) -> None:
         if not (tests and self._saved_run()):
             return
-        shared = {"use_cpu": self.args.use_cpu, "trust_remote_code": self.args.trust_remote_code}
+        shared: dict[str, Any] = {"use_cpu": self.args.use_cpu, "trust_remote_code": self.args.trust_remote_code}
         for name, source in tests.items():
             predictor = Predictor(PredictArguments(model_name_or_path=str(self.model_folder), **shared))
             path = _predictions_path(self.candidate.label, type(self.task.kind), name)

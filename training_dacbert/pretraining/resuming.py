@@ -1,6 +1,7 @@
 """Whether a command goes on with a stored run: every flag must be the same, but for those listed here."""
 
 import re
+from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
@@ -42,6 +43,6 @@ def gets_more_budget(stored: RunFlags, settings: Settings) -> bool:
     changed, args = changed_flags(stored, settings), settings.training
     if not changed or changed.keys() - {"budget", "max_steps"} or args.overwrite_output_dir:
         return False
-    sizes = {"budget": parse_duration, "max_steps": int}
+    sizes: dict[str, Callable[[Any], float]] = {"budget": parse_duration, "max_steps": int}
     limits = ((sizes[name], before, getattr(args, name)) for name, before in changed.items())
     return all(before and now and size(before) < size(now) for size, before, now in limits)

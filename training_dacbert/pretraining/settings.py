@@ -53,6 +53,7 @@ TEACHING = {
     "syntax_sample_words": 2_000_000,
 }
 TEACHING_RATE, TEACHING_WIDTH = 1e-4, 768  # the rate falls as the width grows
+OF_TREES = ("syntax_loss", "syntax_sample_words")
 KEEP_VECTORS = 10  # for a sentence encoder
 INHERITED = (
     *("total_batch_size", "stage1_batch_size", "chunker_batch_size", "per_device_train_batch_size"),
@@ -176,7 +177,7 @@ def _of_checkpoint(name: str, recipe: str | None) -> dict[str, Any]:
     """Its objective and, unless a recipe is named, the settings that it was trained with or that suit its size."""
     config, kept = Encoder.open(name, any_stage=True).config, KeptHeads.of(name)
     earlier = passed_on(kept.flags)
-    flags = {flag: earlier[flag] for flag in ("syntax_loss", "syntax_sample_words") if kept.trees and flag in earlier}
+    flags = {flag: value for flag, value in earlier.items() if kept.trees and flag in OF_TREES}
     if modules_of(name):
         flags["keep_vectors"] = KEEP_VECTORS
     if not is_pretrained_by_us(config):

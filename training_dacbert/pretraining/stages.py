@@ -4,7 +4,7 @@ import copy
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -451,7 +451,7 @@ class EncoderStage(MaskedStage):
             model.save_heads(folder / (KEPT_HEADS if is_result else HEADS_FILE), flags, self.trees)
 
 
-STAGES = (ChunkerStage, SubmodelStage, EncoderStage)
+STAGES: Sequence[type[Stage]] = (ChunkerStage, SubmodelStage, EncoderStage)
 
 
 def stages_of(settings: Settings, source: ChunkSource) -> list[type[Stage]]:

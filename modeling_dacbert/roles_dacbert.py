@@ -63,6 +63,8 @@ class EncoderWithHead(PreTrainedModel):
         elif isinstance(module, nn.Linear):
             initialization.uniform_(module.weight, -(module.in_features**-0.5), module.in_features**-0.5)
             initialization.zeros_(module.bias)
+        elif isinstance(module, nn.Conv1d | nn.LayerNorm):
+            module.reset_parameters()
 
 
 class EncoderForSemanticRoles(EncoderWithHead):

@@ -16,6 +16,7 @@ INSIDE, PART, TOKEN, SENTENCE = BORDERS = range(4)  # what a slot begins: no wor
 COLUMNS = ("deprel", "upos", "feats", "lemma")  # a word's classes, by CoNLL-U's names
 SHAPES, FEATURE_ROWS = 16, 2048  # of one table, whose other rows are for hashes of a slot's letters
 WIDTH, ARC_WIDTH = 256, 128
+NEIGHBOURS, CONVOLUTIONS = 3, 2  # slots on each side that a convolution reads, and how many follow each other
 MAX_DISTANCE = 32  # in slots; all that are further on one side share a score
 DROPOUT, FEATURE_DROPOUT = 0.2, 0.2
 IMPOSSIBLE = -1e4
@@ -34,12 +35,24 @@ class ParserOutput(ModelOutput):
     heads: Tensor | None = None
 
 
+class Neighbours(nn.Module):
+    """A convolution over slots. It gives a shallow encoder the near context, and that of the letters and capitals."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.convolution = nn.Conv1d(WIDTH, WIDTH, 2 * NEIGHBOURS + 1, padding=NEIGHBOURS, groups=WIDTH)
+        self.norm, self.output = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, WIDTH)
+
+    def forward(self, hidden: Tensor, is_slot: Tensor) -> Tensor:
+        return hidden + self.output(nn.functional.gelu(self.norm(self.convolution((hidden * is_slot).mT).mT)))
+
+
 class ParserHead(nn.Module):
     def __init__(self, width: int, sizes: list[int]) -> None:
         super().__init__()
         self.features = nn.Embedding(FEATURE_ROWS, WIDTH)
-        self.shapes_around = nn.Embedding(2 * SHAPES, WIDTH)
         self.hidden = nn.Linear(width, WIDTH)
+        self.neighbours, self.norm = nn.ModuleList(Neighbours() for _ in range(CONVOLUTIONS)), nn.LayerNorm(WIDTH)
         self.projection = nn.Linear(width + WIDTH, 4 * ARC_WIDTH)
         self.distance = nn.Embedding(2 * MAX_DISTANCE + 1, 1)
         self.borders, self.relation = nn.Linear(WIDTH, len(BORDERS)), nn.Linear(ARC_WIDTH, sizes[0])
@@ -49,12 +62,13 @@ class ParserHead(nn.Module):
     def forward(self, states: Tensor, slots: Tensor, true_heads: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """The logits, the heads' scores, and those scores with only the words of the slot's own sentence possible."""
         lowest, highest, piece, shape = slots[..., :4].unbind(dim=-1)
-        states, shapes = self.dropout(gather(states, piece)), nn.functional.pad(shape, (1, 1))
-        letters = self.features(slots[..., 4:]) * self.feature_dropout(
-            torch.ones_like(slots[..., 4:, None], dtype=states.dtype)
-        )
-        around = self.shapes_around(shapes[:, :-2]) + self.shapes_around(SHAPES + shapes[:, 2:])
-        hidden = nn.functional.gelu(self.hidden(states) + self.features(shape) + around + letters.sum(dim=-2))
+        states = self.dropout(gather(states, piece))
+        is_kept = self.feature_dropout(torch.ones_like(slots[..., 4:, None], dtype=states.dtype))
+        letters = self.features(slots[..., 4:]) * is_kept
+        hidden = nn.functional.gelu(self.hidden(states) + self.features(shape) + letters.sum(dim=-2))
+        for layer in self.neighbours:
+            hidden = layer(hidden, slots[..., 4:5] > 0)  # padding has no hash
+        hidden = self.norm(hidden)
         query, key, as_dependent, as_head = self.projection(torch.cat([states, hidden], dim=-1)).chunk(4, dim=-1)
 
         places = torch.arange(slots.shape[1], device=slots.device)
@@ -151,9 +165,8 @@ def best_tree(scores: np.ndarray) -> np.ndarray:
         members.append(inside := [word for part in cycle for word in members[part]])
         group[inside], scores[np.ix_(inside, inside)] = path[-1], -np.inf
     entries[path[-1]], is_entered = (as_root.argmax(),) * 2, set()
-    for part in sorted(
-        entries, reverse=True
-    ):  # the arc into a group replaces those of the groups within that it enters
+    # The arc into a group replaces those of the groups within that it enters.
+    for part in sorted(entries, reverse=True):
         if part not in is_entered:
             word, heads[word] = entries[part]
             while word != part:

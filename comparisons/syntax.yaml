@@ -12,7 +12,7 @@ pretrain:
 chunker: {max_steps: 800}
 arms:
   crammed: {architecture: crammed}
-  target: {architecture: crammed, syntax_loss: 0.25}  # the recipe syntax-tiny
+  target: {architecture: crammed, syntax_loss: 0.25}
   tenth: {architecture: crammed, syntax_loss: 0.25, syntax_sample_words: 200000}
   control: {architecture: crammed, syntax_loss: 0.25, syntax_control: true}
   spacy: {chunker: spacy}

@@ -41,6 +41,7 @@ Batch = dict[str, Tensor]
 
 VECTORS = "sentence_embedding"
 OPSET = 18  # the oldest that PyTorch's exporter writes, and so the one that most runtimes read
+FAST_OPSET = 23  # for int8. It has attention and GELU as single operations
 TOLERANCE = 1e-4  # times the largest output, where that is above 1
 INT8_WARNING = 0.2
 
@@ -145,7 +146,7 @@ class Graph(nn.Module):
             outputs[VECTORS] = self.pooling(outputs["last_hidden_state"], inputs["attention_mask"])
         return [outputs[name] for name in self.head.outputs]
 
-    def write(self, example: Batch, path: Path) -> list[str]:
+    def write(self, example: Batch, path: Path, opset: int = OPSET) -> list[str]:
         """For any batch and length. Returns the names of the learned chunker's nodes."""
         axes = dict.fromkeys(example, self.head.token_axes) | self.head.further_inputs | self.head.outputs
         shapes = {name: dict.fromkeys(range(len(axes[name])), torch.export.Dim.DYNAMIC) for name in example}
@@ -156,7 +157,7 @@ class Graph(nn.Module):
                 input_names=list(example),
                 output_names=list(self.head.outputs),
                 dynamic_shapes={"inputs": shapes},
-                opset_version=OPSET,
+                opset_version=opset,
                 verbose=False,
             )
         assert program is not None
@@ -200,7 +201,7 @@ def run_export(args: ExportArguments) -> ExportResult:
     with tempfile.TemporaryDirectory() as unchecked:
         path, int8_error = Path(unchecked, GRAPH_NAME), None
         try:
-            of_chunker = graph.write(recorded, path)
+            of_chunker = graph.write(recorded, path, FAST_OPSET if args.int8 else OPSET)
         except torch.onnx.OnnxExporterError as error:
             raise InputError(f"PyTorch cannot export {encoder.name}: {first_line(error.__cause__ or error)}") from error
         difference = _checked_difference(*graph.outputs_beside(path, checked))

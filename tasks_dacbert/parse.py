@@ -6,8 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from itertools import chain, count, pairwise, takewhile
+from functools import cached_property, lru_cache, partial
+from itertools import accumulate, chain, count, pairwise, takewhile
 from operator import eq
 from pathlib import Path
 from statistics import mode
@@ -16,7 +16,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 from safetensors import safe_open
-from scipy.special import log_softmax
 from torch import Tensor
 from transformers import AutoModel, PreTrainedConfig, PreTrainedModel
 
@@ -30,7 +29,18 @@ from preprocessing.corpus.documents import read_sentences
 from preprocessing.treebanks.conllu import BLANK, Sentence, Word
 
 from .parser_head import BORDERS, COLUMNS, SENTENCE, EncoderForParsing, best_tree
-from .segmentation import Parsed, Segmenter, Text, Token, as_written, joined, paragraphs, sentences_of, single_spaced
+from .segmentation import (
+    MOST_CACHED,
+    Parsed,
+    Segmenter,
+    Text,
+    Token,
+    as_written,
+    joined,
+    paragraphs,
+    sentences_of,
+    single_spaced,
+)
 from .task import (
     OWN_TASK,
     Answer,
@@ -224,8 +234,8 @@ class Parse(Kind):
         self, given: Sequence[Parsed], output: np.ndarray, slots: list[int]
     ) -> tuple[list[Parsed], list[Any]]:
         classes, temperatures, words = self.treebank["classes"], self.treebank["temperatures"], np.arange(len(given))
-        start, middle, end = np.cumsum([1 + len(COLUMNS), len(classes["deprel"]), len(classes["upos"])])
-        scores = log_softmax(output[:, end:][:, slots] / temperatures[0], axis=1)
+        start, middle, end = accumulate([1 + len(COLUMNS), len(classes["deprel"]), len(classes["upos"])])
+        scores = _log_softmax(output[:, end:][:, slots] / temperatures[0])
         heads, parsed = best_tree(scores), []
         chosen = zip((heads - words).tolist(), np.exp(scores[words, heads]).tolist(), strict=True)
         best = output[:, 1:start].astype(int).tolist()
@@ -235,8 +245,8 @@ class Parse(Kind):
             parsed.append(Parsed(*word[:4], to_head, *labels, probability))
         if given[0].to_head is None:
             return parsed, []
-        relations = log_softmax(output[:, start:middle] / temperatures[1], axis=1)
-        tables, of_given = (scores, relations, log_softmax(output[:, middle:end] / temperatures[2], axis=1)), []
+        relations = _log_softmax(output[:, start:middle] / temperatures[1])
+        tables, of_given = (scores, relations, _log_softmax(output[:, middle:end] / temperatures[2])), []
         for place, word in enumerate(given):
             head = place + (word.to_head or 0)
             relation = self._numbers[0].get(word.deprel) if word.to_head and head == heads[place] else None
@@ -322,6 +332,12 @@ class Parse(Kind):
     write_test = write_lines
 
 
+def _log_softmax(scores: np.ndarray) -> np.ndarray:
+    """SciPy's takes longer to check its input than a sentence takes to decode."""
+    shifted = scores - scores.max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
 def _block(tokens: Sequence[Token], sent_id: int) -> str:
     text, number = "".join(token.form + " " * token.has_space for token in tokens), 0
     lines = [f"# sent_id = {sent_id}", f"# text = {text.rstrip(' ')}"]
@@ -369,6 +385,7 @@ def _lemma_rule(word: Parsed) -> str:
     return f"{'a' if is_lowered else 'A'}{len(form) - kept}+{word.lemma[kept:]}"
 
 
+@lru_cache(MOST_CACHED)
 def _lemma(form: str, rule: str) -> str:
     if rule == BLANK:
         return BLANK

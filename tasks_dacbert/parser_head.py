@@ -139,32 +139,27 @@ class EncoderForParsing(EncoderWithHead):
 
 def best_tree(scores: np.ndarray) -> np.ndarray:
     """Each word's head in the best tree with one root. `scores` is `(dependents, heads)`; a root is its own."""
-    words, heads = np.arange(len(scores)), scores.argmax(axis=1)
-    ancestors = heads
+    heads = ancestors = scores.argmax(axis=1)
     for _ in range(len(scores).bit_length()):
         ancestors = ancestors[ancestors]
     if (ancestors == ancestors[0]).all() and heads[ancestors[0]] == ancestors[0]:
         return heads
 
     # Chu, Liu and Edmonds. Cycles are merged until one group is left, and only then is a root chosen, so there is one.
-    scores, as_root = scores.astype(float), scores.diagonal().astype(float)
-    np.fill_diagonal(scores, -np.inf)
-    group, members, entries = words.copy(), [[word] for word in words], {}
-    merged_into, path = dict[int, int](), [0]
-    while len(members[path[-1]]) < len(words):
-        inside = members[path[-1]]
-        word, head = divmod(scores[inside].argmax(), len(words))
-        entries[path[-1]], best = (inside[word], head), scores[inside[word], head]
-        scores[inside] -= best
-        as_root[inside] -= best
+    # An arc is a head's score and its dependent. Each group has its best from each word, and last its best as the root.
+    arcs = [[(score, word) for score in [*row, row[word]]] for word, row in enumerate(scores.tolist())]
+    group, entries, merged_into, path = list(range(len(arcs))), {}, dict[int, int](), [0]
+    while outside := [(arcs[path[-1]][head], head) for head, own in enumerate(group) if own != path[-1]]:
+        (best, word), head = max(outside)
+        entries[path[-1]], arcs[path[-1]] = (word, head), [(score - best, word) for score, word in arcs[path[-1]]]
         if group[head] not in path:
             path.append(group[head])
             continue
-        cycle, path = path[path.index(group[head]) :], [*path[: path.index(group[head])], len(members)]
-        merged_into |= dict.fromkeys(cycle, len(members))
-        members.append(inside := [word for part in cycle for word in members[part]])
-        group[inside], scores[np.ix_(inside, inside)] = path[-1], -np.inf
-    entries[path[-1]], is_entered = (as_root.argmax(),) * 2, set()
+        cycle, path = path[path.index(group[head]) :], [*path[: path.index(group[head])], len(arcs)]
+        merged_into |= dict.fromkeys(cycle, len(arcs))
+        group = [merged_into.get(own, own) for own in group]
+        arcs.append(list(map(max, *(arcs[part] for part in cycle))))
+    entries[path[-1]], is_entered = (arcs[path[-1]][-1][1],) * 2, set()
     # The arc into a group replaces those of the groups within that it enters.
     for part in sorted(entries, reverse=True):
         if part not in is_entered:

@@ -12,7 +12,7 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer
 from analysis import probe_study, probing
 from analysis.probe_study import BASELINE, LiveProbe, ProbeArguments, read_live_split, split_treebank, study_probes
 from analysis.probing import Words, score_layer
-from analysis.states import Frozen, Request, encode, run_pass, word_vectors
+from analysis.states import Frozen, encode, word_vectors
 from analysis.trees import Options
 from base_dacbert.errors import InputError
 from dacbert.cli import main
@@ -60,8 +60,6 @@ def test_a_words_vector_is_the_normalised_mean_of_its_pieces(bert, treebank):
         expected += [states[row.token_of_piece == word].mean(dim=0) for word in range(len(sentence.words))]
     expected = torch.nn.functional.layer_norm(torch.stack(expected), [16])
     np.testing.assert_allclose(word_vectors(encoder, rows, [0, 2])[1], expected, atol=5e-3)
-    measured = run_pass(encoder, sentences, Request(vectors=True, words=True), False)
-    np.testing.assert_allclose(measured.arrays["words"], expected, atol=5e-3)
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,7 @@ def test_batches_come_filled_in_and_the_least_confident_first(parser, tmp_path):
     inputs, out = [saved(tmp_path, "new.txt", text), saved(tmp_path, "bare.conllu", bare)], tmp_path / "out"
     main(["rank", f"--parser={parser}", f"--output_dir={out}", "--input_file", *map(str, inputs)])
     table = pd.read_csv(out / "ranking.tsv", sep="\t")
-    assert table["confidence"].is_monotonic_increasing and table["text"][0].startswith("Horse")
+    assert table["confidence"].is_monotonic_increasing and table["text"][0] in text.splitlines()[1]
     found = {
         s.metadata["sent_id"]: s
         for name in ("expert-1", "novice-1")

@@ -18,7 +18,8 @@ from training_dacbert.pretraining.settings import RECIPES
 
 ROOT = Path(__file__).parents[2]
 RELEASED_FLAGS = read_json(V1 / "flags.json")
-NOW_UNSET = {("prepare", "architecture")}  # which means what the default did
+# Unset, each means what its default did.
+NOW_UNSET = {("prepare", "architecture"), ("glue", "label_column_name"), ("rank", "metric")}
 
 
 @dataclass

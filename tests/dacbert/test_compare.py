@@ -75,7 +75,10 @@ def test_a_comparison_in_pieces(corpus, cache_dir, minimal_pairs, tmp_path, caps
         (plan.replace("max_steps: 2\n", "max_steps: 3\n"), "made with other flags"),
         (plan.replace("{chunk_control: random}", "{max_steps: 9}"), "all arms share"),
         (plan.replace("blimp:", "  new: {stage1_share: 0.3}\nblimp:"), "stage1_share adds to a budget in steps"),
-        (plan.replace("blimp:", "  new: {architecture: crammed, chunk_control: random}\nblimp:"), "the arm new: Cramm"),
+        (
+            plan.replace("blimp:", "  new: {architecture: crammed, chunk_control: random}\nblimp:"),
+            "the arm new: --a",
+        ),
         (plan.replace("blimp:", "  new: {architecture: crammed, chunker: learned}\nblimp:"), "the arm new: this model"),
         (plan.replace("glue: {", "glue: {ablate: evaluation, "), "no place for"),
         (plan.replace("blimp:", "  new: {lerning_rate: 1}\nblimp:"), "the arm new: unknown flag --lerning_rate"),

@@ -1,7 +1,6 @@
 import re
 import shlex
 
-import numpy as np
 import pytest
 
 from base_dacbert.settings import make_settings
@@ -9,7 +8,7 @@ from dacbert.cli import main
 from dacbert.command_line import read_words
 from dacbert.commands import COMMANDS
 from dacbert.demo.text import read_paragraphs
-from dacbert.demo.trees import best_tree, draw_tree
+from dacbert.demo.trees import draw_tree
 from preprocessing.treebanks.conllu import Sentence, Word, read_conllu
 from tests.support import error_of, saved
 from tests.training_dacbert import settings as pretrain
@@ -34,7 +33,7 @@ def test_the_demo_shows_a_tree_two_scores_and_commands_that_work(tmp_path, monke
     tagging, from_scratch, _ = map(shlex.split, re.findall(r"^ +dacbert (.*)", shown.replace("\\\n", ""), re.M))
     kinds = COMMANDS["finetune"].flag_classes()
     (task,) = make_settings(kinds, read_words(kinds, tagging[1:]))[0].load_tasks(with_test=False)
-    assert "NOUN" in task.label_names and pretrain.parse(from_scratch[1:]).recipe == "syntax-tiny"
+    assert "NOUN" in task.kind.labels and pretrain.parse(from_scratch[1:]).recipe == "syntax-tiny"
     assert "holds a finished run" in error_of(capsys, "demo", "--output_dir=out/demo-2")
 
 
@@ -53,11 +52,6 @@ def test_bad_input_leaves_nothing_behind(tmp_path, monkeypatch, capsys, flag, me
     saved(tmp_path, "short.txt", "This is one sentence.\n_ _ _ _ _")
     assert message in error_of(capsys, "demo", flag)
     assert not (tmp_path / "out").exists()
-
-
-def test_the_best_tree_has_one_root_and_no_cycle():
-    assert best_tree(np.array([[0, 9, 0], [8, 0, 1], [0, 0, 5]])) == [2, 3, 0]
-    assert best_tree(np.array([[5, 1], [0, 5]])) == [2, 0]
 
 
 def test_the_drawing_marks_what_differs_from_the_parser():

@@ -115,12 +115,11 @@ def test_int8_is_smaller_and_close(classifier, tmp_path):
 
 
 def test_a_graph_that_differs_from_the_model_is_not_written(classifier, tmp_path, monkeypatch, capsys):
-    class Wrong:
-        def run(self, _, inputs):
-            return [np.ones((len(inputs["input_ids"]), 2))]
+    def wrong(**inputs):
+        return {"logits": torch.ones(len(inputs["input_ids"]), 2)}
 
     monkeypatch.setattr("inference_dacbert.export.Graph.write", lambda *_: [])
-    monkeypatch.setattr("inference_dacbert.export.open_graph", lambda _: Wrong())
+    monkeypatch.setattr("inference_dacbert.export.ExportedModel", lambda _: wrong)
     assert "nothing was written" in error_of(
         capsys, "export", f"--model_name_or_path={classifier}", f"--output_dir={tmp_path / 'onnx'}"
     )

@@ -101,7 +101,9 @@ def test_the_id_under_a_mask_changes_no_logit(data):
     def masked_batch(change):
         ids = torch.tensor(rows.to_dict()["input_ids"])
         stored = rows.remove_columns("input_ids").add_column("input_ids", change(ids).tolist())
-        return validation_batches(stored, data.tokenizer, 16, 16)[0]
+        return validation_batches(stored.cast_column("input_ids", rows.features["input_ids"]), data.tokenizer, 16, 16)[
+            0
+        ]
 
     before = masked_batch(lambda ids: ids)
     is_masked = before["input_ids"] == data.tokenizer.mask_token_id
@@ -248,14 +250,16 @@ def test_a_checkpoint_from_a_later_release_is_refused(tmp_path):
         AutoModel.from_pretrained(tmp_path)
 
 
-@pytest.mark.parametrize("stage", [SubmodelStage, EncoderStage])
-def test_planned_batches_compile_once_as_one_graph_and_equal_the_plain_path(stage):
+@pytest.mark.parametrize(
+    ("stage", "kind"), [(SubmodelStage, DacbertForChunkMaskedLM), (EncoderStage, DacbertForMaskedLM)]
+)
+def test_planned_batches_compile_once_as_one_graph_and_equal_the_plain_path(stage, kind):
     def keep(graph, inputs):
         graphs.append(graph)
         return graph.forward
 
     torch.compiler.reset()
-    model, graphs = small_model(stage.model_class, num_hidden_layers=1, num_submodel_layers=1), []
+    model, graphs = small_model(kind, num_hidden_layers=1, num_submodel_layers=1), []
     compiled, sizes = torch.compile(model, backend=keep, fullgraph=True), set()
     for seed in range(5):
         batch = random_batch(6, seed=seed)

@@ -90,6 +90,7 @@ class PretrainingArguments(RunArguments):
     total_batch_size: int = HfArg(default=4096, help="Rows in a step after the ramp, over all processes.")
     batch_ramp_share: float = HfArg(default=0.5, help="Share of a stage over which the batch grows to its full size.")
     mlm_probability: float = HfArg(default=0.15, help="Share of tokens to predict. Validation always uses 0.15.")
+    unmasked_share: float = HfArg(default=0.0, help="Share of rows without a [MASK], like the text of later use.")
     max_eval_samples: int = HfArg(default=2048, help="Validation rows, spread evenly over the held-out ones.")
     long_seq_length: int | None = HfArg(
         default=None, help="End the run on rows of so many tokens, joined from the prepared ones."
@@ -157,7 +158,7 @@ class PretrainingArguments(RunArguments):
         require_at_least(self, chunker_batch_size=1, stage1_max_steps=1, stage1_max_chunks=1, stage1_batch_size=1)
         require_shares(self, "mlm_probability", "chunker_share", "stage1_share")
         require_positive(self, "eval_steps", "save_steps", "chunker_epochs", "chunker_learning_rate")
-        for name in ("batch_ramp_share", "long_share"):
+        for name in ("batch_ramp_share", "long_share", "unmasked_share"):
             if not 0 <= getattr(self, name) <= 1:
                 raise InputError(f"--{name} must be from 0 to 1, not {getattr(self, name)}")
         if self.syntax_share is not None and not 0 < self.syntax_share <= 1:

@@ -65,8 +65,8 @@ def _permutation(size: int, *seeds: int) -> np.ndarray:
 
 
 class Masker:
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, rate: float) -> None:
-        self.rate = rate
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, rate: float, unmasked_share: float = 0) -> None:
+        self.rate, self.unmasked_share = rate, unmasked_share
         self.mask_id = tokenizer.mask_token_id
         self.is_ordinary = ~np.isin(np.arange(len(tokenizer)), tokenizer.all_special_ids)
         self.ordinary_ids = np.flatnonzero(self.is_ordinary)
@@ -77,6 +77,8 @@ class Masker:
         is_ordinary = self.is_ordinary[input_ids]
         wanted = np.maximum(1, np.rint(self.rate * is_ordinary.sum(axis=1, keepdims=True)))
         is_chosen = is_ordinary & (np.where(is_ordinary, rank, 1.0).argsort().argsort() < wanted)
+        # Some rows have only kept and replaced tokens. The draw of their first token, [CLS], has no other use.
+        is_chosen &= (rank[:, :1] >= self.unmasked_share) | (fate >= MASKED_SHARE)
 
         random_ids = self.ordinary_ids[(stand_in * len(self.ordinary_ids)).astype(np.int64)]
         shown = np.select(

@@ -57,7 +57,7 @@ OF_TREES = ("syntax_loss", "syntax_sample_words")
 KEEP_VECTORS = 10  # for a sentence encoder
 INHERITED = (
     *("total_batch_size", "stage1_batch_size", "chunker_batch_size", "per_device_train_batch_size"),
-    *("learning_rate", "muon", "mlm_probability", "long_seq_length", "long_share"),
+    *("learning_rate", "muon", "mlm_probability", "unmasked_share", "long_seq_length", "long_share"),
 )
 WIDEST = {"tiny": 191, "small": 511}  # a wider model gets the settings of the full size
 

@@ -174,8 +174,8 @@ class Stage(ABC):
     def masked(self, rows: Dataset, size: int, factor: int = 1) -> TrainingBatches:
         """With as many whole long rows as `size` prepared ones make, and at least one."""
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
-        masker, size = Masker(self.data.tokenizer, self.args.mlm_probability), max(1, size // factor) * factor
-        stream = self.number if factor == 1 else LONG_STREAM
+        masker = Masker(self.data.tokenizer, self.args.mlm_probability, self.args.unmasked_share)
+        size, stream = max(1, size // factor) * factor, self.number if factor == 1 else LONG_STREAM
         return TrainingBatches(rows, masker, size, seed, stream, stretch=self.job.stretch_rows, factor=factor)
 
     def held_out(self, rows: Dataset, factor: int = 1) -> list[Batch]:

@@ -7,6 +7,7 @@ milestones: 4
 syntax_loss: 0.25
 syntax_sample_words: 100000000
 mlm_probability: 0.3
+unmasked_share: 0.1
 muon: true
 position_embedding_type: rotary
 dataset_name:

@@ -45,7 +45,7 @@ from .trees import (
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_MODEL = "google-bert/bert-base-multilingual-cased"
+DEFAULT_MODEL = "google-bert/bert-base-multilingual-uncased"
 # On standardised vectors, the penalty is this many words' worth for each dimension. Results change little from 1 to 10.
 PENALTY = 3.0
 CONFIDENCE = "confidence"

@@ -269,6 +269,6 @@ def test_packed_sentences_read_as_a_list_does(tmp_path):
     expected, sentences = list(read_conllu(saved(tmp_path, CLEAN * 3))), PackedSentences()
     for sentence in expected:
         sentences.append(sentence)
-    expected = [replace(sentence, block="") for sentence in expected]
+    expected = [replace(sentence, block="", lines=()) for sentence in expected]
     assert list(sentences) == expected and [sentences[-1], sentences[1:4]] == [expected[-1], expected[1:4]]
     assert sentences[1].words[0].form == "Léa"

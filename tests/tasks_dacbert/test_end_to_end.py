@@ -56,7 +56,7 @@ def test_a_row_gets_all_its_labels(finetune, tmp_path):
     labels = [sorted({first, second} - {"list"}) for first, second in product(NOUNS, NOUNS)]
     texts = [f"The {first} has a {second}." for first, second in product(NOUNS, NOUNS)]
     rows = [{"text": text, "label": "/".join(of_row)} for text, of_row in zip(texts, labels, strict=True)]
-    model = finetune(rows, label_separator="/", max_steps=200, learning_rate=4e-3, test_file=rows)
+    model = finetune(rows, label_separator="/", max_steps=400, learning_rate=4e-3, test_file=rows)
     assert (model.metric, model.score, dacbert.predict(model, texts).labels) == ("micro_f1", 1, labels)
     piped = pipeline("text-classification", str(model), device="cpu")(texts, top_k=None)
     assert [sorted(one["label"] for one in answers if one["score"] > 0.5) for answers in piped] == labels

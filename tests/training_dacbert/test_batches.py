@@ -30,6 +30,16 @@ def test_masking_follows_bert(data):
     assert set(shown) & set(data.tokenizer.all_special_ids) == {data.tokenizer.mask_token_id}
 
 
+def test_a_share_of_the_rows_has_no_mask_and_the_others_are_as_ever(data):
+    ids, seeds = np.random.default_rng(0).integers(5, 600, (1000, 101)), [[row] for row in range(1000)]
+    ids[:, 0] = data.tokenizer.cls_token_id
+    usual, batch = (Masker(data.tokenizer, 0.3, share)(ids, seeds) for share in (0, 0.1))
+    has_mask = (batch["input_ids"] == data.tokenizer.mask_token_id).any(axis=1)
+    assert has_mask.mean() == pytest.approx(0.9, abs=0.03)
+    assert all((batch[name][has_mask] == usual[name][has_mask]).all() for name in batch)
+    assert (batch["labels"][~has_mask] != -100).mean() == pytest.approx(0.3 * 0.2, abs=0.01)
+
+
 def test_each_epoch_has_every_row_in_a_new_order_under_new_masks(data):
     size = len(data.train)
     first, second = batches(data, size)[0], batches(data, size)[size]

@@ -175,11 +175,12 @@ def test_probes_are_fitted(short_fits, local_bert, trees, tmp_path):
     assert gpu.operations["_fused_adam_"] and (tmp_path / "probes.csv").exists()
 
 
-def test_a_treebank_is_reviewed(short_fits, local_bert, trees, tmp_path):
+@pytest.mark.slow
+def test_a_treebank_is_reviewed(local_bert, trees, tmp_path):
     flags = [f"--model_name_or_path={local_bert}", f"--input_file={trees}", f"--output_dir={tmp_path}"]
-    with on_gpu(torch.float32) as gpu:
-        run("rank", "--review", *flags)
-    assert gpu.operations["_fused_adam_"] and (tmp_path / "review.tsv").exists()
+    with on_gpu(torch.bfloat16) as gpu:
+        run("rank", "--review", "--num_train_epochs=0.1", *flags)
+    assert gpu.operations["_fused_adamw_"] and (tmp_path / "doubts.tsv").exists()
 
 
 PLANTED = {

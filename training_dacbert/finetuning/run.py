@@ -303,6 +303,7 @@ def fine_tune(
         trainer.train()
     measured = {"steps": trainer.state.global_step, "seconds": time.monotonic() - started, "cuts": subject.cuts}
     model = trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False).eval()
+    vars(model).pop("forward", None)  # after half precision, accelerate leaves one without transformers' decorators
     run = Run(**dict(key), **measured, **_evaluate(model, subject, args, key.removed), **describe_machine(args))
     if "evaluation" in args.ablate and not key.removed:
         run.scores_without = {name: _evaluate(model, subject, args, name)["scores"] for name in candidate.submodels}

@@ -13,7 +13,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 from pydantic import BaseModel, Field, ValidationError
 
-from base_dacbert.checkpoints.contents import TREE_HEAD, parser_package, read_json, read_trainer_state
+from base_dacbert.checkpoints.contents import KEPT_HEADS, parser_package, read_json, read_trainer_state
 from base_dacbert.checkpoints.finetuning_records import FINETUNING_RECORD, FinetuningRecord
 from base_dacbert.checkpoints.run_record import RUN_RECORD, PreparedRecord, RunRecord
 from base_dacbert.encoder import Encoder, is_stock
@@ -181,7 +181,7 @@ def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bo
         tuning=tuning,
         trainer_results=_trainer_results(folder),
         curves=CURVES_NAME if with_curves else None,
-        tree_head=Markup(TREE_HEAD) if (folder / TREE_HEAD).exists() else None,
+        tree_head=Markup(KEPT_HEADS) if (folder / KEPT_HEADS).exists() else None,
     )
     tags = ["dacbert", "crammed-bert"] if is_ours and not config["agreement_types"] else ["dacbert"]
     results = _finetuning_results(tuning, head.result_task) if tuning else []

@@ -73,7 +73,7 @@ class Shareable:
     def is_ours(self, name: str) -> bool:
         """Whether a file in the repository is one that an earlier upload would have put there."""
         pattern = held.MODEL_FILES if self.repo_type == "model" else _DATASET_FILES
-        return name == held.TREE_HEAD or bool(pattern.fullmatch(name))
+        return name == held.KEPT_HEADS or bool(pattern.fullmatch(name))
 
     def files(self) -> dict[str, Path | bytes]:
         paths = sorted(path for pattern in ("*", "*/*", "*/*/*") for path in self.folder.glob(pattern))

@@ -19,7 +19,7 @@ from safetensors import safe_open
 from torch import Tensor
 from transformers import AutoModel, PreTrainedConfig, PreTrainedModel
 
-from base_dacbert.checkpoints.contents import TREE_HEAD
+from base_dacbert.checkpoints.contents import KEPT_HEADS
 from base_dacbert.checkpoints.finding import file_of, unusable
 from base_dacbert.encoder import Encoder, parser_of
 from base_dacbert.errors import InputError, counted
@@ -151,7 +151,7 @@ class Parse(Kind):
         if bare.config.vocab_size > LARGE_VOCABULARY:  # a treebank has too few of its pieces to improve them
             bare.get_input_embeddings().requires_grad_(False)
         model, start = EncoderForParsing(bare.config, bare), bare.config.name_or_path
-        if start and (head := file_of(start, TREE_HEAD)):
+        if start and (head := file_of(start, KEPT_HEADS)):
             with safe_open(head, "pt") as file:
                 weights = {name.removeprefix("tree_head."): file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
                 if "relation.weight" in weights:

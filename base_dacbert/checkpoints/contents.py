@@ -15,7 +15,7 @@ from modeling_dacbert.remote_code_dacbert import CODE_FILES, public_name
 STAGE_FOLDERS = {0: "chunker", 1: "stage1"}  # below a run's folder, for the stages before its last
 BEGUN_MARK = ".begun"  # in a checkpoint that is being saved, which a stopped run may delete as its own
 MILESTONES = "milestones"  # below a run's folder: `step-N`, with weights that the run keeps but cannot resume from
-TREE_HEAD = "training/heads.safetensors"  # in a run's result, so that training can go on from it
+KEPT_HEADS = "training/heads.safetensors"  # in a result. Some servers read any such file beside the config
 
 # The names of a checkpoint's files, for one that has no list: from the first release, or from a user's own script.
 _CODE = sorted(path.name for path in Path(modeling_dacbert.__file__).parent.glob(CODE_FILES))

@@ -40,6 +40,12 @@ def test_a_share_of_the_rows_has_no_mask_and_the_others_are_as_ever(data):
     assert (batch["labels"][~has_mask] != -100).mean() == pytest.approx(0.3 * 0.2, abs=0.01)
 
 
+def test_a_long_row_is_without_masks_as_often_as_a_short_one(data):
+    batch = TrainingBatches(data.train, Masker(data.tokenizer, 0.3, 0.25), 1200, 0, stream=2, factor=4)[0]
+    has_mask = (batch["input_ids"] == data.tokenizer.mask_token_id).any(dim=1)
+    assert has_mask.float().mean() == pytest.approx(0.75, abs=0.08)
+
+
 def test_each_epoch_has_every_row_in_a_new_order_under_new_masks(data):
     size = len(data.train)
     first, second = batches(data, size)[0], batches(data, size)[size]

@@ -83,7 +83,7 @@ def test_nothing_the_model_receives_depends_on_the_masked_words(learned_run, dat
     """The whole training path, run twice on rows that differ in every word that ends up under a mask."""
     received, call, prepare_inputs = [], Masker.__call__, PretrainingTrainer._prepare_inputs
 
-    def with_other_words(self, ids, seeds):
+    def with_other_words(self, ids, seeds, *_):
         is_hidden = call(self, ids, seeds)["input_ids"] == self.mask_id
         return call(self, np.where(is_hidden, 5 + ids % 7, ids), seeds)
 

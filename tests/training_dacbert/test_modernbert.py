@@ -131,11 +131,19 @@ def test_with_a_recipe_it_keeps_the_objective_and_with_a_weight_of_0_it_drops_it
     assert (weight("--recipe=small"), weight("--recipe=syntax-small"), weight("--syntax_loss=0")) == (0.25, 0.25, 0)
 
 
+def test_a_milestone_passes_on_the_objective(result):
+    milestone = next(result.glob("milestones/step-*"))
+    assert parse([f"--model_name_or_path={milestone}", "--output_dir=out"]).training.syntax_loss == 0.25
+
+
 def test_a_finished_run_takes_a_larger_budget_and_keeps_its_earlier_result(result, flags, tmp_path, capsys):
     folder = shutil.copytree(result, tmp_path / "out")
     for other in (["--max_steps=15"], ["--max_steps=20", "--learning_rate=0.1"], []):
         assert "holds a finished run" in error_of(capsys, "pretrain", *flags, *other, f"--output_dir={folder}")
+    (folder / "earlier-16").mkdir()
+    (folder / "earlier-16/config.json").write_text("of a run that was replaced")
     record = pretrain(folder, *flags, "--max_steps=20")
+    assert next(folder.glob("kept-*earlier-16/config.json")).read_text() == "of a run that was replaced"
     assert "from " + str(folder / "checkpoint-14") in capsys.readouterr().out
     assert record["finished"] and (record["flags"]["max_steps"], record["stages"]["2"]["steps"]) == (20, 20)
     assert_close(weights(folder / "earlier-16"), weights(result), **EXACTLY)

@@ -71,14 +71,14 @@ class Masker:
         self.is_ordinary = ~np.isin(np.arange(len(tokenizer)), tokenizer.all_special_ids)
         self.ordinary_ids = np.flatnonzero(self.is_ordinary)
 
-    def __call__(self, input_ids: np.ndarray, seeds: list[list[int]]) -> dict[str, np.ndarray]:
+    def __call__(self, input_ids: np.ndarray, seeds: list[list[int]], joined: int = 1) -> dict[str, np.ndarray]:
         """Pick `rate` of each row's ordinary tokens as `labels`, and hide them in `input_ids`. One seed per row."""
         rank, fate, stand_in = np.stack([np.random.default_rng(s).random((3, input_ids.shape[1])) for s in seeds], 1)
         is_ordinary = self.is_ordinary[input_ids]
         wanted = np.maximum(1, np.rint(self.rate * is_ordinary.sum(axis=1, keepdims=True)))
         is_chosen = is_ordinary & (np.where(is_ordinary, rank, 1.0).argsort().argsort() < wanted)
-        # Some rows have only kept and replaced tokens. The draw of their first token, [CLS], has no other use.
-        is_chosen &= (rank[:, :1] >= self.unmasked_share) | (fate >= MASKED_SHARE)
+        # Some rows, or `joined` in a run, have only kept and replaced tokens. The draw of [CLS] has no other use.
+        is_chosen &= (rank[::joined, :1].repeat(joined, axis=0) >= self.unmasked_share) | (fate >= MASKED_SHARE)
 
         random_ids = self.ordinary_ids[(stand_in * len(self.ordinary_ids)).astype(np.int64)]
         shown = np.select(
@@ -143,7 +143,8 @@ class TrainingBatches(torch.utils.data.Dataset):
             self._read_ahead(block)
             keys += [(epoch, row % len(self.rows)) for row in self.joining.sources(number)]
         batch = self.read(np.array([row for _, row in keys]))
-        batch |= self.masker(batch["input_ids"], [[_TRAINING_MASK, self.seed, self.stream, *key] for key in keys])
+        seeds = [[_TRAINING_MASK, self.seed, self.stream, *key] for key in keys]
+        batch |= self.masker(batch["input_ids"], seeds, len(self.joining.sources(0)))
         if self.chunk_shares:
             shape = (batch["input_ids"].shape[1], len(AGREEMENT_TYPES))
             draws = np.stack([np.random.default_rng([_THINNING, self.seed, *key]).random(shape) for key in keys])

@@ -93,8 +93,10 @@ class RunFolder:
     def resume(self, record: RunRecord) -> None:
         """Store the record to go on with. The result of a finished run is first copied out of the way."""
         stored = RunRecord.read(self.path / RUN_RECORD)
-        if stored.finished and not (kept := self.path / f"earlier-{stored.last_stage.steps}").exists():
-            result = OutputFolder(self.path)
+        if stored.finished:
+            result, kept = OutputFolder(self.path), self.path / f"earlier-{stored.last_stage.steps}"
+            if kept.exists():
+                set_aside(kept)
             with atomically(kept) as scratch:
                 for path in {*result.present(), *standard_files(self.path), *self.path.glob(CARD_NAME)}:
                     (copy := scratch / path.relative_to(self.path)).parent.mkdir(parents=True, exist_ok=True)

@@ -242,6 +242,7 @@ def _run_stage(
             if clock.is_at_milestone and args.should_save:
                 with explaining_failed_write(run.path), run.saving_milestone(stage.number, clock.steps) as folder:
                     stage.save(model, folder)
+                    stage.save_heads(model, folder, is_result=True)
 
         def on_save(self, *_: Any, **__: Any) -> None:
             if args.should_save:

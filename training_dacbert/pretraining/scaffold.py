@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers import ModernBertForMaskedLM, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutputWithPoolingAndCrossAttentions
 
-from base_dacbert.checkpoints.contents import whole_checkpoints
+from base_dacbert.checkpoints.contents import KEPT_HEADS, whole_checkpoints
 from base_dacbert.checkpoints.finding import file_of
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunRecord, TreeSample
 from base_dacbert.encoder import Encoder
@@ -25,7 +25,6 @@ from modeling_dacbert.losses_dacbert import Scores, count_right, per_label, summ
 from .objectives import Encoded, Objective
 
 HEADS_FILE = "heads.safetensors"  # in a checkpoint to resume from
-KEPT_HEADS = f"training/{HEADS_FILE}"  # in a result. Some servers read every such file that lies beside the config
 
 
 @dataclass
@@ -105,7 +104,7 @@ class Scaffold(nn.Module):
 
         Returns the objectives that found theirs.
         """
-        with reported_as(f"{kept.path} is damaged, or does not fit", Exception):
+        with reported_as(f"{kept.path} is damaged, or does not fit", SafetensorError, RuntimeError):
             stored, found = load_file(kept.path) if kept.path else {}, []
             for name, weight in self.model.named_parameters():
                 if name in new and f"model.{name}" in stored:

@@ -36,6 +36,7 @@ DISPLACES = {
     "architecture=crammed": ["chunker", "share_embeddings"],
     "architecture=modernbert": ["chunker", "share_embeddings", "position_embedding_type"],
     "chunk_control=windows": ["chunker"],
+    "syntax_loss=0.0": ["syntax_control"],
     "tokenizer_name": ["vocab_size"],
     "chunker_name_or_path": ["tokenizer_name", "vocab_size", "chunker_sample_words"],
 }
@@ -53,7 +54,7 @@ TEACHING = {
     "syntax_sample_words": 2_000_000,
 }
 TEACHING_RATE, TEACHING_WIDTH = 1e-4, 768  # the rate falls as the width grows
-OF_TREES = ("syntax_loss", "syntax_sample_words")
+OF_TREES = ("syntax_loss", "syntax_control", "syntax_sample_words")
 KEEP_VECTORS = 10  # for a sentence encoder
 INHERITED = (
     *("total_batch_size", "stage1_batch_size", "chunker_batch_size", "per_device_train_batch_size"),
@@ -169,8 +170,9 @@ def _over(lower: Flags, upper: Flags) -> dict[str, Any]:
 
 def passed_on(flags: Flags) -> dict[str, Any]:
     """Those of a run's flags that a later run takes over."""
-    names = (*INHERITED, "syntax_loss", "objectives", *(() if flags.get("prepared_dir") else ["syntax_sample_words"]))
-    return {name: flags[name] for name in names if flags.get(name) is not None}
+    names = {*INHERITED, *OF_TREES, "keep_vectors", "objectives"}
+    names -= {"syntax_sample_words"} if flags.get("prepared_dir") else set()
+    return {name: flags[name] for name in sorted(names) if flags.get(name) is not None}
 
 
 def _of_checkpoint(name: str, recipe: str | None) -> dict[str, Any]:
@@ -179,7 +181,7 @@ def _of_checkpoint(name: str, recipe: str | None) -> dict[str, Any]:
     earlier = passed_on(kept.flags)
     flags = {flag: value for flag, value in earlier.items() if kept.trees and flag in OF_TREES}
     if modules_of(name):
-        flags["keep_vectors"] = KEEP_VECTORS
+        flags["keep_vectors"] = earlier.get("keep_vectors", KEEP_VECTORS)
     if not is_pretrained_by_us(config):
         if recipe in RECIPES:
             raise InputError(f"--recipe {recipe} trains from scratch, at a rate that would ruin {name}. Drop it")

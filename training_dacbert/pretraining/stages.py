@@ -13,6 +13,7 @@ from datasets import Dataset
 from torch import nn
 from transformers import ModernBertForMaskedLM, PreTrainedModel, PreTrainedTokenizerBase
 
+from base_dacbert.checkpoints.contents import KEPT_HEADS
 from base_dacbert.checkpoints.run_record import StageRecord
 from base_dacbert.encoder import Encoder, is_pretrained_by_us, is_stock
 from base_dacbert.errors import InputError, counted
@@ -25,6 +26,7 @@ from training_dacbert.hardware import operations, submodel_operations
 
 from .arguments import Settings, parse_duration
 from .batches import (
+    MASKED_SHARE,
     STRETCH_ROWS,
     Batch,
     Inputs,
@@ -39,7 +41,7 @@ from .batches import (
 from .chunker import CHUNKER_SHAPE, BatchChunker, ChunkSource, DistillationBatches, load_chunker, warn_if_poor
 from .models import StockOriginal, attention_for, copy_weights, keep_head_linear, load_start, new_model, save_new
 from .objectives import KeptVectors, Objective, Setup, TreeHead
-from .scaffold import HEADS_FILE, KEPT_HEADS, KeptHeads, Scaffold
+from .scaffold import HEADS_FILE, KeptHeads, Scaffold
 from .schedule import Limits
 from .settings import passed_on
 
@@ -381,7 +383,8 @@ class EncoderStage(MaskedStage):
         args, objectives = self.args, list[Objective]()
         if args.syntax_loss and self.trees and self.tree_share:
             # It is divided by the masked tokens, so its weight makes up for the usual number of words.
-            masked_per_row = args.mlm_probability * (self.data.record.row_length - 1)
+            rate = args.mlm_probability * (1 - MASKED_SHARE * args.unmasked_share)
+            masked_per_row = rate * (self.data.record.row_length - 1)
             objectives.append(
                 TreeHead(args.syntax_loss * masked_per_row / (self.tree_share * self.trees.targets_per_row))
             )

@@ -100,7 +100,8 @@ def explaining_failed_write(folder: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # on a full disk torch.save raises RuntimeError, and tokenizers a bare Exception
-        if not (isinstance(error, OSError | RuntimeError | SafetensorError) or "os error" in str(error)):
+        is_of_a_library = any(sign in str(error) for sign in ("os error", "inline_container", "iostream"))
+        if not (isinstance(error, OSError | SafetensorError) or is_of_a_library):
             raise
         free = tqdm.format_sizeof(shutil.disk_usage(folder).free, "B")
         raise InputError(

@@ -17,7 +17,7 @@ import onnx
 import torch
 import transformers
 from onnxruntime.quantization import QuantType, quantize_dynamic
-from tokenizers import Tokenizer, normalizers
+from tokenizers import normalizers
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.hf_argparser import HfArg
@@ -30,7 +30,7 @@ from base_dacbert.files.output_folder import OutputFolder
 from base_dacbert.pooling import Pooling, modules_of
 from modeling_dacbert.remote_code_dacbert import public_name
 from tasks_dacbert.kinds import kind_of_model
-from tasks_dacbert.task import Head, with_backend
+from tasks_dacbert.task import Head, tidying
 
 from .predict import trained_length
 from .runner import ExportedModel
@@ -275,14 +275,11 @@ def _save_companions(graph: Graph, tokenizer: Any, max_length: int | None, folde
     config = graph.model.config.to_diff_dict() | {"architectures": [type(graph.model).__name__]}
     if not parser_of(tokenizer):
         config.pop("auto_map", None)
-        backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-        steps = [normalizers.NFC(), normalizers.Replace("\u00a0", " "), normalizers.Strip()]
+        steps = list[normalizers.Normalizer]()
         if graph.pooling:
             steps += [normalizers.Prepend(graph.pooling.prompt)] if graph.pooling.prompt else []
             steps += [normalizers.Lowercase()] if graph.pooling.settings.do_lower_case else []
-        own = [] if backend.normalizer is None else [backend.normalizer]
-        backend.normalizer = normalizers.Sequence(steps + own)
-        tokenizer = with_backend(tokenizer, backend)
+        tokenizer = tidying(tokenizer, *steps)
     backend = tokenizer.backend_tokenizer
     backend.enable_padding(
         direction=tokenizer.padding_side, pad_id=tokenizer.pad_token_id, pad_token=tokenizer.pad_token

@@ -30,7 +30,7 @@ from preprocessing.word_columns import (
     first_rows,
     open_columns,
 )
-from tasks_dacbert.labels import is_of_label_studio
+from tasks_dacbert.labels import is_of_label_studio, unpacked
 from tasks_dacbert.task import Example, Kind, text_columns, tidy_text
 
 logger = logging.getLogger(__name__)
@@ -119,7 +119,7 @@ class Needs:
 
     def usual_columns(self, first_row: dict[str, Any]) -> list[Columns]:
         """The likeliest first. A column called `words` may also be a count of them."""
-        lists = fold([name for name, value in first_row.items() if isinstance(value, list)])
+        lists = fold([name for name, value in first_row.items() if isinstance(unpacked(value), list)])
         split = [columns for columns in _OF_WORDS if self.has_words and columns[0] in lists]
         single = [*split, *_OF_ONE_TEXT, *_OF_WORDS]
         usual = {True: _OF_PAIRS, False: single, None: [PAIR, TEXT, *_OF_PAIRS, *single]}[self.is_pair]
@@ -191,7 +191,7 @@ def _file_reader(path: Path, args: InferenceArguments, needs: Needs) -> Reader:
         start = first_rows(path, likely, args)[:1]
         columns = needs.columns(args.text_column_names, _flat(start[0]).cells if start else {})
         rows = partial(read_table, path, ["data"] if any(map(is_of_label_studio, start)) else columns, args)
-        return lambda broken: broken.without(partial(_from_row, columns), map(_flat, rows(broken)))
+        return lambda broken: broken.without(partial(_from_row, needs, columns), map(_flat, rows(broken)))
     needs.check_count(max(1, len(args.text_column_names)), str(path))
     finds_sentences = needs.kind and needs.kind.READS_TREEBANKS
     if form == "lines" and finds_sentences and (args.output_file or ".conllu").lower().endswith(".conllu"):
@@ -200,13 +200,15 @@ def _file_reader(path: Path, args: InferenceArguments, needs: Needs) -> Reader:
         file = open_columns(path, args, word_column := _word_column(path, args, needs))
         if finds_sentences and "form" in file.names and file.width == len(file.names) and not file.header_line:
             return lambda broken: broken.without(_from_sentence, read_conllu(path, "", args.encoding, with_heads=False))
+        if finds_sentences and file.is_conllu:
+            logger.warning(f"{path} has more than CoNLL-U's ten columns, so the output keeps only its words.")
         read = partial(_from_block, file.word_column(word_column))
         return lambda broken: broken.without(read, file.blocks())
     return lambda _: _docbin_sentences(path) if form == "docbin" else _lines(path, args.encoding)
 
 
 def _memory_reader(rows: Sequence[dict[str, Any]], args: InferenceArguments, needs: Needs) -> Reader:
-    example_of = partial(_from_row, needs.columns(args.text_column_names, rows[0]))
+    example_of = partial(_from_row, needs, needs.columns(args.text_column_names, rows[0]))
     placed = [Row(f"row {number} of the input", cells) for number, cells in enumerate(rows, start=1)]
     return lambda broken: broken.without(example_of, placed)
 
@@ -256,8 +258,10 @@ def _flat(row: Row) -> Row:
     return Row(row.where, row.cells["data"] | row.cells) if is_of_label_studio(row) else row
 
 
-def _from_row(columns: Columns, row: Row) -> Example:
+def _from_row(needs: Needs, columns: Columns, row: Row) -> Example:
     values = row.values(columns)
+    if needs.has_words and isinstance(cell := unpacked(values[0]), list) and all(isinstance(w, str) for w in cell):
+        values[0] = cell
     words = values[0] if len(values) == 1 and isinstance(values[0], list) else None
     if any(isinstance(value, list | dict | bytes) for value in (values if words is None else words)):
         raise InputError(f"{row.where}: expected a text or a list of words, not {values[-1]!s:.40}")

@@ -40,6 +40,8 @@ class Parser:
 
     def __call__(self, texts: str | Iterable[str | Sequence[str]]) -> conllu.SentenceList:
         """The sentences of a text or of several. In a list, a list of words is one sentence."""
+        if hasattr(texts, "columns"):
+            raise InputError("expected texts, not a table. Give one of its columns")
         examples = []
         for text in [texts] if isinstance(texts, str) else texts:
             if not isinstance(text, str | list | tuple) or not all(isinstance(word, str) for word in text):

@@ -20,7 +20,7 @@ from .text import content_suffix, read_lines
 
 SUFFIXES = (".conll", ".conllu", ".conllx", ".conllup", ".cupt", ".iob", ".iob2", ".bio")
 WORD_NAMES = ("words", "tokens", "word", "token", "form", "text")
-TAG_NAMES = ("tags", "ner_tags", "labels", "tag", "ner", "label", "pos_tags", "upos", "pos")
+TAG_NAMES = ("tags", "ner_tags", "labels", "tag", "ner_tag", "ner", "label", "pos_tags", "upos", "pos")
 OUTSIDE, ENTITY_TAG = "O", re.compile(r"[BIESLUM]-[^\s-](.*[^\s,])?|[BI]")
 SAMPLE_LINES = 1000  # enough to show a file's shape
 MAX_SENTENCE_LINES = 100_000
@@ -29,6 +29,7 @@ _ID = re.compile(r"[0-9]{1,9}([-.][0-9]+)?")  # of a word, or else of a multiwor
 _KEY_AND_VALUE = re.compile(r"# ?[\w. -]+ =( .*)?")
 _COLUMN_NAMES = re.compile(r"# ?global\.columns ?=(.*)")
 _SENTENCE_NAME = re.compile(r"sent(ence)?[ _.-]?(#|id|idx|index|no|nr|num|number)?")
+_DOCUMENT_NAME = re.compile(r"doc(ument)?[ _.-]?(#|id|idx|index|no|nr|num|number)?")
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 
@@ -169,12 +170,14 @@ class WordRows(ColumnFile):
 
     def _with_sentences(self, rows: Iterable[Row]) -> Iterator[tuple[object, Line]]:
         sentence: object = None
+        of_documents = [at for at, name in enumerate(self.names) if _DOCUMENT_NAME.fullmatch(name)]
         for count, (where, cells) in enumerate(rows):
             line = Line(where, ["" if cell is None else str(cell).strip(" ") for cell in cells.values()])
             if self.sentence_at is None:  # the count of rows falls behind the line's number at each blank one
                 sentence = int(where.rpartition(" ")[2]) - count
             else:  # a spreadsheet may name a sentence in its first row only
-                sentence = "".join(line.cells[self.sentence_at : self.sentence_at + 1]) or sentence
+                own, *document = ("".join(line.cells[at : at + 1]) for at in (self.sentence_at, *of_documents))
+                sentence = (own, document) if own else sentence
             yield sentence, line
 
 
@@ -231,8 +234,9 @@ def _as_word_rows(path: Path, flags: TableFlags, word_column: str | None) -> Wor
 
 def _names_sentences(column: str, rows: list[Row]) -> bool:
     """As `17` or `Sentence: 17` does, where a column `sentence` may also hold the text."""
-    cells = (str(cell) for row in rows for name, cell in row.cells.items() if fold([name]) == [column])
-    return bool(_SENTENCE_NAME.fullmatch(column)) and all(cell.count(" ") < 2 for cell in cells)
+    cells = [str(cell) for row in rows for name, cell in row.cells.items() if fold([name]) == [column]]
+    is_shared_id = column == "id" and 2 * len(list(groupby(cells))) <= len(cells)
+    return bool(is_shared_id or _SENTENCE_NAME.fullmatch(column)) and all(cell.count(" ") < 2 for cell in cells)
 
 
 class Evidence(IntEnum):
@@ -257,10 +261,11 @@ def evidence_of_words(path: Path, flags: TableFlags, word_column: str | None) ->
         return Evidence.NONE
     if sum(1 for cells in rows if at < len(cells) == file.width and " " not in cells[at]) <= 0.8 * len(rows):
         return Evidence.NONE
-    if file.width > 1 and file.iob_columns():
+    name, has_sentences = file.names[at] if at < len(file.names) else None, 1 < len(file.sample) < 0.8 * len(rows)
+    # The code of a product may look like a tag too, as `B-12` does.
+    if file.width > 1 and file.iob_columns() and (has_sentences or any(OUTSIDE in cells for cells in rows)):
         return Evidence.SURE
-    name = file.names[at] if at < len(file.names) else None
-    if name == "text" or not 1 < len(file.sample) < 0.8 * len(rows):
+    if name == "text" or not has_sentences:
         return Evidence.NONE
     if isinstance(file, WordRows) and file.sentence_at is not None:
         return Evidence.SURE

@@ -20,12 +20,14 @@ logger = logging.getLogger(__name__)
 MAX_CLASSES = 1000  # beyond it, the label column is taken for a mistake
 MAX_SHOWN = 10
 FASTTEXT = "__label__"
+_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?[\d.]+"""  # of an array, which has no commas
 
 
 class Span(NamedTuple):
     start: int
     end: int
     label: str
+    text: str = ""  # if the file has it too
 
 
 def label_text(value: Any) -> str:
@@ -36,23 +38,29 @@ def label_text(value: Any) -> str:
 
 
 def unpacked(cell: Any) -> Any:
-    """A CSV has a list as JSON or as Python writes it, and Label Studio has several choices in an object."""
-    if isinstance(cell, str) and re.match(r"""\s*(\[\s*["'\d\]{[]|\{\s*["'])""", cell):
+    """A CSV has a list as JSON, Python or NumPy writes it, and Label Studio has several choices in an object."""
+    if isinstance(cell, str) and re.match(r"""\s*(\[\s*["'\d\]{[(]|[{(]\s*["'])""", cell):
+        is_array = re.fullmatch(rf"\[\s*(?:{_ITEM})(?:\s+(?:{_ITEM}))+\s*\]", written := cell.strip())
         for parse in (json.loads, ast.literal_eval):
             try:
-                return unpacked(parse(cell.strip()))
+                value = parse(f"[{', '.join(re.findall(_ITEM, written))}]" if is_array else written)
             except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 continue
+            cell = list(value) if isinstance(value, tuple | set) else value if isinstance(value, list | dict) else cell
+            break
     return cell["choices"] if isinstance(cell, dict) and "choices" in cell else cell
 
 
 def as_span(item: Any) -> Span | None:
     """From `[start, end, label]`, or from an object as doccano, Label Studio and Prodigy write it."""
+    text = item.get("text") if isinstance(item, dict) else None
+    if isinstance(item, Span):
+        return item
     if isinstance(item, dict):
         labels = item["labels"] if isinstance(item.get("labels"), list) else [item.get("label")]
         item = [item.get("start", item.get("start_offset")), item.get("end", item.get("end_offset")), *labels]
     if isinstance(item, list | tuple) and list(map(type, item)) == [int, int, str]:
-        return Span(item[0], item[1], label_text(item[2]))
+        return Span(item[0], item[1], label_text(item[2]), text if isinstance(text, str) else "")
     return None
 
 
@@ -72,7 +80,14 @@ def labelled_rows(path: Path, columns: Sequence[str], flags: TableFlags, broken:
     start = first_rows(path, [*columns, "annotations"], flags)[:1] if is_json(path, flags.encoding) else []
     if any(map(is_of_label_studio, start)):
         return broken.without(_annotated, read_table(path, ["data", "annotations"], flags, broken))
-    return read_table(path, columns, flags, broken, without_filler=True)
+    return broken.without(_accepted, read_table(path, columns, flags, broken, without_filler=True))
+
+
+def _accepted(row: Row) -> Row:
+    """Prodigy also exports the labels that its annotator turned down."""
+    if row.cells.get("answer") in ("reject", "ignore") and {"label", "spans"} & row.cells.keys():
+        raise InputError(f"{row.where}: its annotator's answer was to {row.cells['answer']} it")
+    return row
 
 
 def is_of_label_studio(row: Row) -> bool:

@@ -39,6 +39,7 @@ _ENDS = [
         r".*(?:\p{Ll}{4}|\d|\p{Pe})\.[\p{Pf}\"]? [\p{Pi}\"]?[\p{Lu}\p{Lo}].*|.*[\u3002\uff01\uff1f\u0964] \p{L}.*",
     )
 ]
+AT_A_STOP = 2  # of those, counted from 1
 
 
 class Parsed(NamedTuple):
@@ -177,7 +178,8 @@ class Segmenter:
                 slots = self._with_borders(slots, text, end)
                 inputs = {"input_ids": ids, "attention_mask": [1] * len(ids), "slots": slots[:, LOWEST:]}
                 notes = {"_text": number, "_places": slots[:, :LOWEST], "_end": end}
-                rows.append(inputs | notes | {"_is_cut": bool(first and (text.words or text.is_one_sentence))})
+                is_cut = first and (text.words or text.is_one_sentence or _sureness(of_text, first) < AT_A_STOP)
+                rows.append(inputs | notes | {"_is_cut": bool(is_cut)})
         return rows
 
     def _with_borders(self, slots: np.ndarray, text: Text, end: int) -> np.ndarray:
@@ -254,20 +256,21 @@ class Segmenter:
         return words
 
 
+def _sureness(units: list[regex.Match], stop: int) -> int:
+    """That a sentence ends before that unit."""
+    pair = f"{units[stop - 1][0]} {units[stop][0]}"
+    return max((number for number, end in enumerate(_ENDS, start=1) if end.fullmatch(pair)), default=0)
+
+
 def _cuts(units: list[regex.Match], ends: list[int], room: int, usual: int) -> Iterator[tuple[int, int]]:
     """Each row's units. A cut ends a sentence, so the row grows up to `room` until there is a safe place for one."""
-
-    def sureness(stop: int) -> int:
-        pair = f"{units[stop - 1][0]} {units[stop][0]}"
-        return max((number for number, end in enumerate(_ENDS, start=1) if end.fullmatch(pair)), default=0)
-
     first = 0
     while first < len(units):
         stop, last = (max(first + 1, bisect_right(ends, ends[first] + size) - 1) for size in (min(usual, room), room))
         if stop < len(units):
             places = [*range(stop, (first + stop) // 2, -1), *range(stop + 1, last + 1)]
-            safe = (at for at in places if at == len(units) or sureness(at) == len(_ENDS))
-            stop = next(safe, 0) or max(places, key=sureness)
+            safe = (at for at in places if at == len(units) or _sureness(units, at) == len(_ENDS))
+            stop = next(safe, 0) or max(places, key=lambda at: (_sureness(units, at), at))
         yield first, stop
         first = stop
 

@@ -201,7 +201,7 @@ def _columns_of_lists(path: Path, args: TaskArguments) -> tuple[str, str] | None
     cells = [(name.strip().casefold(), unpacked(cell)) for row in rows for name, cell in row.cells.items()]
     present = {name for name, _ in cells}
     lists = {name for name, cell in cells if isinstance(cell, list)}
-    spans = {name for name, cell in cells if isinstance(cell, list) and any(map(as_span, cell))}
+    spans = {name for name, cell in cells if _has_spans(cell)}
     text = next((name for name in fold(args.text_column_names or ["text", "data"]) if name in present - lists), None)
     words = next((name for name in word_names if name in lists), None)
     tags = next((name for name in tag_names if name in lists - spans), None)
@@ -211,6 +211,10 @@ def _columns_of_lists(path: Path, args: TaskArguments) -> tuple[str, str] | None
     if words and (tags or args.task_kind or (args.label_column_name or "label").casefold() not in present):
         return words, tags or tag_names[0]
     return None
+
+
+def _has_spans(cell: Any) -> bool:
+    return isinstance(cell, list) and any(map(as_span, cell))
 
 
 def _read(path: Path, args: TaskArguments, broken: BrokenRows) -> list[list[Tagged]]:
@@ -234,6 +238,8 @@ def _from_row(row: Row, columns: Sequence[str]) -> list[Tagged]:
     """Label Studio leaves out the column of a text in which nothing is marked."""
     (words,) = row.values(columns[:1])
     tags = unpacked(row.values(columns[1:])[0]) if columns[1] in fold(row.cells) else None
+    if tags is None and (others := [name for name in SPAN_NAMES if _has_spans(row.cells.get(name))]):
+        raise InputError(f"{row.where} has {others[0]}, where other rows have {columns[1]}. Name them alike")
     if isinstance(words, str) and not (isinstance(unpacked(words), list) and tags):
         return _from_spans(row.where, words, tags or [])
     if tags is None:
@@ -253,8 +259,11 @@ def _from_spans(where: str, text: str, marked: Any) -> list[Tagged]:
     """The text is split into words as `predict` will split it, and also wherever a span starts or ends."""
     found = list(map(as_span, marked)) if isinstance(marked, list) else [None]
     spans = sorted(set(filter(None, found)))
-    if None in found or not all(0 <= start < end <= len(text) and text[start:end].strip() for start, end, _ in spans):
+    if None in found or not all(0 <= start < end <= len(text) and text[start:end].strip() for start, end, *_ in spans):
         raise InputError(f"{where}: each span needs a start and an end within the text, and a label: {marked!s:.60}")
+    for start, end, _, own in spans:
+        if own and own.replace("\\n", " ").split() != text[start:end].replace("\\n", " ").split():
+            raise InputError(f"{where}: the span {own!r:.60} has the offsets of {text[start:end]!r:.60}")
     for span, after in pairwise(spans):
         if after.start < span.end:
             raise InputError(f"{where}: the spans at {span.start} and {after.start} overlap, and a word has one tag")

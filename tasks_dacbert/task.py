@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, normalizers
 from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel, TokenizersBackend
 from transformers.hf_argparser import HfArg
@@ -191,6 +191,14 @@ def with_backend(tokenizer: Any, backend: Tokenizer) -> TokenizersBackend:
     """A tokenizer that is saved and loaded whole. A family's own class would build its rules anew."""
     kept = {name: getattr(tokenizer, name) for name in ("model_max_length", "model_input_names", "padding_side")}
     return TokenizersBackend(tokenizer_object=backend, **kept, **tokenizer.special_tokens_map)
+
+
+def tidying(tokenizer: Any, *further: normalizers.Normalizer) -> TokenizersBackend:
+    """A copy that first does as `tidy_text` does."""
+    backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    steps = [normalizers.NFC(), normalizers.Replace("\u00a0", " "), normalizers.Strip(), *further]
+    backend.normalizer = normalizers.Sequence(steps + ([] if backend.normalizer is None else [backend.normalizer]))
+    return with_backend(tokenizer, backend)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from statistics import mode
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, PreTrainedModel
 
+from base_dacbert.encoder import Encoder
 from base_dacbert.errors import InputError, counted
 from modeling_dacbert.losses_dacbert import IGNORE_INDEX
 from preprocessing.tables import DELIMITED, BrokenRows, Row
@@ -47,6 +49,7 @@ from .task import (
     TaskArguments,
     rounded,
     tidy_text,
+    tidying,
 )
 
 logger = logging.getLogger(__name__)
@@ -62,6 +65,7 @@ THRESHOLD = 0.5  # for each label, where a text may have several
 FEW_CLASSES, MAX_LONE_NAMED = 20, 3
 
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+_AMOUNT = re.compile(r"[$€£¥] ?-?[\d.,]+|-?[\d.,]+ ?[%$€£]")
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
 # `Trainer` counts the labels of all micro-batches but those of -100, so such a score becomes the float beside it.
@@ -229,6 +233,11 @@ class Texts(Kind):
             row[list(numbers)] = 1
         return marks
 
+    def tokenizer(self, encoder: Encoder) -> Any:
+        """A pipeline does not tidy its text, so a tokenizer that minds a stray space has to."""
+        own = encoder.tokenizer
+        return own if own.tokenize(" a\u00a0b ") == own.tokenize("a b") else tidying(own)
+
     def reduce(self, logits: Tensor) -> Tensor:
         return logits if self.gives_scores else logits.sigmoid() if self.has_several else logits.softmax(dim=-1)
 
@@ -327,10 +336,11 @@ def _joined_label(rows: list[Labelled]) -> tuple[Labelled, str] | None:
     first_rows = {row.labels[0]: row for row in reversed(rows) if not row.is_list}
     for separator in "#|;,/+& ":
         pieces = {label: [piece.strip() for piece in label.split(separator)] for label in first_rows}
-        starts = {first for first, *_ in pieces.values()}
+        starts, counts = {first for first, *_ in pieces.values()}, Counter(chain.from_iterable(pieces.values()))
         for label, (first, *later) in pieces.items():
             if later and all(later) and first not in later:
                 recurs = separator in "#|;," and not starts.isdisjoint(later)
+                recurs |= separator in "|;," and any(counts[one] > 1 and not one.isdigit() for one in (first, *later))
                 if recurs or {first, *later} <= first_rows.keys():
                     return first_rows[label], separator
     return None
@@ -347,6 +357,11 @@ def _are_scores(rows: list[Labelled]) -> bool:
     """Mostly numbers, and not all of them whole. But `1.10` may be a section, and `250000` a price."""
     places = {label: row.where for row in reversed(rows) for label in row.labels}
     values = {label: number for label in places if (number := _as_number(label)) is not None}
+    if len(amounts := list(filter(_AMOUNT.fullmatch, places))) > max(FEW_CLASSES, len(places) / 2):
+        raise InputError(
+            f"{places[amounts[0]]}: if the label {amounts[0]!r:.60} is a score, leave out its unit. "
+            "If it names a class, say --do_regression false"
+        )
     if sum(1 for row in rows for label in row.labels if label in values) <= len(rows) / 2:
         return False
     numbers, is_repeated = set(values.values()), 3 * len(values) <= len(rows)

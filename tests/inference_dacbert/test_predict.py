@@ -363,3 +363,15 @@ def test_a_sweep_of_several_tasks_asks_which(tagger, tmp_path, capsys):
     other = shutil.copytree(tagger / "models/bert/custom", tmp_path / "out/models/bert/rte") / "finetuning.json"
     other.write_text(json.dumps(json.loads(other.read_text()) | {"task": "rte"}))
     assert "has models for custom, rte" in error_of(capsys, *command(tmp_path / "out", "a.txt", "b.csv"))
+
+
+def test_lines_with_codes_that_look_like_tags_stay_lines(classifier, tmp_path):
+    path, out = saved(tmp_path, "a.txt", "Flight B-52\nRoute I-95\nHangar S-3\n"), tmp_path / "out.csv"
+    main(["predict", f"--model_name_or_path={classifier}", f"--input_file={path}", f"--output_file={out}"])
+    assert pd.read_csv(out)["text"].tolist() == path.read_text().splitlines()
+
+
+def test_a_csv_may_hold_lists_of_words(tagger, tmp_path):
+    pd.DataFrame({"tokens": [WORDS]}).to_csv(path := tmp_path / "a.csv", index=False)
+    main(["predict", f"--model_name_or_path={tagger}", f"--input_file={path}", f"--output_file={tmp_path}/b.jsonl"])
+    assert json.loads((tmp_path / "b.jsonl").read_text())["words"] == WORDS

@@ -286,3 +286,52 @@ def test_parquet_gives_its_class_names_and_has_no_class_of_minus_one(tmp_path):
         task_in(tmp_path / "a.parquet")
     task = task_in(tmp_path / "a.parquet", skip_broken=True)
     assert [task.kind.labels[number] for number in task.train.labels] == ["spam", "ham"]
+
+
+@pytest.mark.parametrize("cell", ["['joy' 'love']", "('joy', 'love')", "{'joy', 'love'}", "['joy'\n 'love']"])
+def test_several_labels_as_numpy_or_python_writes_them(tmp_path, cell):
+    assert own(tmp_path, "a.csv", table(cell, "['fear']")).kind.labels == ("fear", "joy", "love")
+
+
+def test_words_as_datasets_writes_them_to_a_csv(tmp_path):
+    rows = datasets.Dataset.from_dict({"tokens": [["Ann", "isn't", "in"]], "ner_tags": [["B-PER", "O", "O"]]})
+    rows.to_csv(tmp_path / "a.csv")
+    assert task_in(tmp_path / "a.csv").train.texts == [("Ann", "isn't", "in")]
+
+
+@pytest.mark.parametrize(
+    ("labels", "question"),
+    [
+        (["rock", "rock, live", "jazz", "jazz, vocal"], "several labels"),
+        (["a|x", "b|y", "a|y", "b|x"], "several labels"),
+        ([f"{number}.5%" for number in range(30)], "leave out its unit"),
+    ],
+)
+def test_labels_in_doubt_get_a_question(tmp_path, labels, question):
+    with pytest.raises(InputError, match=question):
+        own(tmp_path, "a.csv", table(*labels * 3))
+
+
+def test_classes_that_look_like_tags_stay_classes(tmp_path):
+    content = "text,label\n" + "lymphoma,B-cell\nthymus,T-cell\n" * 3
+    assert own(tmp_path, "a.csv", content).kind.labels == ("B-cell", "T-cell")
+
+
+@pytest.mark.parametrize("header", ["doc_id,sentence_id,word,pos,ner_tag", "id,other,word,pos,tag"])
+def test_a_word_in_each_row_under_any_id(tmp_path, header):
+    rows = "".join(f"d{n},1,Ann,N,B-PER\nd{n},1,left,V,O\n" for n in range(3))
+    assert own(tmp_path, "a.csv", f"{header}\n{rows}").train.labels == [("B-PER", "O")] * 3
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        ({"labels": [{"start": 1, "end": 4, "label": "PER", "text": "Ann"}]}, "has the offsets of 'nn '"),
+        ({"label": [[0, 3, "PER"]]}, "Name them alike"),
+        ({"spans": [], "labels": [], "answer": "reject"}, "answer was to reject it"),
+    ],
+)
+def test_spans_that_cannot_be_trusted_are_refused(tmp_path, second, message):
+    rows = [{"text": "Ann left.", "labels": [[0, 3, "PER"]]}, {"text": "Ann left.", **second}]
+    with pytest.raises(InputError, match=message):
+        own(tmp_path, "a.jsonl", "".join(f"{json.dumps(row)}\n" for row in rows))

@@ -212,3 +212,11 @@ def test_a_taggers_test_file_is_running_text_or_bare_words(content, bert, finetu
     finetune(bert, TAGGED, f"--test_file={saved(tmp_path, 'new.txt', content)}")
     written = (tmp_path / "predictions/bert/custom.conll").read_text()
     assert re.sub(r"\t.*", "", written) == "Davis\nsaw\nYork\n.\n\nMason\nleft\n\n"
+
+
+def test_a_classifiers_pipeline_minds_a_stray_space_as_little_as_predict(roberta, tmp_path):
+    rows, text = [{"text": "It is.", "label": "a"}, {"text": "It is not.", "label": "b"}], " It\u00a0is. "
+    model = dacbert.finetune(roberta, rows, rows, output_dir=tmp_path / "out", max_steps=20, learning_rate=1e-2)
+    (piped,), (own,) = pipeline("text-classification", str(model))(text), dacbert.predict(model, [text]).rows
+    assert piped["score"] == pytest.approx(own["probability"], abs=1e-4)
+    assert AutoTokenizer.from_pretrained(model.folder)(text) == AutoTokenizer.from_pretrained(roberta)("It is.")

@@ -65,6 +65,7 @@ def test_batches_are_balanced_and_keep_every_byte(ranker, treebank, tmp_path, mo
     path, out = tmp_path / "in.conllu", tmp_path / "out"
     path.write_bytes((treebank.read_bytes() + (odd + conllu([0, 0])).encode("cp1252")).replace(b"\n", b"\r\n"))
     flags = ["--experts=2", "--novices=3", "--output_format=conllu", "--skip_broken", "--review"]
+    flags.append("--num_train_epochs=0.1")
     main(["rank", f"--ranker={ranker}", f"--input_file={path}", f"--output_dir={out}", *flags])
 
     files = [*out.glob("expert-*"), *out.glob("novice-*"), out / "broken.conllu"]

@@ -34,6 +34,7 @@ def test_it_equals_the_pass_of_training(rows, tokens, length):
     assert_close(model.eval()(ids, mask, lengths)[0], model.train()(ids, mask, lengths)[0], **CLOSE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunker", [None, CHUNKER], ids=["given chunks", "learned chunker"])
 def test_an_exported_program_takes_any_batch_and_length(chunker):
     model = shallow(chunker=chunker, agreement_types=["SV", "POBJ"])

@@ -64,6 +64,7 @@ def fine_tuned(finished_run, tokenizer, tmp_path):
     return tmp_path / "tuned"
 
 
+@pytest.mark.slow
 def test_checkpoints_and_their_cards_snippets_work_by_remote_code(hub, finished_run, fine_tuned, tokenizer, tmp_path):
     for folder, name in [(finished_run, "tester/pretrained"), (fine_tuned, "tester/tuned")]:
         main(["push", str(folder), f"--hub_model_id={name}", f"--hub_token={WRITE_TOKEN}"])
@@ -95,6 +96,7 @@ assert logits("AutoModelForSequenceClassification", "saved_again").equal(torch.l
     assert {path.name for path in tmp_path.glob("saved_again/*.py")} == {path.name for path in fine_tuned.glob("*.py")}
 
 
+@pytest.mark.slow
 def test_only_dacbert_needs_spacy(finished_run, crammed_run, tmp_path):
     script = f"""
 print(logits("AutoModelForMaskedLM", {str(crammed_run)!r}).shape[-1])
@@ -108,6 +110,7 @@ except OSError as error:
     assert "pip install spacy" in message
 
 
+@pytest.mark.slow
 def test_a_learned_chunker_needs_only_torch_and_transformers(learned_run, tmp_path):
     script = f"""
 name = {str(learned_run)!r}

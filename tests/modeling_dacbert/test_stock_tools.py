@@ -80,6 +80,7 @@ def trainer(model, rows, tokenizer, folder, collator=None, **settings):
     return Trainer(model, args, collator, datasets.Dataset.from_list(rows), processing_class=tokenizer)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["classification", "regression", "multi-label", "answers", "choices", "tokens", "masks"]
 )

@@ -45,6 +45,7 @@ def launch(machines, *argv):
     return output
 
 
+@pytest.mark.slow
 def test_two_machines_share_the_preparation_and_give_the_result_of_one_process(corpus, tmp_path, monkeypatch):
     """Rows are short and a process takes one at a time, so most micro-batches lack some chunk type."""
     (tmp_path / "text.txt").write_text(corpus.read_text(encoding="utf-8")[:40_000], encoding="utf-8")
@@ -63,6 +64,7 @@ def test_two_machines_share_the_preparation_and_give_the_result_of_one_process(c
     assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_two_processes_teach_a_stock_encoder_the_same_trees_as_one(bert, tree_data, tmp_path):
     """A process takes one row at a time, so half of its micro-batches have no tree."""
     flags = [f"--model_name_or_path={bert}", f"--prepared_dir={tree_data.folder}", *SMALL_BATCHES, "--syntax_loss=1"]
@@ -73,10 +75,12 @@ def test_two_processes_teach_a_stock_encoder_the_same_trees_as_one(bert, tree_da
     assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_the_model_under_fully_shard_gives_the_same_gradients():
     assert launch(1, "sharded").count("equal gradients") == 2
 
 
+@pytest.mark.slow
 def test_fine_tuning_under_ddp(learned_run, tmp_path):
     (tmp_path / "rows.csv").write_text("text,label\n" + "It is in the list.,yes\nNo.,no\n" * 4)
     files = [f"--{name}_file={tmp_path / 'rows.csv'}" for name in ("train", "validation")]
@@ -88,6 +92,7 @@ def test_fine_tuning_under_ddp(learned_run, tmp_path):
     assert output.count("2 steps under DDP") == 2 and run["hardware"]["processes"] == 2
 
 
+@pytest.mark.slow
 def test_the_slurm_script_requeues_when_one_process_is_signalled(data, tmp_path):
     """Slurm's commands are stand-ins. The budget is a time, on which the processes have to agree."""
     stand_ins = {

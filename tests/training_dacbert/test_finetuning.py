@@ -68,9 +68,9 @@ def calls(monkeypatch):
     """The seed, rate and removed submodel of each run that is trained."""
     seen, fine_tune = [], sweep.fine_tune
 
-    def noting(subject, args, key):
+    def noting(subject, args, settings, key):
         seen.append((key.seed, key.learning_rate, key.removed))
-        return fine_tune(subject, args, key)
+        return fine_tune(subject, args, settings, key)
 
     monkeypatch.setattr(sweep, "fine_tune", noting)
     return seen
@@ -82,6 +82,7 @@ def refusal(capsys, action, *args):
     return capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_every_kind_of_encoder_stands_in_one_table(glue, finished_run, crammed_run, tokenizer, tmp_path, capsys):
     shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 16}
     BertForMaskedLM(BertConfig(vocab_size=600, **shape)).save_pretrained(tmp_path / "bert")
@@ -127,6 +128,7 @@ def test_grouping_by_length_leaves_the_dev_rows_in_order(finished_run, tmp_path,
     assert ModelCard.load(tmp_path / "models/out/custom/README.md").data.license == "mit"
 
 
+@pytest.mark.slow
 def test_a_users_task_is_learned_and_the_dev_set_picks_the_rate(finished_run, glue_dir, tmp_path, capsys):
     files = [f"--{name}_file={glue_dir / 'own.tsv'}" for name in ("train", "validation", "test")]
     columns = ["--text_column_names=review", "--label_column_name=verdict", "--do_predict"]

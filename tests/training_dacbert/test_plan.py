@@ -53,6 +53,7 @@ def planned(shown, stage):
     return int(steps.replace(",", "")), 1000 * float(tokens)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["tiny", "small", "paper", "best-tiny", "best-small", "best"])
 def test_every_recipe_keeps_its_budget(slow_machine, data, tmp_path, capsys, recipe):
     flags = [f"--recipe={recipe}", f"--prepared_dir={data.folder}", *SMALL_MODEL, "--use_cpu", "--save_strategy=no"]

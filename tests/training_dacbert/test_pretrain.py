@@ -87,6 +87,7 @@ def test_the_rate_is_a_triangle_and_the_batch_a_ramp(finished_run):
     assert [(b - a) // 32 for a, b in pairwise([0, *logged(record, 2, "tokens")])] == [2, 2, 4, 6, 8, 8, 8, 8]
 
 
+@pytest.mark.slow
 def test_the_budget_covers_both_stages(rows, tmp_path, monkeypatch):
     monkeypatch.setattr(schedule, "time", SimpleNamespace(monotonic=count().__next__))  # a second a step
     record = pretrain(tmp_path, rows, *SMALL, "--budget=20s", "--eval_steps=0.5", "--save_strategy=no")
@@ -119,6 +120,7 @@ def test_accumulation_gives_the_weights_of_the_full_batch(rows, tmp_path):
     assert_close(weights(tmp_path / "split"), weights(tmp_path / "whole"), atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage, step", [(1, 1), (1, 4), (2, 1), (2, 6)])
 def test_the_same_command_goes_on_to_the_same_weights(finished_run, rows, tmp_path, interrupt, stage, step):
     interrupt(stage, step)
@@ -154,6 +156,7 @@ def test_a_requeued_job_keeps_its_work_and_passes_over_a_damaged_checkpoint(
     assert_close(weights(tmp_path), weights(finished_run), **EXACTLY)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_list", [True, False], ids=["listed", "as the first release saved it"])
 def test_zeroed_bytes_are_found_and_the_last_whole_checkpoint_resumes(
     finished_run, rows, tmp_path, interrupt, capsys, has_list

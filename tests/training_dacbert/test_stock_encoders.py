@@ -42,6 +42,7 @@ def edit_json(path, *dropped, **changed):
     path.write_text(json.dumps(kept | changed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*MASKED_LMS, "BertModel", "BertForPreTraining"])
 def test_the_result_is_a_stock_checkpoint_of_the_same_class(name, data, flags, tmp_path):
     before, after = stored(name, data, tmp_path / "before"), tmp_path / "after"

@@ -54,6 +54,7 @@ def phase_of(path):
     return next((phase for mark, phase in marks.items() if mark in path), "preparation")
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_random_moments_ends_with_the_same_weights(corpus, tmp_path):
     (tmp_path / "text.txt").write_text(corpus.read_text(encoding="utf-8")[:40_000], encoding="utf-8")
     flags = [f"--train_file={tmp_path / 'text.txt'}", "--vocab_size=300", "--max_seq_length=32", *SHORT_RUN]
@@ -95,6 +96,7 @@ def at_step(monkeypatch, step, action):
     monkeypatch.setattr(PretrainingTrainer, "training_step", training_step)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
 def test_a_signal_to_the_whole_job_saves_and_stops(finished_run, data, tmp_path, monkeypatch, capsys, number):
     def signal_all():
@@ -137,6 +139,7 @@ main(sys.argv[1:])
 """
 
 
+@pytest.mark.slow
 def test_accelerate_launch_waits_for_a_slow_save_and_shows_the_bars(data, tmp_path):
     (tmp_path / "slow.py").write_text(SLOW_SAVE)
     launch = [sys.executable, "-m", "accelerate.commands.launch", "--num_processes=1", tmp_path / "slow.py", "pretrain"]
@@ -155,6 +158,7 @@ def test_checkpoints_are_saved_by_time(data, tmp_path, monkeypatch):
     assert {path.name for path in tmp_path.glob("checkpoint-*")} == {"checkpoint-4", "checkpoint-8"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [100, 100_000, 800_000], ids=["config", "weights", "optimiser"])
 def test_a_full_disk_leaves_the_last_checkpoint(finished_run, data, tmp_path, monkeypatch, capsys, size):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

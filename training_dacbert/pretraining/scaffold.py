@@ -85,7 +85,8 @@ class Scaffold(nn.Module):
         targets = labels.flatten()[target_places]
         loss = token_loss = per_label(summed_cross_entropy(logits, targets), targets, num_items_in_batch)
         counts = count_right(logits, targets)[None]
-        batch, scores = Encoded(states, inputs["input_ids"], labels, trees, self.base_model), dict[str, Any]()
+        batch = Encoded(states, inputs["input_ids"], labels, trees, self.base_model)
+        scores: dict[str, Any] = {}
         for objective in self.objectives:
             if self.training:  # a micro-batch counts by its share of the step's masked tokens
                 loss = loss + per_label(objective(batch) * len(targets), targets, num_items_in_batch)

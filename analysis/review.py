@@ -117,7 +117,7 @@ class Reviewer:
             flags = {"model_name_or_path": self.model, "task_kind": "parse", "num_train_epochs": epochs, **files}
             flags |= {"per_device_train_batch_size": 8, "output_dir": folder, "overwrite_output_dir": True}
             flags |= {"use_cpu": self.options.use_cpu, "trust_remote_code": self.options.trust_remote_code}
-            run_sweep(*make_settings([OwnTaskArguments, SuitedArguments], flags))
+            run_sweep(*make_settings([OwnTaskArguments, SuitedArguments], flags | {"diagnose": False}))
         return str(folder)
 
 

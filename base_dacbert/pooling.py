@@ -1,7 +1,10 @@
 """From a text's states to its vector. A sentence encoder says how in the files beside its weights."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from huggingface_hub import snapshot_download
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from torch import Tensor, nn
 
@@ -9,6 +12,7 @@ from .checkpoints.finding import file_of, from_files, unusable
 from .errors import InputError
 
 MODULES_FILE = "modules.json"  # marks a sentence encoder
+SETTINGS_FILE = "sentence_bert_config.json"
 
 
 class Module(BaseModel):
@@ -30,9 +34,19 @@ def modules_of(name: str) -> list[Module]:
 
 
 def sentence_settings(name: str) -> SentenceSettings:
-    files = ("sentence_bert_config.json", "config_sentence_transformers.json") if modules_of(name) else ()
+    files = (SETTINGS_FILE, "config_sentence_transformers.json") if modules_of(name) else ()
     parts = filter(None, (_read(name, filename, SentenceSettings) for filename in files))
     return SentenceSettings(**{key: value for part in parts for key, value in part if key in part.model_fields_set})
+
+
+def sentence_files(name: str, further: Sequence[str] = ()) -> dict[Path, Path]:
+    """Those that make a model a sentence encoder, if it is one, by their path in it. `further` are more patterns."""
+    if not (modules := modules_of(name)):
+        return {}
+    patterns = [*further, MODULES_FILE, "config_sentence_transformers.json", "sentence_*_config.json"]
+    patterns += [f"{module.path}/*" for module in modules if module.path]
+    root = Path(name if Path(name).is_dir() else from_files(name, snapshot_download, allow_patterns=patterns))
+    return {path.relative_to(root): path for pattern in patterns for path in root.glob(pattern) if path.is_file()}
 
 
 def _read(name: str, filename: str, shape: Any, is_vital: bool = False) -> Any:

@@ -49,11 +49,8 @@ def compare_orders(sentences: list[Sentence], guesses: list[Guess], ranked: list
     errors = np.array([sum(true.to_head != found.to_head for true, found in words) for words in pairs])
     lengths = np.array([len(sentence.words) for sentence in sentences])
     confidences = [np.mean([word.head_probability for word in guess.label]) for guess in guesses]
-    for name, order in {
-        "confidence": np.argsort(confidences),
-        "ranker": ranked,
-        "length": np.argsort(-lengths),
-    }.items():
+    orders = {"confidence": np.argsort(confidences), "ranker": np.array(ranked), "length": np.argsort(-lengths)}
+    for name, order in orders.items():
         share = errors[order][lengths[order].cumsum() <= EXPERT_SHARE * lengths.sum()].sum() / errors.sum()
         print(f"By {name}, the first {EXPERT_SHARE:.0%} of the words have {share:.1%} of the wrong heads")
 

@@ -91,7 +91,7 @@ _OTHER_HEADS = [  # than those of the kinds of task
 class ExportArguments:
     model_name_or_path: str = HfArg(help="The checkpoint: a folder or a Hub name.")
     output_dir: str = HfArg(help="Gets model.onnx, the tokenizer and the config.")
-    encoder_only: bool = HfArg(default=False, help="Leave out the head or the pooling, and give last_hidden_state.")
+    encoder_only: bool = HfArg(default=False, help="Leave out the head or, where there is none, the pooling.")
     int8: bool = HfArg(default=False, help="Quantise the weights: a smaller file, whose outputs differ a little.")
     overwrite_output_dir: bool = HfArg(default=False, help="Also replace files that were changed.")
 
@@ -230,7 +230,7 @@ def _open(encoder: Encoder, encoder_only: bool) -> tuple[Graph, int | None]:
     if control := getattr(encoder.config, "chunk_control", None):
         raise unusable(encoder.name, f"it is an experiment's control (--chunk_control {control}), and does not export")
     kind = kind_of_model(encoder.architecture, encoder.finetuning.kind if encoder.finetuning else None)
-    if not (encoder_only or kind) and modules_of(encoder.name):
+    if encoder_only == bool(kind) and modules_of(encoder.name):  # without a task's head, the pooling is what remains
         encoder.tokenizer.padding_side = "right"
         return Graph(encoder.load(), SENTENCES, encoder.pooling()), encoder.usual_length
     others = (head for head in _OTHER_HEADS if encoder.architecture.endswith(head.architecture))

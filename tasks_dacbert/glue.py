@@ -8,14 +8,14 @@ from typing import Any
 
 import datasets
 import evaluate
-from transformers import PreTrainedModel
 
 from base_dacbert.errors import InputError
 from preprocessing.delimited import TableFlags
 from preprocessing.tables import BrokenRows, HubDataset, Row, read_table
 
 from .task import Split, Task, tidy_text
-from .text import ONE_CLASS, SCORES, Labelled, Texts, as_labelled
+from .text import Texts
+from .text_labels import ONE_CLASS, SCORES, Labelled, as_labelled
 
 HUB_GLUE = "nyu-mll/glue"
 STSB_RANGE = (0, 5)
@@ -88,7 +88,7 @@ class GlueTexts(Texts):
 
     has_named_labels: bool = False
 
-    def training(self, model: PreTrainedModel, train: Split) -> AbstractContextManager[None]:  # type: ignore[override]
+    def training(self, *_: Any) -> AbstractContextManager[None]:  # type: ignore[override]
         return nullcontext()
 
     def score(self, dev: Split, guessed: Sequence[Any]) -> float | None:

@@ -7,7 +7,7 @@ from base_dacbert.errors import InputError
 from .parse import Parse
 from .roles import Roles
 from .tags import Tags
-from .task import Kind, Task, TaskArguments
+from .task import OWN_TASK, Kind, Task, TaskArguments
 from .text import Texts
 
 logger = logging.getLogger(__name__)
@@ -25,14 +25,25 @@ def read_task(args: TaskArguments) -> Task:
     """A user's own task, of the kind that the flag names or the training file shows."""
     if missing := [path for path in args.files if not path.is_file()]:
         raise InputError(f"{missing[0]}: no such file")
+    task = _kind_of_file(args).read(args)
+    seen = {tuple(task.kind.strings(text)) for text in task.train.texts}
+    dev = task.dev[OWN_TASK]
+    if args.validation_file and (both := sum(tuple(task.kind.strings(text)) in seen for text in dev.texts)):
+        logger.warning(
+            f"{both:,} of the {len(dev):,} rows of {dev.source} are in the training file too, which flatters the score."
+        )
+    return task
+
+
+def _kind_of_file(args: TaskArguments) -> type[Kind]:
     if args.task_kind:
         if args.task_kind not in KINDS:
             raise InputError(f"--task_kind takes {', '.join(KINDS)}, not {args.task_kind!r}")
-        return KINDS[args.task_kind].read(args)
+        return KINDS[args.task_kind]
     kind, sign = next((kind, sign) for kind in reversed(KINDS.values()) if (sign := kind.sign(args)))
     message = f"Reading {args.train_file} as {kind.DESCRIPTION}, since {sign.reason}. --task_kind overrides this."
     logger.log(logging.WARNING if sign.is_doubtful else logging.INFO, message)
-    return kind.read(args)
+    return kind
 
 
 def name_of(kind: Kind) -> str:

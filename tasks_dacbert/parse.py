@@ -51,6 +51,7 @@ from .task import (
     Head,
     Inputs,
     Kind,
+    Outputs,
     RowMaker,
     Split,
     Task,
@@ -111,12 +112,14 @@ class Parse(Kind):
         unused = ["text_column_names", "label_column_name", "do_regression", "multi_label", "label_separator"]
         args.refuse([*unused, "metric_name", "column_names"], "has no effect on a parser")
         flags = ReadingFlags(args.encoding, skip_broken=args.skip_broken)
-        splits = []
-        for path in args.files:
+
+        def read_labelled(path: Path) -> Split:
             if not (texts := list(map(as_written, read_sentences(path, flags)))):
                 raise InputError(f"{path} holds no sentence")
-            splits.append(Split(str(path), texts, [text.words for text in texts]))
-        words = list(chain.from_iterable(splits[0].labels))
+            return Split(str(path), texts, [text.words for text in texts])
+
+        train, dev = args.with_dev(read_labelled(args.files[0]), read_labelled)
+        words = list(chain.from_iterable(train.labels))
         values = {column: [getattr(word, column) for word in words] for column in COLUMNS}
         values |= {"deprel": [word.deprel for word in words if word.to_head], "lemma": list(map(_lemma_rule, words))}
         classes = {column: [name for name, _ in Counter(of).most_common(MOST_CLASSES)] for column, of in values.items()}
@@ -124,14 +127,14 @@ class Parse(Kind):
             raise InputError(f"{args.train_file} has no sentence of two words or more")
         treebank = {"format_version": VERSION, "classes": classes, "temperatures": [1.0] * len(DOUBTED)}
         treebank["root"] = mode(word.deprel for word in words if not word.to_head)
-        treebank["segmenter"] = Segmenter.learn(splits[0].texts).stored()
+        treebank["segmenter"] = Segmenter.learn(train.texts).stored()
         logger.info(
-            f"Read {len(splits[0]):,} training and {counted(len(splits[1]), 'dev sentence')}, with "
+            f"Read {len(train):,} training and {counted(len(dev), 'dev sentence')}, with "
             f"{counted(len(words), 'word')} and {counted(len(classes['deprel']), 'relation')} to learn from."
         )
         named = re.match(r"([a-z]{2,3})_\w+-ud-", args.files[0].name)  # as UD names its files
         kind = cls(tuple(classes["deprel"]), "las", treebank=treebank, language=named and named[1])
-        return Task(kind, splits[0], {OWN_TASK: splits[1]})
+        return Task(kind, train, {OWN_TASK: dev}, read_labelled=read_labelled)
 
     @cached_property
     def segmenter(self) -> Segmenter:
@@ -203,7 +206,7 @@ class Parse(Kind):
         *parts, heads = logits.split([*sizes, logits.shape[-1] - sum(sizes)], dim=-1)
         return torch.cat([*(part.max(dim=-1, keepdim=True).indices for part in parts), *parts[1:3], heads], dim=-1)
 
-    def decode(self, texts: Sequence[Text], rows: Sequence[Inputs], outputs: Sequence[np.ndarray]) -> list[Guess]:
+    def decode(self, texts: Sequence[Text], rows: Sequence[Inputs], outputs: Outputs) -> list[Guess]:
         """If a text has a tree, `probability` has log-probabilities: `(words, its own value and the best, DOUBTED)`."""
         guesses = [Guess([], []) for _ in texts]
         for row, output in zip(rows, outputs, strict=True):
@@ -255,7 +258,7 @@ class Parse(Kind):
             of_given.append([of_own, [table[place].max() for table in tables]])
         return parsed, of_given
 
-    def calibrate(self, model: PreTrainedModel, dev: Split, rows: Sequence[Inputs], outputs: Sequence[Any]) -> None:
+    def calibrate(self, model: PreTrainedModel, dev: Split, rows: Sequence[Inputs], outputs: Outputs) -> Outputs:
         """The temperatures under which the dev file's own heads, relations and tags are likeliest."""
         step, likelihoods = 1 + len(rows) // 500, []
         for temperature in TEMPERATURES:
@@ -264,6 +267,7 @@ class Parse(Kind):
             likelihoods.append(np.nansum([own for guess in guesses for own, _ in guess.probability], axis=0))
         self.treebank["temperatures"] = TEMPERATURES[np.argmax(likelihoods, axis=0)].round(3).tolist()
         model.config.treebank = self.treebank
+        return outputs
 
     def score(self, dev: Split, guessed: Sequence[Any]) -> float:
         return attachment_scores(dev.labels, guessed)["LAS"]
@@ -328,8 +332,6 @@ class Parse(Kind):
     def write_lines(self, path: Path, answered: Iterable[tuple[Example, Answer]]) -> None:
         with path.open("w", encoding="utf-8", newline="") as file:
             file.writelines(answer["predicted_conllu"] for _, answer in answered)
-
-    write_test = write_lines
 
 
 def _log_softmax(scores: np.ndarray) -> np.ndarray:

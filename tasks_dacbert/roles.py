@@ -103,15 +103,21 @@ class Roles(WordKind):
     def read(cls, args: TaskArguments) -> Task:
         unused = ["text_column_names", "label_column_name", "do_regression", "multi_label", "label_separator"]
         args.refuse([*unused, "metric_name"], "has no effect on roles")
-        (train, roles), (dev, dev_roles) = (_read(path, args) for path in args.files)
+        train, roles = _read(args.files[0], args)
         names = (NO_ROLE, *sorted({role for _, role in roles}))
-        warn_of_unknown(dev_roles, names)
+
+        def read_labelled(path: Path) -> Split:
+            split, roles = _read(path, args)
+            warn_of_unknown(roles, names)
+            return split
+
+        train, dev = args.with_dev(train, read_labelled)
         in_train, in_dev = (sum(len(sentence.predicates) for sentence in split.texts) for split in (train, dev))
         logger.info(
             f"Read {len(train):,} training and {counted(len(dev), 'dev sentence')}, "
             f"with {in_train:,} and {counted(in_dev, 'predicate')}, and {counted(len(names) - 1, 'role')}"
         )
-        return Task(cls(names, ROLE_F1), train, {OWN_TASK: dev})
+        return Task(cls(names, ROLE_F1), train, {OWN_TASK: dev}, read_labelled=read_labelled)
 
     def strings(self, text: Propositions) -> Sequence[str]:
         return text.words

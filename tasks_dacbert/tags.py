@@ -41,13 +41,30 @@ from .labels import (
     warn_of_case,
     warn_of_unknown,
 )
-from .task import OWN_TASK, Answer, CardText, Example, Guess, Head, Inputs, Sign, Split, Task, TaskArguments
+from .task import (
+    NO_CLASS,
+    OWN_TASK,
+    Answer,
+    CardText,
+    Example,
+    Guess,
+    Guesser,
+    Head,
+    Inputs,
+    Outcome,
+    Outputs,
+    Sign,
+    Split,
+    Task,
+    TaskArguments,
+)
 from .words import Output, Window, WordKind, word_text
 
 logger = logging.getLogger(__name__)
 
 ENTITY_F1 = "entity_f1"
 MAX_LONE_WORDS, MAX_SHOWN = 20, 20
+CONTEXT = 10  # words on each side of one in a list of errors
 SPAN_NAMES = ("label", "labels", "entities", "spans", "ner")
 _AS_IOB = str.maketrans("SUELM", "BBIII")
 _NEVER_BLANK = ("upos", "xpos", "deprel")  # in CoNLL-U, where `_` says that a column is not filled in
@@ -108,28 +125,30 @@ class Tags(WordKind):
         args.refuse(["do_regression", "multi_label", "label_separator"], "has no effect on tags")
         if len(args.text_column_names) > 1 or args.metric_name not in (None, "accuracy", "f1"):
             raise InputError("tags take one column in --text_column_names, and accuracy or f1 as --metric_name")
-        files, broken = args.files, [BrokenRows(args.skip_broken, "sentence") for _ in args.files]
-        train, dev = (_read(path, args, of_file) for path, of_file in zip(files, broken, strict=True))
-        words = list(chain.from_iterable(train))
+        path, broken = args.files[0], BrokenRows(args.skip_broken, "sentence")
+        words = list(chain.from_iterable(sentences := _read(path, args, broken)))
         if not args.text_column_names and are_mostly_iob(word.word for word in words):
-            raise InputError(
-                f"{files[0]} has tags where words are due. Give --text_column_names and --label_column_name"
-            )
+            raise InputError(f"{path} has tags where words are due. Give --text_column_names and --label_column_name")
         has_entities = args.metric_name == "f1" if args.metric_name else are_mostly_iob(word.tag for word in words)
-        if has_entities:
-            if any(word.tag[0] in "SUELM" for word in words):
-                logger.info(f"{files[0]}: S- and U- are read as B-, and M-, E- and L- as I-.")
-            train, dev = list(broken[0].without(_with_iob, train)), list(broken[1].without(_with_iob, dev))
-        splits = list(map(_split, files, (train, dev), broken))
-        kind = cls(_tag_names(splits[0], has_entities), ENTITY_F1 if has_entities else "accuracy")
-        warn_of_unknown(((word.where, word.tag) for word in chain.from_iterable(dev)), set(kind.labels))
+        if has_entities and any(word.tag[0] in "SUELM" for word in words):
+            logger.info(f"{path}: S- and U- are read as B-, and M-, E- and L- as I-.")
+        train = _split(path, list(broken.without(_with_iob, sentences)) if has_entities else sentences, broken)
+        kind = cls(_tag_names(train, has_entities), ENTITY_F1 if has_entities else "accuracy")
+
+        def read_labelled(path: Path) -> Split:
+            sentences = _read(path, args, broken := BrokenRows(args.skip_broken, "sentence"))
+            sentences = list(broken.without(_with_iob, sentences)) if has_entities else sentences
+            warn_of_unknown(((word.where, word.tag) for word in chain.from_iterable(sentences)), set(kind.labels))
+            return _split(path, sentences, broken)
+
+        train, dev = args.with_dev(train, read_labelled, set)
         scored = "entity F1" if has_entities else "accuracy"
         if not args.metric_name:
             scored += f", since {'most' if has_entities else 'few'} tags mark entities (--metric_name overrides this)"
         shown = ", ".join(kind.labels[:MAX_SHOWN]) + (", ..." if len(kind.labels) > MAX_SHOWN else "")
         sizes = f"{len(train):,} training and {counted(len(dev), 'dev sentence')}"
         logger.info(f"Read {sizes}, to score by {scored}. Tags: {shown}")
-        return Task(kind, splits[0], {OWN_TASK: splits[1]})
+        return Task(kind, train, {OWN_TASK: dev}, read_labelled=read_labelled)
 
     @cached_property
     def marks_entities(self) -> bool:
@@ -148,7 +167,7 @@ class Tags(WordKind):
                 numbers[place] = self.number_of(labels[word] if place == first else later)
         return outputs, {"labels": numbers}
 
-    def decode(self, texts: Sequence[Any], rows: Sequence[Inputs], outputs: Sequence[np.ndarray]) -> list[Guess]:
+    def decode(self, texts: Sequence[Any], rows: Sequence[Inputs], outputs: Outputs) -> list[Guess]:
         """A word that the tokenizer drops has no probability."""
         unread = OUTSIDE if self.marks_entities else "_"
         guesses = [Guess([unread] * len(words), [None] * len(words)) for words in texts]
@@ -166,6 +185,23 @@ class Tags(WordKind):
     def majority(self, train: Split, dev: Split) -> list[Any]:
         commonest = mode(chain.from_iterable(train.labels))
         return [[commonest] * len(words) for words in dev.texts]
+
+    def outcomes(self, dev: Split, guess: Guesser) -> Iterator[Outcome]:
+        """One for each word, or for each span that is an entity in the file or for the model. It is in brackets."""
+        from seqeval.metrics.sequence_labeling import get_entities
+
+        def spans(tags: Sequence[str]) -> dict[tuple[int, int], str]:
+            if self.metric != ENTITY_F1:
+                return {(place, place + 1): tag for place, tag in enumerate(tags)}
+            return {(first, last + 1): name for name, first, last in get_entities(list(tags))}
+
+        for words, tags, (guessed, probabilities) in zip(dev.texts, dev.labels, guess(dev.texts), strict=True):
+            true, found = spans(tags), spans(guessed)
+            for start, end in sorted(true | found):
+                parts = words[max(0, start - CONTEXT) : start], words[start:end], words[end : end + CONTEXT]
+                text = "{} [{}] {}".format(*map(" ".join, parts)).strip()
+                names = (of.get((start, end), NO_CLASS) for of in (true, found))
+                yield Outcome(text, next(names), next(names), min(one or 0 for one in probabilities[start:end]))
 
     def is_constant(self, guessed: Sequence[Any]) -> bool:
         return len(set(chain.from_iterable(guessed))) == 1
@@ -188,7 +224,7 @@ class Tags(WordKind):
         lines = [[*cells, tag] for cells, tag in zip(own, answer["predicted_tags"], strict=True)]
         return [*([comment] for comment in (block.comments if block else ())), *lines]
 
-    def write_test(self, path: Path, answered: Iterable[tuple[Example, Answer]]) -> None:
+    def write_test(self, path: Path, answered: Iterable[tuple[Example, Answer]], kept: Sequence[str] = ()) -> None:
         """A word and its tag on each line, which is a file to train on."""
         super().write_test(path, ((replace(example, block=None), answer) for example, answer in answered))
 

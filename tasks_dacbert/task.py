@@ -1,9 +1,11 @@
 """What a kind of task is, and what every kind is given: the flags, a task's rows, and a tokenizer."""
 
 import dataclasses
+import logging
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,9 +28,15 @@ from preprocessing.tables import write_table
 from preprocessing.treebanks.conllu import Sentence
 from preprocessing.word_columns import Block
 
+logger = logging.getLogger(__name__)
+
 OWN_TASK = "custom"  # the name of a user's task in folders and records
+NO_CLASS = "(none)"  # where a label or an entity was missed, or was predicted without cause
+DEV_SHARE, MOST_HELD_OUT = 0.1, 2000  # of the training file's rows, where there is no dev file
+FEWEST_TO_SHARE = 5  # texts of a class, for it to give one to the dev rows
 
 Inputs = dict[str, Any]  # of one row, unpadded. Keys that start with `_` are notes, which the model does not get
+Outputs = Sequence[np.ndarray]  # for each row, what `reduce` left of the model's
 Answer = dict[str, Any]  # the columns that `predict` adds to a row
 
 
@@ -37,8 +45,8 @@ class TaskArguments(TableFlags, ParsingArguments):
     """The flags of a task in a user's own files, and of the rows that are used."""
 
     train_file: str | None = HfArg(default=None, help="Your task: CSV, TSV, JSON, Parquet, CoNLL columns or CoNLL-U.")
-    validation_file: str | None = HfArg(default=None, help="The dev set, to score on.")
-    test_file: str | None = HfArg(default=None, help="A file to write predictions for. It needs no labels.")
+    validation_file: str | None = HfArg(default=None, help="The dev set. By default a tenth of the training file.")
+    test_file: str | None = HfArg(default=None, help="A file to write predictions for, and to score if it has labels.")
     task_kind: str | None = HfArg(
         default=None, help="text for labelled texts, tags for words, roles, or parse. By default the file shows it."
     )
@@ -59,7 +67,7 @@ class TaskArguments(TableFlags, ParsingArguments):
         default=None, help="By default accuracy, but pearson for scores, and f1 for entities and for several labels."
     )
     max_seq_length: int | None = HfArg(
-        default=None, help="Longer texts are cut; by default at the model's limit. Tags are read in windows, of 128."
+        default=None, help="Cut texts here. By default they are read whole, in windows. For tags: the window, 128."
     )
     max_train_samples: int | None = HfArg(default=None, help="Train on a fixed random sample of this many rows.")
     max_eval_samples: int | None = HfArg(default=None, help="Score on a fixed random sample of this many dev rows.")
@@ -68,14 +76,20 @@ class TaskArguments(TableFlags, ParsingArguments):
         super().__post_init__()
         require_at_least(self, max_seq_length=8, max_train_samples=1, max_eval_samples=1, preprocessing_num_workers=1)
         self.text_column_names = text_columns(self.text_column_names)
-        if self.train_file and not self.validation_file:
-            raise InputError("--train_file needs a --validation_file to score on")
 
     @property
-    def files(self) -> tuple[Path, Path]:
-        """For training and for validation."""
-        assert self.train_file and self.validation_file
-        return Path(self.train_file), Path(self.validation_file)
+    def files(self) -> list[Path]:
+        """For training and, if there is one, for validation."""
+        return [Path(name) for name in (self.train_file, self.validation_file) if name]
+
+    def with_dev(
+        self,
+        train: "Split",
+        read: Callable[[Path], "Split"],
+        classes_of: Callable[[Any], Collection[Any]] = lambda _: (),
+    ) -> tuple["Split", "Split"]:
+        """The dev rows are those of their file, or else are held out. `classes_of` takes a row's label."""
+        return (train, read(Path(self.validation_file))) if self.validation_file else train.held_out(classes_of)
 
     def refuse(self, names: list[str], reason: str) -> None:
         if given := [name for name in names if getattr(self, name) not in (None, [])]:
@@ -115,8 +129,29 @@ class Split:
         """The same rows whatever the run's seed. Not the first ones, since files are often sorted."""
         if size is None or size >= len(self):
             return self
-        rows = np.sort(np.random.default_rng(0).permutation(len(self))[:size])
-        return Split(self.source, [self.texts[i] for i in rows], [self.labels[i] for i in rows])
+        return self._of(np.random.default_rng(0).permutation(len(self))[:size], self.source)
+
+    def held_out(self, classes_of: Callable[[Any], Collection[Any]]) -> tuple["Split", "Split"]:
+        """Training and dev rows. Each class gives its share, and the copies of a text stay together."""
+        counts = Counter(name for label in self.labels for name in classes_of(label))
+        copies, strata = defaultdict[str, list[int]](list), defaultdict[Any, list[list[int]]](list)
+        for row in np.random.default_rng(0).permutation(len(self)).tolist():
+            copies[repr(self.texts[row])].append(row)
+        for rows in copies.values():
+            strata[min(classes_of(self.labels[rows[0]]), key=lambda name: (counts[name], name), default=None)] += [rows]
+        share, dev = min(DEV_SHARE, MOST_HELD_OUT / len(self)), set[int]()
+        for texts in strata.values():
+            dev.update(*texts[: max(round(share * len(texts)), len(texts) >= FEWEST_TO_SHARE)])
+        if not dev:
+            raise InputError(f"{self.source} has too few different rows to hold some out. Give a --validation_file")
+        logger.info(
+            f"There is no --validation_file, so {len(dev):,} of the {len(self):,} rows are held out as dev rows."
+        )
+        return self._of(set(range(len(self))) - dev, self.source), self._of(dev, f"{self.source}, held out")
+
+    def _of(self, rows: Iterable[int], source: str) -> "Split":
+        rows = sorted(rows)
+        return Split(source, [self.texts[row] for row in rows], [self.labels[row] for row in rows])
 
 
 @dataclass(frozen=True)
@@ -127,14 +162,15 @@ class Task:
     name: str = OWN_TASK
     test: dict[str, Split] = field(default_factory=dict)  # of a GLUE task
     published_sizes: dict[str, int] | None = None  # of "train" and each dev split, for a GLUE task
+    read_labelled: Callable[[Path], Split] | None = None  # reads a further file as the dev file was read
 
     def sample(self, train_size: int | None, dev_size: int | None) -> Self:
         dev = {name: split.sample(dev_size) for name, split in self.dev.items()}
         return dataclasses.replace(self, train=self.train.sample(train_size), dev=dev)
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, metric: str | None = None) -> str:
         splits = [(split.texts, split.labels) for split in (self.train, *self.dev.values())]
-        return digest(self.kind.metric, self.kind.labels, splits)
+        return digest(metric or self.kind.metric, self.kind.labels, splits)
 
 
 @dataclass(frozen=True)
@@ -161,6 +197,7 @@ class RowMaker:
 
     tokenizer: Any
     max_length: int
+    reads_all: bool = False  # whether a kind that could cut a long text is to read it in windows
 
     def rows(self, texts: Sequence[tuple[str, ...]]) -> list[Inputs]:
         """One for each text or pair. `_text` is its place among them, and `_is_cut` says if it lost its end."""
@@ -236,6 +273,18 @@ class Guess(NamedTuple):
     probability: Any = None
 
 
+class Outcome(NamedTuple):
+    """What the model made of one text, label, word or entity of the dev rows."""
+
+    text: str
+    label: str
+    predicted: str
+    probability: float  # of what was predicted
+
+
+Guesser = Callable[[Sequence[Any]], list[Guess]]  # takes texts
+
+
 @dataclass
 class Kind(ABC):
     """A kind of task, with one set of labels. It has all that differs between kinds, so no command asks which it has.
@@ -292,8 +341,8 @@ class Kind(ABC):
         return build(self.HEAD.loader)
 
     @contextmanager
-    def training(self, model: PreTrainedModel, train: Split) -> Iterator[None]:
-        """Surrounds the training of a new model."""
+    def training(self, model: PreTrainedModel, train: Split, balances: bool) -> Iterator[None]:
+        """Surrounds the training of a new model. `balances` asks that rare classes count as much as common ones."""
         yield
 
     @abstractmethod
@@ -305,17 +354,22 @@ class Kind(ABC):
         """What `decode` needs of a batch, so that its logits need not leave the device."""
 
     @abstractmethod
-    def decode(self, texts: Sequence[Any], rows: Sequence[Inputs], outputs: Sequence[np.ndarray]) -> list[Guess]:
+    def decode(self, texts: Sequence[Any], rows: Sequence[Inputs], outputs: Outputs) -> list[Guess]:
         """A guess for each text, from the reduced output for each of their rows."""
 
-    def calibrate(self, model: PreTrainedModel, dev: Split, rows: Sequence[Inputs], outputs: Sequence[Any]) -> None:  # noqa: B027
-        """Fit a trained model's probabilities to the dev rows. Its guesses stay the same."""
+    def calibrate(self, model: PreTrainedModel, dev: Split, rows: Sequence[Inputs], outputs: Outputs) -> Outputs:
+        """Fit a trained model's probabilities to the dev rows. Returns outputs that give its guesses from now on."""
+        return outputs
 
     # The metric
 
     @abstractmethod
     def score(self, dev: Split, guessed: Sequence[Any]) -> float | None:
         """Higher is better. None where the metric is undefined."""
+
+    def progress(self, dev: Split, guessed: Sequence[Any]) -> float | None:
+        """The score that picks the best epoch."""
+        return self.score(dev, guessed)
 
     def error(self, dev: Split, guessed: Sequence[Any]) -> float | None:
         """The mean absolute error, of labels that have a scale."""
@@ -328,6 +382,16 @@ class Kind(ABC):
     @abstractmethod
     def majority(self, train: Split, dev: Split) -> list[Any]:
         """The guessed labels that give the commonest one of training everywhere."""
+
+    def baseline(
+        self, train: Split, vectors: Callable[[Sequence[Any]], np.ndarray]
+    ) -> Callable[[Split], list[Any]] | None:
+        """What guesses a split's labels from the frozen encoder's vectors, if the kind has such a model."""
+        return None
+
+    def outcomes(self, dev: Split, guess: Guesser) -> Iterable[Outcome]:
+        """For the scores of each class."""
+        return ()
 
     def is_constant(self, guessed: Sequence[Any]) -> bool:
         return len(set(guessed)) == 1
@@ -359,10 +423,18 @@ class Kind(ABC):
         """A file with the `CONLL_SUFFIX`."""
         raise NotImplementedError
 
-    def write_test(self, path: Path, answered: Iterable[tuple[Example, Answer]]) -> None:
-        """The predictions for `--test_file`."""
-        cells = (self.test_cell(answer[main_column(answer)]) for _, answer in answered)
-        write_table(path, ["index", "prediction"], ({"index": n, "prediction": cell} for n, cell in enumerate(cells)))
+    def write_test(self, path: Path, answered: Iterable[tuple[Example, Answer]], kept: Sequence[str] = ()) -> None:
+        """The predictions for `--test_file`, before the `kept` columns of its own."""
+        if self.CONLL_SUFFIX:
+            self.write_lines(path, answered)
+            return
+        names = {name: f"{name}_2" if name in ("index", "prediction") else name for name in kept}
+        rows = (
+            {"index": index, "prediction": self.test_cell(answer[main_column(answer)])}
+            | {new: example.columns.get(name) for name, new in names.items()}
+            for index, (example, answer) in enumerate(answered)
+        )
+        write_table(path, ["index", "prediction", *names.values()], rows)
 
     def test_cell(self, prediction: Any) -> Any:
         return prediction

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from tokenizers import Regex, Tokenizer, pre_tokenizers
 from torch import Tensor
-from transformers import PreTrainedConfig
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from base_dacbert.encoder import Encoder, parser_of
 from base_dacbert.errors import InputError
@@ -21,9 +21,24 @@ from modeling_dacbert.losses_dacbert import IGNORE_INDEX
 from preprocessing.word_columns import write_columns
 from preprocessing.words import split_words
 
-from .task import Answer, AnswerFlags, Example, Inputs, Kind, RowMaker, Split, Task, rounded, tidy_text, with_backend
+from .calibration import fit_temperature
+from .task import (
+    Answer,
+    AnswerFlags,
+    Example,
+    Inputs,
+    Kind,
+    Outputs,
+    RowMaker,
+    Split,
+    Task,
+    rounded,
+    tidy_text,
+    with_backend,
+)
 
 WINDOW = 128  # tokens, unless a kind or a flag asks for more
+RIVALS = 8  # of a word's logits, the highest are kept to calibrate on
 _STANDS_APART = r"[\p{P}$+<=>^`|~\p{Han}\p{Hiragana}\p{Katakana}]"
 
 
@@ -121,10 +136,16 @@ class WordKind(Kind):
         return rows
 
     def reduce(self, logits: Tensor) -> Tensor:
-        probabilities, numbers = logits.softmax(dim=-1).max(dim=-1)
-        return torch.stack([numbers.float(), probabilities], dim=-1)
+        probability, number = logits.softmax(dim=-1).max(dim=-1, keepdim=True)
+        return torch.cat([number.float(), probability, logits.topk(min(RIVALS, logits.shape[-1])).values], dim=-1)
 
-    def choices(self, rows: Sequence[Inputs], outputs: Sequence[np.ndarray]) -> Iterator[tuple[int, int, str, float]]:
+    def calibrate(self, model: PreTrainedModel, dev: Split, rows: Sequence[Inputs], outputs: Outputs) -> Outputs:
+        logits = [output[place, 2:] for row, output in zip(rows, outputs, strict=True) for place, _ in row["_outputs"]]
+        is_right = [dev.labels[sentence][slot] == label for sentence, slot, label, _ in self.choices(rows, outputs)]
+        fit_temperature(model, np.array(logits), np.array(is_right))
+        return outputs
+
+    def choices(self, rows: Sequence[Inputs], outputs: Outputs) -> Iterator[tuple[int, int, str, float]]:
         """For each output that is read: its sentence, its slot, the best label and that label's probability."""
         for row, best in zip(rows, map(np.ndarray.tolist, outputs), strict=True):
             for place, slot in row["_outputs"]:
@@ -148,5 +169,3 @@ class WordKind(Kind):
 
     def write_lines(self, path: Path, answered: Iterable[tuple[Example, Answer]]) -> None:
         write_columns(path, (self.as_lines(*pair) for pair in answered))
-
-    write_test = write_lines

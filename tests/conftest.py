@@ -35,8 +35,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def no_curves(monkeypatch):
-    """Drawing them takes longer than a test's training. The session's runs below draw real ones."""
+    """Drawing them takes longer than a test's training. The session's runs below, and commands, draw real ones."""
     monkeypatch.setattr("training_dacbert.pretraining.folder.plot_curves", lambda _, path: path.write_bytes(b"-"))
+    monkeypatch.setattr("training_dacbert.finetuning.diagnosis._plot_curves", lambda _, path: path.write_bytes(b"-"))
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 
 from base_dacbert.errors import InputError, first_line
+from base_dacbert.files.output_folder import MODEL_COPY, OutputFolder
 from base_dacbert.files.storage import checksum, digest
 
 from .finetuning_records import FINETUNING_RECORD, SWEEP_RECORD, FinetuningRecord, Run, SweepRecord
@@ -57,9 +58,11 @@ def _is_our_bug(error: Exception) -> bool:
 
 def model_in(name: str) -> str:
     """The output folder of `finetune` or `glue` stands for its best model. Any other name stays as it is."""
-    folder = Path(name)
-    if not folder.is_dir() or (folder / "config.json").exists():
+    folder, config = Path(name), Path(name, "config.json")
+    if not folder.is_dir():
         return name
+    if config.is_file() and checksum(config) != (OutputFolder(folder, MODEL_COPY).listed() or {}).get(config.name):
+        return name  # a checkpoint, and not a sweep's copy of its only model
     records = {path.parent: FinetuningRecord.read(path) for path in folder.glob(f"models/*/*/{FINETUNING_RECORD}")}
     if not records:
         return name

@@ -14,6 +14,7 @@ from base_dacbert.files.storage import Record
 from .run_record import Hardware
 
 SWEEP_RECORD, FINETUNING_RECORD = "results.json", "finetuning.json"
+FOLLOWING = "max_seq_length num_train_epochs head_learning_rate train_sampling_strategy keep_best_epoch balance_classes"
 
 Scores = dict[str, float | None]  # by dev set; None where it is undefined
 
@@ -23,11 +24,16 @@ class Settings(BaseModel, extra="allow"):
 
     lr_scheduler_type: str
     batch_size: int
-    # The next four are None in a sweep where they follow each model and task. A model's own record has values.
+    max_steps: int = -1
+    # The next six are None in a sweep where they follow each model and task. A model's own record has values.
     max_seq_length: int | None
     num_train_epochs: float | None
     head_learning_rate: float | None = 0  # which is the encoder's
     train_sampling_strategy: str | None = "random"
+    keep_best_epoch: bool | None = False
+    balance_classes: bool | None = False
+    patience: float | None = None  # epochs without a better dev score, after which a run stops
+    reads_all: bool = False  # whether a long text was read in windows
     num_hidden_layers: int | None = None
     parser: str | None
     license: str | None = None
@@ -51,6 +57,8 @@ class Run(RunKey):
     scores_without: dict[str, Scores] = {}  # by the submodel that was removed at evaluation
     errors: Scores = {}  # the mean absolute ones, of scores on the user's own scale
     details: dict[str, float] = {}  # further scores on a user's dev set, by name
+    curves: dict[str, list[tuple[float, float]]] = {}  # by epoch
+    kept_epoch: float | None = None  # where the dev rows picked it
     versions: dict[str, str | None]
     hardware: Hardware
 
@@ -108,9 +116,18 @@ class SweepRecord(Record):
                 raise ValueError(f"runs.{number}.scores does not have the dev sets of its task")
         return self
 
+    def change_metric(self, task: str, facts: TaskFacts) -> None:
+        """Score the task's runs by another metric, if all of them have it among their details."""
+        runs, old = [run for run in self.runs if run.task == task], self.tasks[task].metric
+        if all(facts.metric in run.details and not run.scores_without for run in runs):
+            for run in runs:
+                run.details |= {} if (score := run.scores[task]) is None else {old: score}
+                run.scores[task] = run.details.pop(facts.metric)
+            self.tasks[task] = facts
+
     def take_over(self, stored: Self, folder: Path) -> None:
         """Add the stored runs, unless they were made under other conditions."""
-        for name in ("max_seq_length", "num_train_epochs", "head_learning_rate", "train_sampling_strategy"):
+        for name in FOLLOWING.split():
             if stored.runs and getattr(self.settings, name) is None:
                 setattr(self.settings, name, getattr(stored.settings, name))
         if stored.runs and (difference := next(self._differences(stored), None)):

@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 SAVED = "saved_files"
 SWEEP = "sweep_files"  # a list of its own, since a sweep may share its folder with a checkpoint
+MODEL_COPY = "copied_files"  # of a sweep's only model, at the top of its folder
 REPORTS = ("norms", "rank", "blimp", "compare", "probe")
 _SAVING = ".saving.partial"  # one name, so that the next save deletes what a killed one left
 

@@ -59,6 +59,13 @@ def atomically(path: Path) -> Iterator[Path]:
         remove(scratch)
 
 
+def copy_into(folder: Path, files: dict[Path, Path]) -> None:
+    """`files` has each source by its path in the folder."""
+    for name, source in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, folder / name)
+
+
 def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)

@@ -51,7 +51,7 @@ class FinetuneResult(InFolder):
 def finetune(
     model_name_or_path: Name | Sequence[Name],
     train_file: Data,
-    validation_file: Data,
+    validation_file: Data | None = None,
     *,
     output_dir: Name,
     test_file: Data | None = None,
@@ -64,9 +64,9 @@ def finetune(
         model_name_or_path: One encoder or several: folders, Hub names or results of `pretrain`.
         train_file: A file, a data frame, a data set or a list of dicts. The columns are `text` and `label` unless
             `text_column_names` and `label_column_name` say otherwise. Lists of words and of tags make a tagger.
-        validation_file: The same, to score on.
+        validation_file: The same, to score on. By default a tenth of the training rows are held out.
         output_dir: The folder for the scores, and for each encoder's best run.
-        test_file: The same, to write predictions for. It needs no labels.
+        test_file: The same, to write predictions for. It is scored if it has labels.
         quiet: Show warnings alone, and no progress.
         **flags: Those of `dacbert finetune --help_all`.
     """

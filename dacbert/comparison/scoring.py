@@ -23,6 +23,7 @@ from .report import BLIMP, Contents
 
 # The paper's, unless the plan has its own. A comparison's stored results must not move with `finetune`'s defaults.
 PROTOCOL = {"num_train_epochs": 5, "head_learning_rate": 0, "train_sampling_strategy": "random"}
+PROTOCOL |= {"keep_best_epoch": False, "balance_classes": False, "diagnose": False}
 
 
 @dataclass

@@ -33,7 +33,7 @@ TOY_RUN = {"max_seq_length": 32, "max_steps": 60, "per_device_train_batch_size":
 TOY_RUN |= {"max_eval_samples": 64, "preprocessing_num_workers": 2}
 NEW_MODEL = {"hidden_size": 64, "num_hidden_layers": 1, "eval_steps": 0.5, "save_strategy": "no"}
 RUNS: dict[str, dict[str, Any]] = {
-    "syntax": NEW_MODEL | {"recipe": "syntax-tiny", "long_seq_length": 64, "milestones": 1},
+    "syntax": NEW_MODEL | {"recipe": "syntax-tiny", "max_steps": 150, "long_seq_length": 64, "milestones": 1},
     "dacbert": NEW_MODEL | {"recipe": "best-tiny", "stage": "all", "chunker_max_steps": 60, "stage1_max_steps": 10},
 }
 STOP_AT = 3

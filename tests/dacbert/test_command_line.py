@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[2]
 RELEASED_FLAGS = read_json(V1 / "flags.json")
 # Unset, each means what its default did.
 NOW_UNSET = {("prepare", "architecture"), ("glue", "label_column_name"), ("rank", "metric")}
+NOW_UNSET |= {("glue", "max_seq_length"), ("rank", "output_format")}
 
 
 @dataclass

@@ -17,11 +17,12 @@ from tests.treebank import train_parser
 TEXT = "The bakers don't follow a horse du bird. The cat feed a sailor."
 
 
-def round_weights(kind, model, *_):
+def round_weights(kind, model, dev, rows, outputs):
     for name, weight in model.state_dict().items():
         step = 0.4 if name == "parser_head.features.weight" else weight.std() / 4
         weight.copy_((weight / step).round() * step + 0)
     model.config.treebank = kind.treebank
+    return outputs
 
 
 if __name__ == "__main__":

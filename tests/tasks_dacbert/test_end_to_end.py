@@ -62,12 +62,20 @@ def test_a_row_gets_all_its_labels(finetune, tmp_path):
     assert [sorted(one["label"] for one in answers if one["score"] > 0.5) for answers in piped] == labels
     dacbert.export(model, tmp_path / "onnx")
     assert [np.array(model.labels)[row > 0].tolist() for row in in_onnx(tmp_path / "onnx", texts)] == labels
-    assert (model.output_dir / "predictions/small/custom.tsv").read_text().splitlines()[1] == '0\t"[""class""]"'
+    assert (
+        (model.output_dir / "predictions/small/custom.tsv").read_text().splitlines()[1].startswith('0\t"[""class""]"\t')
+    )
 
 
-def test_the_length_follows_the_data_and_each_cut_is_counted(finetune, caplog):
+def test_a_long_text_is_read_to_its_end(finetune):
+    rows = [{"text": "a " * 250 + f"{word} " * 100, "label": word} for word in ("true", "false")]
+    predictions = dacbert.predict(finetune(rows), rows)
+    assert predictions.labels == ["true", "false"] and predictions.truncated == 0
+
+
+def test_with_a_given_length_each_cut_is_counted(finetune, caplog):
     rows = [{"text": "a " * 150 + f"{word} " * 30, "label": word} for word in ("true", "false")]
-    model = finetune([*rows, {"text": "true " * 300, "label": "true"}])
+    model = finetune([*rows, {"text": "true " * 300, "label": "true"}], max_seq_length=200)
     assert model.score == 1 and dacbert.predict(model, rows).truncated == 0
     for said in (caplog.text, (model.output_dir / "results.md").read_text()):
         assert "small, train: 1 of 3 rows was truncated to 200 tokens" in said and "small, dev: 1 of 3" in said
@@ -126,7 +134,9 @@ def test_a_kind_is_added_from_outside_the_package(finetune, tmp_path, monkeypatc
     model = finetune(saved(tmp_path, "a.yn", "+It is true.\n-It is false.\n"), test_file=["It is true."])
     assert (model.metric, model.score, model.majority) == ("hits", 1, 0.5)
     assert dacbert.predict(model, ["It is false.", "It is true."]).labels == [False, True]
-    assert (model.output_dir / "predictions/small/custom.tsv").read_text() == "index\tprediction\n0\tTrue\n"
+    assert (
+        model.output_dir / "predictions/small/custom.tsv"
+    ).read_text() == "index\tprediction\ttext\n0\tTrue\tIt is true.\n"
     monkeypatch.delitem(KINDS, "yes_or_no")
     with pytest.raises(dacbert.InputError, match="yes_or_no, that is not registered"):
         dacbert.predict(model, ["It is."])

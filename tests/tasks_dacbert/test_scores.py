@@ -9,7 +9,8 @@ from base_dacbert.errors import InputError
 from tasks_dacbert.glue import AVERAGED, GlueTexts
 from tasks_dacbert.roles import Roles
 from tasks_dacbert.task import Split, Task
-from tasks_dacbert.text import ONE_CLASS, SCORES, SEVERAL, Texts
+from tasks_dacbert.text import Texts
+from tasks_dacbert.text_labels import ONE_CLASS, SCORES, SEVERAL
 from training_dacbert.finetuning.reports import Ablation, score_table
 from training_dacbert.finetuning.sweep import describe_task
 
@@ -80,7 +81,7 @@ def table_of(scores_by_model, subset=None, rates=(4e-5,)):
         }
         for model, runs in scores_by_model.items()
     }
-    return score_table(tasks, chosen, list(rates))
+    return score_table(tasks, chosen, list(rates), {})
 
 
 def test_the_average_is_the_papers_and_is_called_glue_only_when_it_is():

@@ -191,7 +191,7 @@ def test_a_question_that_breaks_its_line_in_qqp(tmp_path):
 @pytest.mark.parametrize("last, warning", [("Total,8", "is the only row of the class '8'"), ("Sum,1", "reads 'Sum'")])
 def test_a_row_that_is_no_example_is_named(tmp_path, caplog, last, warning):
     own(tmp_path, "a.csv", f"text,label\na,0\nb,1\nc,0\nd,1\n{last}")
-    (said,) = (record.message for record in caplog.records if record.levelname == "WARNING")
+    (said,) = (record.message for record in caplog.records if record.name.endswith("text_labels"))
     assert f"a.csv, line 6 {warning}" in said
 
 
@@ -236,7 +236,7 @@ def test_ordinary_labels_get_no_question(labels, metric, tmp_path):
 @pytest.mark.parametrize("separator", ["|", "; ", ",", " ", "+"])
 def test_joined_labels_get_a_question_and_then_are_several(separator, tmp_path):
     content = table("jazz", f"folk{separator}jazz", "folk", f"jazz{separator}soul")
-    with pytest.raises(InputError, match=f"line 3: .*--multi_label --label_separator '[{separator[0]}]'"):
+    with pytest.raises(InputError, match=f"line [35]: .*--multi_label --label_separator '[{separator[0]}]'"):
         own(tmp_path, "a.csv", content)
     for flags in ({"multi_label": True}, {"label_separator": separator[0]}):
         task = own(tmp_path, "a.csv", content + "None of them.,\n", **flags)

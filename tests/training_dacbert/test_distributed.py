@@ -120,3 +120,14 @@ def test_accelerate_reads_the_config_files():
     configs = {path.stem: load_config_from_file(str(path)) for path in LAUNCH.glob("*.yaml")}
     sizes = {name: (config.num_machines, config.num_processes) for name, config in configs.items()}
     assert sizes == {"one_gpu": (1, 1), "several_gpus": (1, 2), "several_machines": (2, 8)}
+
+
+@pytest.mark.slow
+def test_two_processes_fine_tune_on_one_file_and_keep_the_best_epoch(bert, tmp_path):
+    rows = (f"{'a ' * (n % 20)}{word},{word}\n" for n, word in enumerate(["true"] * 20 + ["false"] * 10))
+    (tmp_path / "rows.csv").write_text("text,label\n" + "".join(rows))
+    flags = [f"--train_file={tmp_path / 'rows.csv'}", f"--output_dir={tmp_path / 'out'}", "--use_cpu"]
+    output = launch(1, "finetune", f"--model_name_or_path={bert}", *flags, "--learning_rate=5e-3")
+    (run,) = json.loads((tmp_path / "out/results.json").read_text())["runs"]
+    assert output.count(f"{run['steps']} steps under DDP") == 2 and (tmp_path / "out/config.json").exists()
+    assert dict(run["curves"]["dev score"])[run["kept_epoch"]] == max(score for _, score in run["curves"]["dev score"])

@@ -123,7 +123,7 @@ def test_grouping_by_length_leaves_the_dev_rows_in_order(finished_run, tmp_path,
     flags = ["--train_sampling_strategy=group_by_length", "--learning_rate=5e-3", "--max_steps=80"]
     command = ["glue", f"--model_name_or_path={finished_run}", f"--output_dir={tmp_path}", *files, *QUICK, *flags]
     main([*command, "--license=mit"])
-    assert re.search(r"\nout +100.00\n", capsys.readouterr().out)
+    assert re.search(r"\nout +100.00 ", capsys.readouterr().out)
     main(command)
     assert ModelCard.load(tmp_path / "models/out/custom/README.md").data.license == "mit"
 
@@ -135,12 +135,12 @@ def test_a_users_task_is_learned_and_the_dev_set_picks_the_rate(finished_run, gl
     grid = ["--learning_rate", "1e-9", "5e-3", "1e30", "--max_steps=80"]
     main(["glue", f"--model_name_or_path={finished_run}", f"--output_dir={tmp_path}", *files, *columns, *QUICK, *grid])
     shown = capsys.readouterr().out
-    assert re.search(r"\nout +100.00\n", shown)
+    assert re.search(r"\nout +100.00 ", shown)
     assert "on the dev set, which flatters it: 0.005" in shown
     assert not re.search(r"(?<!/)custom", shown)
     assert json.loads((tmp_path / "results.json").read_text())["runs"][2]["scores"] == {"custom": None}
     predicted = (tmp_path / "predictions" / "out" / "custom.tsv").read_text().splitlines()[1:]
-    assert predicted == [f"{index}\t'={word}" for index, (_, word) in enumerate(SENTENCES)]
+    assert predicted == [f"{index}\t'={word}\t{text}\t'={word}" for index, (text, word) in enumerate(SENTENCES)]
     assert "best of 3 runs" in (tmp_path / "models" / "out" / "custom" / "README.md").read_text()
 
 
@@ -334,7 +334,7 @@ def test_the_best_model_is_pushed(glue, finished_run, hub):
         ("--task_name=rte --learning_rate 1e-4 0 1e-5", "must be above 0"),
         ("--task_name=rte --model_name_or_path={run}/stage1", "only the submodels"),
         ("--task_name=rte --model_name_or_path=owner/nothing", "cannot use the model owner/nothing"),
-        ("--task_name=rte --load_best_model_at_end", "last epoch counts"),
+        ("--task_name=rte --load_best_model_at_end", "give --keep_best_epoch"),
         ("--task_name rte cola --push_to_hub", "one model and one task"),
     ],
 )

@@ -105,7 +105,7 @@ def test_it_resumes_to_the_same_weights(result, flags, tmp_path, step):
 def test_milestones_are_weights_at_growing_intervals_and_go_with_their_run(result, flags, tmp_path):
     milestones = {path.name: {file.name for file in path.iterdir()} for path in (result / "milestones").iterdir()}
     files = {"config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "saved_files.json"}
-    assert milestones == {f"step-{step}": files for step in (1, 2, 4, 8)}
+    assert milestones == {f"step-{step}": files | {"training"} for step in (1, 2, 4, 8)}
     folder = shutil.copytree(result, tmp_path / "out")
     pretrain(folder, *flags, "--max_steps=1", "--milestones=0", "--overwrite_output_dir")
     assert not (folder / "milestones").exists()

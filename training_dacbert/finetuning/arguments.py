@@ -17,7 +17,7 @@ from tasks_dacbert.task import Task, TaskArguments
 from training_dacbert.run_arguments import RunArguments
 
 BASE_RATE, BASE_WIDTH, MAX_RATE = 5e-5, 768, 2e-3  # BERT's usual rate and its width, and what suits a width of 128
-HEAD_RATE, FEWEST_EPOCHS, MOST_EPOCHS = 3e-3, 5, 30
+HEAD_RATE, FEWEST_EPOCHS, MOST_EPOCHS, LEAST_PATIENCE = 3e-3, 5, 30, 3
 SAMPLING_HELP = "group_by_length makes batches of similar rows, which need less padding."
 
 Sampling = Literal["random", "group_by_length"]
@@ -50,7 +50,7 @@ class GlueArguments(OwnTaskArguments):
 
     def __post_init__(self) -> None:
         if bool(self.task_name) == bool(self.train_file):
-            raise InputError("give either --task_name, or --train_file with --validation_file")
+            raise InputError("give either --task_name or --train_file")
         if self.task_name:
             self.task_name = glue_task_names(self.task_name)
             own = ["validation_file", "test_file", "task_kind", "text_column_names", "label_column_name", "metric_name"]
@@ -74,10 +74,11 @@ class FinetuningArguments(RunArguments):
     HONOURED: ClassVar[str] = RunArguments.HONOURED + (
         r"|num_train_epochs|warmup_steps|lr_scheduler_type|gradient_accumulation_steps|do_predict|train_sampling_strategy"
     )
+    CALIBRATES: ClassVar[bool] = False
     INSTEAD_OF: ClassVar[dict[str, str]] = {
         "resume_from_checkpoint": "run the same command again, and it skips the runs that are done",
-        "load_best_model_at_end": "the last epoch counts, as in the paper",
-        "eval_strategy": "the last epoch counts, as in the paper",
+        "load_best_model_at_end": "give --keep_best_epoch",
+        "eval_strategy": "--keep_best_epoch scores the dev set after each epoch",
         "save_strategy": "the best run of each model and task is saved",
     }
 
@@ -95,7 +96,10 @@ class FinetuningArguments(RunArguments):
     learning_rate: list[float] = HfArg(default_factory=lambda: [4e-5], help="With several, the dev set picks one.")
     head_learning_rate: float | None = HfArg(default=0.0, help="For the new head. 0 gives it the encoder's rate.")
     seed: list[int] = HfArg(default_factory=lambda: [1, 2, 3], help="One run for each.")  # type: ignore[assignment]
-    num_train_epochs: float | None = HfArg(default=5.0, help="The last epoch counts.")
+    num_train_epochs: float | None = HfArg(default=5.0, help="Passes over the training rows.")
+    keep_best_epoch: bool | None = HfArg(default=False, help="Keep the epoch with the best dev score, not the last.")
+    balance_classes: bool | None = HfArg(default=False, help="Let a rare class count as much as a common one.")
+    diagnose: bool = HfArg(default=False, help="Add a linear baseline, the test score, and each class's scores.")
     num_hidden_layers: int | None = HfArg(
         default=None, help="Keep only the encoder's first layers, for a faster model."
     )
@@ -136,7 +140,9 @@ class FinetuningArguments(RunArguments):
     def settings(self, tasks: OwnTaskArguments) -> Settings:
         """The flags that runs must share to stand in one table."""
         shared = r"num_train_epochs|(max|warmup)_steps|lr_scheduler_type|dropout|weight_decay|adam_.*|max_grad_norm|"
-        shared += r"bf16|fp16|train_sampling_strategy|head_learning_rate|num_hidden_layers"
+        shared += (
+            r"bf16|fp16|train_sampling_strategy|head_learning_rate|num_hidden_layers|keep_best_epoch|balance_classes"
+        )
         return Settings(
             **{name: value for name, value in self.to_dict().items() if re.fullmatch(shared, name)},
             batch_size=self.per_device_train_batch_size * self.gradient_accumulation_steps * self.world_size,
@@ -149,6 +155,8 @@ class FinetuningArguments(RunArguments):
 class SuitedArguments(FinetuningArguments):
     """For models of any size, where the paper's rate would leave a small one untrained."""
 
+    CALIBRATES = True
+
     learning_rate: list[float] = HfArg(
         default_factory=list,
         help="By default from each model's width: 2e-3 at 128, 2e-4 at 384, 5e-5 at 768. With several, dev picks one.",
@@ -158,8 +166,11 @@ class SuitedArguments(FinetuningArguments):
     )
     seed: list[int] = HfArg(default_factory=lambda: [1], help="One run for each.")
     num_train_epochs: float | None = HfArg(
-        default=None, help=f"The last one counts. By default {FEWEST_EPOCHS}, and up to {MOST_EPOCHS} for a small file."
+        default=None, help=f"By default {FEWEST_EPOCHS}, and up to {MOST_EPOCHS} for a small file, with early stopping."
     )
+    keep_best_epoch: bool | None = HfArg(default=None, help="By default the best on the dev set is kept, not the last.")
+    balance_classes: bool | None = HfArg(default=None, help="By default a rare class counts as much as a common one.")
+    diagnose: bool = HfArg(default=True, help="Add a linear baseline, the test score, and each class's scores.")
     train_sampling_strategy: Sampling | None = HfArg(
         default=None, help=f"{SAMPLING_HELP} It is the default for tags, roles and trees."
     )
@@ -169,7 +180,14 @@ class SuitedArguments(FinetuningArguments):
 def suited(settings: Settings, task: Task, length: int) -> Settings:
     """With a value for each that follows the model or the task."""
     epochs = min(max(FEWEST_EPOCHS, round(task.kind.FEWEST_SEEN / len(task.train))), MOST_EPOCHS)
-    usual = {"num_train_epochs": epochs, "head_learning_rate": HEAD_RATE}
+    usual = {
+        "num_train_epochs": epochs,
+        "head_learning_rate": HEAD_RATE,
+        "keep_best_epoch": True,
+        "balance_classes": True,
+    }
     sampling = {"train_sampling_strategy": "group_by_length" if task.kind.HAS_WORDS else "random"}
     values = {name: value for name, value in (usual | sampling).items() if getattr(settings, name) is None}
-    return settings.model_copy(update=values | {"max_seq_length": length})
+    if "num_train_epochs" in values and settings.max_steps == -1:  # a length that was given is trained to its end
+        values["patience"] = max(LEAST_PATIENCE, epochs // 2)
+    return settings.model_copy(update=values | {"max_seq_length": length, "reads_all": not settings.max_seq_length})

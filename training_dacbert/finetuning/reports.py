@@ -66,7 +66,26 @@ def average(by_split: Mapping[str, BySeed]) -> list[float | None]:
     return [mean_or_none(of_seed) for of_seed in zip(*(by_split[s] for s in by_split if s in AVERAGED), strict=True)]
 
 
-def score_table(tasks: Mapping[str, TaskFacts], chosen: Chosen, rates: list[float]) -> Table:
+def baseline_name(model: str) -> str:
+    return f"linear on frozen {model}"
+
+
+def _as_cells(scores: Scores, columns: Sequence[str]) -> list[str]:
+    return [mean_and_deviation([scores[name]]) if name in scores else "" for name in columns]
+
+
+def held_back_table(name: str, metric: str, rows: Mapping[str, Scores]) -> Table:
+    """For a test file. A row has its main score under `OWN_TASK`, and further ones by name."""
+    columns = list(dict.fromkeys(column for scores in rows.values() for column in scores))
+    body = [[label, *_as_cells(scores, columns)] for label, scores in rows.items()]
+    return Table(
+        [["model", name, *columns[1:]], *body], [f"Test scores times 100, of each saved model. Metric: {metric}."]
+    )
+
+
+def score_table(
+    tasks: Mapping[str, TaskFacts], chosen: Chosen, rates: list[float], baselines: Mapping[str, Scores]
+) -> Table:
     task_of = {split: name for name, task in tasks.items() for split in task.majority}
     subsets = {
         split: [part for part in ("train", split) if tasks[name].splits[part].is_subset]
@@ -101,7 +120,11 @@ def score_table(tasks: Mapping[str, TaskFacts], chosen: Chosen, rates: list[floa
         of_models = (mean_and_deviation([run.details.get(name) for run in runs]) for runs in own_runs)
         for cells, cell in zip(rows, [name, "", *of_models], strict=True):
             cells.append(cell)
+    columns = [OWN_TASK, *[""] * (len(rows[0]) - 2 - len(details)), *details]
+    rows[2:2] = [[baseline_name(model), *_as_cells(scores, columns)] for model, scores in baselines.items()]
     notes = [_method_note(tasks, chosen, rates)]
+    if any(run.kept_epoch for runs in own_runs for run in runs):
+        notes.append("The dev set also picked the epoch, which flatters it a little.")
     if any(name.startswith("raw ") for name in details):
         notes.append(
             "The first score is LAS. It and the next two are with the dev file's words, and the rest from raw text."

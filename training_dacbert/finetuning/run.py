@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
@@ -15,15 +15,12 @@ import datasets
 import numpy as np
 import torch
 from filelock import FileLock
-from tqdm.auto import tqdm
 from transformers import (
     PreTrainedConfig,
     PreTrainedModel,
     PrinterCallback,
     ProgressCallback,
     Trainer,
-    TrainerCallback,
-    TrainerState,
     set_seed,
 )
 from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS, sdpa_mask
@@ -32,20 +29,21 @@ from base_dacbert.checkpoints.finding import short_labels
 from base_dacbert.checkpoints.finetuning_records import ModelFacts, Run, RunKey, Scores, Settings
 from base_dacbert.cpu_products import quickest_attention
 from base_dacbert.encoder import Encoder, is_stock, parser_of, submodels_of
-from base_dacbert.errors import InputError, duration
+from base_dacbert.errors import InputError
 from base_dacbert.files.output_folder import OutputFolder
 from base_dacbert.files.storage import digest
-from inference_dacbert.runner import SECONDS_BETWEEN_LINES, Collator, NotFinite, Runner, count_cut, cut_notice
+from inference_dacbert.runner import Collator, NotFinite, Runner, count_cut, cut_notice
 from modeling_dacbert.chunk_layout_dacbert import lay_out_chunks
 from modeling_dacbert.chunker_dacbert import DacbertChunker
 from modeling_dacbert.parsing_dacbert import load_parser
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.rows.parsing import parser_key
 from preprocessing.rows.vocabulary import tokenization_rules
-from tasks_dacbert.task import OWN_TASK, Inputs, Kind, RowMaker, Split, Task
+from tasks_dacbert.task import OWN_TASK, Inputs, Kind, Outputs, RowMaker, Split, Task
 from training_dacbert.hardware import describe_machine
 
 from .arguments import FinetuningArguments, OwnTaskArguments
+from .callbacks import BestEpoch, Progress
 from .reports import split_name
 
 logger = logging.getLogger(__name__)
@@ -53,6 +51,7 @@ logger = logging.getLogger(__name__)
 OPEN_LENGTH = 512  # the limit of a model that computes its positions, unless it was trained on more
 CHUNKER_ROWS, ROWS_AT_ONCE = 64, 1000
 LENGTH_NOISE = 0.1  # so that rows of one length are not always together
+FEWEST_WATCHED = 300
 ROWS_PER_WORKER = 2000  # fewer are not worth a process
 
 
@@ -76,10 +75,10 @@ class Candidate:
     def row_maker(self, task: Task, length: int | None) -> RowMaker:
         """Batches are padded only as far as they need, so a high limit costs nothing where the texts are short."""
         limit = self.encoder.position_limit or max(OPEN_LENGTH, self.encoder.usual_length, length or 0)
-        length = min(length or task.kind.usual_length(task, self.tokenizer) or limit, limit)
+        reads_all, length = not length, min(length or task.kind.usual_length(task, self.tokenizer) or limit, limit)
         # A pipeline cuts there. It then reads as much as `predict`, which loses no word of a tagger's.
         self.tokenizer.model_max_length = limit if task.kind.HAS_WORDS else length
-        return RowMaker(self.tokenizer, length)
+        return RowMaker(self.tokenizer, length, reads_all)
 
     def new_model(self, kind: Kind) -> PreTrainedModel:
         """The weights that the checkpoint did not give are marked `is_new`."""
@@ -157,6 +156,13 @@ class Subject:
         for notice in self.cuts:
             logger.warning(f"{candidate.label}, {notice}")
 
+    @cached_property
+    def watched(self) -> tuple[Split, list[Inputs]]:
+        """The dev rows that are scored after each epoch. There are few enough not to slow the run much."""
+        name, dev = next(iter(self.task.dev.items()))
+        sample = dev.sample(max(FEWEST_WATCHED, len(self.task.train) // 2))
+        return sample, self.dev[name] if sample is dev else self._encoded(replace(sample, labels=[])).to_list()
+
     def _encoded(self, split: Split) -> datasets.Dataset:
         """Texts that must be parsed are parsed once, and cached for every seed, rate, variant and later sweep."""
         kind, maker, encoder = self.task.kind, self.maker, self.candidate.encoder
@@ -177,7 +183,7 @@ class Subject:
         if parser:
             rules = tokenization_rules(maker.tokenizer), maker.tokenizer.truncation_side, maker.tokenizer.parse_field
             of_task = type(kind).__name__, kind.labels, kind.metric, split.texts, split.labels
-            key = digest(*of_task, *rules, maker.max_length, parser_key(load_parser(parser)))
+            key = digest(*of_task, *rules, maker.max_length, maker.reads_all, parser_key(load_parser(parser)))
             folder = OutputFolder(self.task_args.cache_path / "finetuning" / key)
             folder.path.mkdir(parents=True, exist_ok=True)
             workers = min(self.task_args.workers, len(split) // ROWS_PER_WORKER)
@@ -256,24 +262,6 @@ class FinetuningTrainer(Trainer):
         return optimizer
 
 
-class Progress(TrainerCallback):
-    """A bar on a terminal, and a line now and then in a log. `Trainer`'s own bar stays after each of many runs."""
-
-    def on_train_begin(self, args: FinetuningArguments, state: TrainerState, *_: Any, **__: Any) -> None:
-        is_hidden = args.disable_tqdm or not state.is_world_process_zero
-        self.bar = tqdm(total=state.max_steps, unit=" steps", leave=False, disable=is_hidden or None)
-        self.started = self.said_at = time.monotonic()
-
-    def on_step_end(self, args: FinetuningArguments, state: TrainerState, *_: Any, **__: Any) -> None:
-        self.bar.update()
-        if self.bar.disable and (now := time.monotonic()) > self.said_at + SECONDS_BETWEEN_LINES:
-            self.said_at, left = now, (now - self.started) * (state.max_steps / state.global_step - 1)
-            logger.info(f"Step {state.global_step:,} of {state.max_steps:,}, with about {duration(left)} to go.")
-
-    def on_train_end(self, *_: Any, **__: Any) -> None:
-        self.bar.close()
-
-
 def fine_tune(
     subject: Subject, args: FinetuningArguments, settings: Settings, key: RunKey
 ) -> tuple[PreTrainedModel, Run]:
@@ -287,21 +275,28 @@ def fine_tune(
         seed=key.seed,
         learning_rate=key.learning_rate,
         train_sampling_strategy="random",
-        logging_strategy=args.logging_strategy if args.report_to else "no",  # to log a loss is to wait for the device
+        logging_strategy=args.logging_strategy if args.report_to else "epoch",  # to log is to wait for the device
         accelerator_config=replace(args.accelerator_config, non_blocking=args.dataloader_pin_memory),
     )
     rows, collate = subject.train, partial(_training_batch, Collator(candidate.tokenizer, key.removed), model.config)
     if settings.train_sampling_strategy == "group_by_length":  # each of `Trainer`'s rows is then a whole batch
         rows = _batches_by_length(rows, args.per_device_train_batch_size, key.seed)
         args.per_device_train_batch_size, collate = 1, partial(_whole_batch, collate, subject.train)
-    with kind.training(model, subject.task.train), _without_looking_at_masks(args.device):
+    best = BestEpoch(partial(_progress, model, subject, args, key.removed), settings.patience)
+    callbacks = [Progress(), *([best] if settings.keep_best_epoch else [])]
+    balances = bool(settings.balance_classes)
+    with kind.training(model, subject.task.train, balances), _without_looking_at_masks(args.device):
         trainer = FinetuningTrainer(
-            model, args, collate, rows, processing_class=candidate.tokenizer, callbacks=[Progress]
+            model, args, collate, rows, processing_class=candidate.tokenizer, callbacks=callbacks
         )
         trainer.remove_callback(PrinterCallback)
         trainer.remove_callback(ProgressCallback)
         trainer.train()
     measured = {"steps": trainer.state.global_step, "seconds": time.monotonic() - started, "cuts": subject.cuts}
+    losses = [
+        (line["epoch"], line["loss"]) for line in trainer.state.log_history if math.isfinite(line.get("loss", math.nan))
+    ]
+    measured |= {"curves": {"training loss": losses, "dev score": best.curve}, "kept_epoch": best.epoch}
     model = trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False).eval()
     vars(model).pop("forward", None)  # after half precision, accelerate leaves one without transformers' decorators
     run = Run(**dict(key), **measured, **_evaluate(model, subject, args, key.removed), **describe_machine(args))
@@ -314,16 +309,29 @@ def _whole_batch(collate: Callable[[Any], Inputs], rows: datasets.Dataset, place
     return collate([rows[place] for place in places[0]])
 
 
+def _outputs(
+    model: PreTrainedModel, subject: Subject, args: FinetuningArguments, removed: str | None, rows: list[Inputs]
+) -> Outputs:
+    kind, collator = subject.task.kind, Collator(subject.candidate.tokenizer, removed)
+    runner = Runner(model.eval(), collator, list(kind.HEAD.outputs), args.per_device_eval_batch_size)
+    return runner.run(rows, lambda logits, _: kind.reduce(logits))
+
+
+def _progress(model: PreTrainedModel, subject: Subject, args: FinetuningArguments, removed: str | None) -> float | None:
+    kind, (split, rows) = subject.task.kind, subject.watched
+    try:
+        guesses = kind.decode(split.texts, rows, _outputs(model, subject, args, removed, rows))
+    except NotFinite:
+        return None
+    return kind.progress(split, [guess.label for guess in guesses])
+
+
 def _evaluate(
     model: PreTrainedModel, subject: Subject, args: FinetuningArguments, removed: str | None
 ) -> dict[str, Any]:
     """A run's scores, errors, details and problems, from the answers that `predict` will give, in full precision."""
-    kind, collator = subject.task.kind, Collator(subject.candidate.tokenizer, removed)
-    runner = Runner(model, collator, list(kind.HEAD.outputs), args.per_device_eval_batch_size)
+    kind, outputs_of = subject.task.kind, partial(_outputs, model, subject, args, removed)
     found: dict[str, Any] = {"scores": Scores.fromkeys(subject.dev), "errors": {}, "problems": {}}
-
-    def outputs_of(rows: list[Inputs]) -> list[np.ndarray]:
-        return runner.run(rows, lambda logits, _: kind.reduce(logits))
 
     def guess(texts: list[Any]) -> list[Any]:
         rows = kind.encode(texts, [], subject.maker)
@@ -335,13 +343,14 @@ def _evaluate(
         except NotFinite:
             found["problems"][name] = "diverged"
             continue
+        if args.CALIBRATES and not removed:
+            outputs = kind.calibrate(model, split, rows, outputs)
         guessed = [one.label for one in kind.decode(split.texts, rows, outputs)]
         found["scores"][name] = kind.score(split, guessed)
         if (error := kind.error(split, guessed)) is not None:
             found["errors"][name] = error
         if kind.is_constant(guessed):
             found["problems"][name] = "gave every row the same answer"
-        if name == OWN_TASK and not removed:
+        if name == OWN_TASK:
             found["details"] = kind.details(split, guessed, guess)
-            kind.calibrate(model, split, rows, outputs)
     return found

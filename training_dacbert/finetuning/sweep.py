@@ -10,13 +10,14 @@ from typing import Any
 from accelerate import PartialState
 from transformers import PreTrainedModel
 
-from base_dacbert.checkpoints.contents import weights_digest
+from base_dacbert.checkpoints.contents import MODEL_FILES, read_json, weights_digest
 from base_dacbert.checkpoints.finetuning_records import (
     FINETUNING_RECORD,
     SWEEP_RECORD,
     FinetuningRecord,
     Run,
     RunKey,
+    Scores,
     SplitFacts,
     SweepRecord,
     TaskFacts,
@@ -26,8 +27,9 @@ from base_dacbert.checkpoints.finetuning_records import (
 from base_dacbert.encoder import unknown_token_warnings
 from base_dacbert.errors import InputError
 from base_dacbert.files.disk import check_writable
-from base_dacbert.files.output_folder import SWEEP, OutputFolder, remove_empty
-from base_dacbert.files.storage import checksum
+from base_dacbert.files.output_folder import MODEL_COPY, SWEEP, OutputFolder, remove_empty
+from base_dacbert.files.storage import checksum, copy_into, write_json
+from base_dacbert.pooling import SETTINGS_FILE, sentence_files
 from inference_dacbert.inputs import PAIR, Needs, Source
 from inference_dacbert.predict import PredictArguments, Predictor
 from model_cards.cards import own_record, write_model_card
@@ -35,16 +37,19 @@ from model_cards.publish import Shareable, push
 from modeling_dacbert.remote_code_dacbert import public_name
 from preprocessing.delimited import OtherWidth, fold
 from tasks_dacbert.kinds import KINDS, name_of
-from tasks_dacbert.task import OWN_TASK, Kind, RowMaker, Task
+from tasks_dacbert.task import OWN_TASK, Kind, RowMaker, Split, Task
 from training_dacbert.saved_models import list_if_unlisted, remove_model
 
 from .arguments import FinetuningArguments, OwnTaskArguments, suited
-from .reports import Ablation, as_error, mean_and_deviation, plot_ablations, score_table
+from .assessment import Assessment, labelled_test
+from .diagnosis import never_predicted, write_diagnosis
+from .reports import Ablation, as_error, baseline_name, held_back_table, mean_and_deviation, plot_ablations, score_table
 from .run import Candidate, Subject, find_candidates, fine_tune
 
 logger = logging.getLogger(__name__)
 
 MODELS, PREDICTIONS, SCORES, ABLATION, CHART = "models", "predictions", "results.md", "ablation.md", "ablation.png"
+DIAGNOSES = "reports"
 REPORTS = (SCORES, ABLATION, CHART)
 
 
@@ -58,6 +63,7 @@ def run_sweep(task_args: OwnTaskArguments, args: FinetuningArguments) -> dict[Pa
         for split in task.dev.values():
             task.kind.check(split)
     tests = {task.name: _test_sources(task, task_args) for task in tasks}
+    test = labelled_test(tasks[0], task_args.test_file) if args.diagnose else None
     candidates = find_candidates(args, task_args, tasks[0].kind)
     if args.push_to_hub and len(candidates) * len(tasks) > 1:
         raise InputError("--push_to_hub takes one model and one task. After a larger sweep, use `dacbert push`")
@@ -78,6 +84,9 @@ def run_sweep(task_args: OwnTaskArguments, args: FinetuningArguments) -> dict[Pa
             runs=[],
         )
         if stored:
+            for task in tasks:
+                if (facts := stored.tasks.get(task.name)) and task.fingerprint(facts.metric) == facts.fingerprint:
+                    stored.change_metric(task.name, results.tasks[task.name])
             results.take_over(stored, folder.path)
         if repo:
             repo.log_in(args.license)
@@ -96,7 +105,8 @@ def run_sweep(task_args: OwnTaskArguments, args: FinetuningArguments) -> dict[Pa
         for entry in entries.values():
             entry.complete()
         if args.should_save:
-            _report(folder, results, list(entries.values()), args, warnings)
+            _copy_the_only_model(folder.path)
+            _report(folder, results, list(entries.values()), args, warnings, test)
             for entry in entries.values():  # last, so that no other process has to wait for it
                 entry.predict(tests[entry.task.name])
             logger.info(f"\nThe results and the best models are in {folder.path}")
@@ -173,6 +183,17 @@ def _remove_sweep(folder: OutputFolder, stored: SweepRecord) -> None:
             folder.withdraw(folder.path / _predictions_path(label, kind, split))
 
 
+def _copy_the_only_model(folder: Path) -> None:
+    """To the top, where `from_pretrained` looks. It takes the place of no file but an unchanged copy."""
+    if not (copy := OutputFolder(folder, MODEL_COPY)).changed_file():
+        copy.clear()
+    models = [record.parent for record in folder.glob(f"{MODELS}/*/*/{FINETUNING_RECORD}")]
+    files = {Path(path.name): path for model in models for path in model.iterdir() if MODEL_FILES.fullmatch(path.name)}
+    if len(models) == 1 and not any((folder / name).exists() for name in files):
+        with copy.adding() as scratch:
+            copy_into(scratch, files)
+
+
 def _predictions_path(label: str, kind: type[Kind], dev_set: str) -> Path:
     return Path(PREDICTIONS, label, f"{dev_set}{kind.CONLL_SUFFIX or '.tsv'}")
 
@@ -201,6 +222,7 @@ class Entry:
         self.names = self.candidate.label, self.task.name
         self.model_folder = self.folder.path.joinpath(MODELS, *self.names)
         self.rates = self.args.rates_for(self.candidate.encoder.config.hidden_size)
+        self.encoders_length = self.candidate.encoder.usual_length  # before its tokenizer gets the task's
         self.maker: RowMaker = self.candidate.row_maker(self.task, self.results.settings.max_seq_length)
         self.settings = suited(self.results.settings, self.task, self.maker.max_length)
 
@@ -241,16 +263,29 @@ class Entry:
         elif self.args.should_save:
             self._describe(saved)
 
+    @property
+    def _predict_flags(self) -> PredictArguments:
+        shared: dict[str, Any] = {"use_cpu": self.args.use_cpu, "trust_remote_code": self.args.trust_remote_code}
+        return PredictArguments(model_name_or_path=str(self.model_folder), **shared)
+
+    def diagnose(self) -> Assessment | None:
+        """Writes the saved model's report."""
+        if not (self.args.diagnose and OWN_TASK in self.task.dev and (run := self._saved_run())):
+            return None
+        assessment, path = Assessment(self.candidate, self.task, self._predict_flags), Path(DIAGNOSES, run.model)
+        with self.folder.adding() as scratch:
+            write_diagnosis(scratch / path, run, assessment.outcomes)
+        return assessment
+
     def predict(self, tests: dict[str, Source]) -> None:
         if not (tests and self._saved_run()):
             return
-        shared: dict[str, Any] = {"use_cpu": self.args.use_cpu, "trust_remote_code": self.args.trust_remote_code}
         for name, source in tests.items():
-            predictor = Predictor(PredictArguments(model_name_or_path=str(self.model_folder), **shared))
+            predictor, kept = Predictor(self._predict_flags), list(source.columns) if self.task_args.test_file else []
             path = _predictions_path(self.candidate.label, type(self.task.kind), name)
             with self.folder.adding() as scratch:
                 (scratch / path).parent.mkdir(parents=True)
-                self.task.kind.write_test(scratch / path, predictor.answers(source))
+                self.task.kind.write_test(scratch / path, predictor.answers(source), kept)
                 if self.task_args.test_file:
                     free = self._beside_other_predictions(path, checksum(scratch / path), Path(source.name))
                     (scratch / path).rename(scratch / free)
@@ -273,7 +308,10 @@ class Entry:
 
     def _saved_run(self) -> Run | None:
         record = own_record(self.model_folder, weights_digest(self.model_folder))
-        return record.run if isinstance(record, FinetuningRecord) else None
+        if not isinstance(record, FinetuningRecord):
+            return None
+        is_rescored = record.metric != self.task.kind.metric
+        return (is_rescored and self.results.find(key_of(record.run))) or record.run
 
     def _beats_the_saved(self, run: Run) -> bool:
         if run.removed or (score := mean_score([run])) is None:
@@ -292,6 +330,11 @@ class Entry:
         with OutputFolder(self.model_folder).adding() as scratch:
             model.save_pretrained(scratch)
             self.candidate.tokenizer.save_pretrained(scratch)
+            is_whole = self.candidate.variant == "pretrained" and not self.task.kind.HAS_WORDS
+            if is_whole and (files := sentence_files(self.candidate.encoder.name)):
+                copy_into(scratch, files)
+                settings = read_json(scratch / SETTINGS_FILE) | {"max_seq_length": self.encoders_length}
+                write_json(scratch / SETTINGS_FILE, settings)
         self._describe(run)
 
     def _describe(self, run: Run) -> None:
@@ -326,20 +369,38 @@ class Entry:
 
 
 def _report(
-    folder: OutputFolder, results: SweepRecord, entries: list[Entry], args: FinetuningArguments, warnings: list[str]
+    folder: OutputFolder,
+    results: SweepRecord,
+    entries: list[Entry],
+    args: FinetuningArguments,
+    warnings: list[str],
+    test: Split | None,
 ) -> None:
+    baselines, on_test = dict[str, Scores](), dict[str, Scores]()
+    for entry in entries:
+        if assessment := entry.diagnose():
+            label = entry.candidate.label
+            baselines |= {label: scores} if (scores := assessment.of_baseline(entry.task.dev[OWN_TASK])) else {}
+            if test:
+                on_test |= {baseline_name(label): scores} if (scores := assessment.of_baseline(test)) else {}
+                on_test[label] = assessment.of_model(test)
+            if missed := never_predicted(assessment.outcomes):
+                warnings.append(f"{label} never predicts {', '.join(missed):.200} on the dev rows.")
     candidates = {entry.candidate.label: entry.candidate for entry in entries}
     chosen = {label: {e.task.name: e.chosen() for e in entries if e.candidate.label == label} for label in candidates}
-    table = score_table({entry.task.name: results.tasks[entry.task.name] for entry in entries}, chosen, args.rates)
-    table.notes.extend(warnings)
+    tasks = {entry.task.name: results.tasks[entry.task.name] for entry in entries}
+    tables = [score_table(tasks, chosen, args.rates, baselines)]
+    tables[0].notes.extend(warnings)
+    if test and on_test:
+        tables.append(held_back_table(Path(test.source).name, tasks[OWN_TASK].metric, on_test))
     ablations = [
         Ablation.collect(results, chosen[label], candidates[label].submodels, when)
         for label, when in product(candidates, dict.fromkeys(args.ablate))
         if candidates[label].submodels
     ]
-    logger.info("\n" + "\n\n".join(map(str, [table, *map(Ablation.table, ablations)])))
+    logger.info("\n" + "\n\n".join(map(str, [*tables, *map(Ablation.table, ablations)])))
     with folder.adding() as scratch:
-        (scratch / SCORES).write_text(table.markdown(), encoding="utf-8")
+        (scratch / SCORES).write_text("\n".join(table.markdown() for table in tables), encoding="utf-8")
         if ablations:
             (scratch / ABLATION).write_text("\n".join(one.table().markdown() for one in ablations), encoding="utf-8")
             plot_ablations(ablations, scratch / CHART)

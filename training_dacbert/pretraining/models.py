@@ -1,7 +1,6 @@
 """The model of a run: its config, the weights that it starts from, and how it is saved for its users."""
 
 import copy
-import shutil
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import snapshot_download
 from huggingface_hub.errors import StrictDataclassError
 from tokenizers import Tokenizer
 from transformers import (
@@ -23,11 +21,11 @@ from transformers import (
 from transformers.utils import CONFIG_NAME
 
 from base_dacbert.checkpoints.contents import read_json
-from base_dacbert.checkpoints.finding import file_of, from_files, unusable
+from base_dacbert.checkpoints.finding import file_of, unusable
 from base_dacbert.encoder import Encoder, is_pretrained_by_us, is_stock, submodels_of
 from base_dacbert.errors import InputError, first_line
-from base_dacbert.files.storage import write_json
-from base_dacbert.pooling import modules_of
+from base_dacbert.files.storage import copy_into, write_json
+from base_dacbert.pooling import sentence_files
 from modeling_dacbert import DacbertConfig, DacbertForChunkMaskedLM
 from modeling_dacbert.varlen_dacbert import VARLEN
 from preprocessing.rows.prepared import PreparedData
@@ -42,7 +40,6 @@ SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediat
 SHAPE_FLAGS = (*SIZES, "num_submodel_layers", "position_embedding_type", "share_embeddings", "chunk_control")
 _TOKENIZER_CONFIG = "tokenizer_config.json"
 _OF_ANY_TOKENIZER = ("tokenizer.json", _TOKENIZER_CONFIG, "special_tokens_map.json", "added_tokens.json")
-_OF_SENTENCE_TRANSFORMERS = ("modules.json", "config_sentence_transformers.json", "sentence_*_config.json")
 _OF_A_TASK = ("id2label", "label2id", "problem_type", "_num_labels", "finetuning_task")
 
 
@@ -197,11 +194,8 @@ class StockOriginal:
     def __init__(self, start: Encoder) -> None:
         self.start, self.config_file = start, Path(str(file_of(start.name, CONFIG_NAME)))
         root, patterns = self.config_file.parent, [*_OF_ANY_TOKENIZER, *start.tokenizer.vocab_files_names.values()]
-        if modules := modules_of(start.name):
-            patterns += [*_OF_SENTENCE_TRANSFORMERS, *(f"{module.path}/*" for module in modules if module.path)]
-            if not Path(start.name).is_dir():
-                root = Path(from_files(start.name, snapshot_download, allow_patterns=patterns))
-        self.files = {path.relative_to(root): path for one in patterns for path in root.glob(one) if path.is_file()}
+        beside = {path.relative_to(root): path for one in patterns for path in root.glob(one) if path.is_file()}
+        self.files = sentence_files(start.name, patterns) or beside
 
     def save(self, trained: PreTrainedModel, run_config: PreTrainedConfig, folder: Path) -> None:
         with torch.random.fork_rng(devices=[]):  # a head that is made anew must not change the run's dropout
@@ -212,9 +206,7 @@ class StockOriginal:
         if result.get_output_embeddings():
             result.load_state_dict(trained.state_dict(), strict=False)
         result.save_pretrained(folder)
-        for name, source in self.files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, folder / name)
+        copy_into(folder, self.files)
 
         # The config stays in its own words, since transformers 4 ignores some of those that transformers 5 writes.
         left_out = ("torch_dtype", *(_OF_A_TASK if self.start.architecture != type(result).__name__ else ()))

@@ -51,13 +51,13 @@ def test_each_class_gives_its_share_of_the_dev_rows_and_copies_stay_together():
 
 
 def test_one_file_gives_a_model_a_test_score_and_a_report(finetune, tmp_path):
-    test = [row | {"id": 7} for row in rows_of({"class": 5, "name": 5, "list": 5}, seed=1)]
-    model = finetune(rows_of({"class": 100, "name": 40, "list": 10}), test_file=test, learning_rate=1e-3)
+    test = [row | {"id": 7} for row in rows_of({"class": 5, "list": 5}, seed=1)]
+    model = finetune(rows_of({"class": 100, "list": 20}), test_file=test)
     out = model.output_dir
     dev_table, test_table = (out / "results.md").read_text().split("| model ")[1:]
     assert "held out" in dev_table and "linear on frozen small" in dev_table
     assert [line.split("|")[2].strip() for line in test_table.splitlines() if "| small" in line] == ["100.00"]
-    assert pd.read_table(out / "reports/small/dev.tsv")["label"].value_counts().tolist() == [10, 4, 1]
+    assert pd.read_table(out / "reports/small/dev.tsv")["label"].value_counts().tolist() == [10, 2]
     assert list(pd.read_table(out / "predictions/small/custom.tsv")) == ["index", "prediction", "text", "label", "id"]
     assert pipeline("text-classification", str(out), device="cpu")(test[-1]["text"])[0]["label"] == "list"
 

@@ -58,7 +58,7 @@ class Predictor:
         is_pair = record.is_pair if record else False if kind.HAS_WORDS else None
         self.needs = Needs(kind, is_pair, record.text_column_names if record else ())
         tokenizer = encoder.word_tokenizer if kind.HAS_WORDS else encoder.tokenizer
-        reads_all = bool(record and record.flags.reads_all and not args.max_seq_length)
+        reads_all = getattr(encoder.config, "reads_windows", False) and not args.max_seq_length
         self.maker = RowMaker(tokenizer, encoder.length(args.max_seq_length or trained_length(encoder)), reads_all)
         self.runner = Runner.open(encoder, kind.HEAD.loader, tokenizer, args, list(kind.HEAD.outputs))
 

@@ -141,12 +141,9 @@ def model_card(folder: Path, weights: str, options: CardOptions, with_curves: bo
     (config, facts), record = read_facts(folder), record or own_record(folder, weights)
     run = record if isinstance(record, RunRecord) else None
     tuning = record if isinstance(record, FinetuningRecord) else None
-    architecture, is_ours, embeds_sentences = (
-        facts.architectures[0],
-        not is_stock(config),
-        (folder / MODULES_FILE).exists(),
-    )
+    architecture, is_ours = facts.architectures[0], not is_stock(config)
     kind = kind_of_model(architecture, tuning.kind if tuning else None)
+    embeds_sentences = not kind and (folder / MODULES_FILE).exists()
     ending = next((ending for ending in _HEADS if architecture.endswith(ending)), "")
     head = kind.CARD if kind else CardText(*_HEADS.get(ending, _NO_HEAD), result_task="custom")
     name = (options.repo_id or (tuning.name if tuning else folder.resolve().name)).rpartition("/")[2]

@@ -26,12 +26,8 @@ def read_task(args: TaskArguments) -> Task:
     if missing := [path for path in args.files if not path.is_file()]:
         raise InputError(f"{missing[0]}: no such file")
     task = _kind_of_file(args).read(args)
-    seen = {tuple(task.kind.strings(text)) for text in task.train.texts}
-    dev = task.dev[OWN_TASK]
-    if args.validation_file and (both := sum(tuple(task.kind.strings(text)) in seen for text in dev.texts)):
-        logger.warning(
-            f"{both:,} of the {len(dev):,} rows of {dev.source} are in the training file too, which flatters the score."
-        )
+    if args.validation_file:
+        task.warn_of_copies(task.dev[OWN_TASK])
     return task
 
 

@@ -133,6 +133,6 @@ def warn_of_unknown(labels: Iterable[tuple[str, str]], known: Collection[str]) -
     if unknown := [(where, label) for where, label in labels if label not in known]:
         where, label = unknown[0]
         logger.warning(
-            f"The training file lacks {counted(len(unknown), 'label')} of the dev file, and each counts as an error. "
+            f"The training file lacks {counted(len(unknown), 'label')} of another file, and each counts as an error. "
             f"The first is {label!r:.60} at {where}"
         )

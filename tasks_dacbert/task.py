@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import random
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
@@ -38,6 +39,10 @@ FEWEST_TO_SHARE = 5  # texts of a class, for it to give one to the dev rows
 Inputs = dict[str, Any]  # of one row, unpadded. Keys that start with `_` are notes, which the model does not get
 Outputs = Sequence[np.ndarray]  # for each row, what `reduce` left of the model's
 Answer = dict[str, Any]  # the columns that `predict` adds to a row
+
+
+class UnknownLabel(InputError):
+    """One that the training file lacks."""
 
 
 @dataclass
@@ -135,18 +140,23 @@ class Split:
         """Training and dev rows. Each class gives its share, and the copies of a text stay together."""
         counts = Counter(name for label in self.labels for name in classes_of(label))
         copies, strata = defaultdict[str, list[int]](list), defaultdict[Any, list[list[int]]](list)
-        for row in np.random.default_rng(0).permutation(len(self)).tolist():
-            copies[repr(self.texts[row])].append(row)
-        for rows in copies.values():
+        for row, text in enumerate(self.texts):
+            copies[repr(text)].append(row)
+        for rows in random.Random(0).sample(list(copies.values()), len(copies)):
             strata[min(classes_of(self.labels[rows[0]]), key=lambda name: (counts[name], name), default=None)] += [rows]
         share, dev = min(DEV_SHARE, MOST_HELD_OUT / len(self)), set[int]()
-        for texts in strata.values():
-            dev.update(*texts[: max(round(share * len(texts)), len(texts) >= FEWEST_TO_SHARE)])
-        if not dev:
+        for texts in (texts for texts in strata.values() if len(texts) >= FEWEST_TO_SHARE):
+            room = max(round(share * sum(map(len, texts))), min(map(len, texts)))
+            for rows in texts:
+                if len(rows) <= room:
+                    dev, room = dev | set(rows), room - len(rows)
+        if len(dev) < 2:
             raise InputError(f"{self.source} has too few different rows to hold some out. Give a --validation_file")
         logger.info(
             f"There is no --validation_file, so {len(dev):,} of the {len(self):,} rows are held out as dev rows."
         )
+        if unseen := counts.keys() - {name for row in dev for name in classes_of(self.labels[row])}:
+            logger.warning(f"The dev rows lack {len(unseen)} of the {len(counts)} classes, which are too rare.")
         return self._of(set(range(len(self))) - dev, self.source), self._of(dev, f"{self.source}, held out")
 
     def _of(self, rows: Iterable[int], source: str) -> "Split":
@@ -167,6 +177,12 @@ class Task:
     def sample(self, train_size: int | None, dev_size: int | None) -> Self:
         dev = {name: split.sample(dev_size) for name, split in self.dev.items()}
         return dataclasses.replace(self, train=self.train.sample(train_size), dev=dev)
+
+    def warn_of_copies(self, split: Split) -> None:
+        seen = {tuple(self.kind.strings(text)) for text in self.train.texts}
+        if both := sum(tuple(self.kind.strings(text)) in seen for text in split.texts):
+            rows = f"{both:,} of the {len(split):,} rows of {split.source}"
+            logger.warning(f"{rows} are in the training file too, which flatters the score.")
 
     def fingerprint(self, metric: str | None = None) -> str:
         splits = [(split.texts, split.labels) for split in (self.train, *self.dev.values())]
@@ -360,6 +376,10 @@ class Kind(ABC):
     def calibrate(self, model: PreTrainedModel, dev: Split, rows: Sequence[Inputs], outputs: Outputs) -> Outputs:
         """Fit a trained model's probabilities to the dev rows. Returns outputs that give its guesses from now on."""
         return outputs
+
+    def notes(self, model: PreTrainedModel) -> list[str]:
+        """What a user must know to read a trained model's answers."""
+        return []
 
     # The metric
 

@@ -47,6 +47,7 @@ from .task import (
     Split,
     Task,
     TaskArguments,
+    UnknownLabel,
     rounded,
     tidying,
 )
@@ -73,12 +74,17 @@ METRICS = {  # the default comes first
     SCORES: ("pearson", "spearman"),
 }
 BALANCES = (1, 0.75, 0.5, 0.25, 0)  # from classes that count alike, to the shares that they have in training
+UNEQUAL = 2  # the ratio of two classes' shares from which balancing is worth a note
 RIDGES = np.geomspace(1e-3, 1e5, 17)
 
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 # `Trainer` counts the labels of all micro-batches but those of -100, so such a score becomes the float beside it.
 _NEXT_TO_IGNORED = float(np.nextafter(np.float32(IGNORE_INDEX), np.float32(0)))
 
+_BALANCED = (
+    "its classes are balanced, so it gives rare ones more often, and with higher probabilities, than their shares "
+    "warrant. --balance_classes false keeps to the shares."
+)
 _USAGE = """\
 from transformers import pipeline
 
@@ -180,7 +186,7 @@ class Texts(Kind):
         for label in row.labels:
             if label not in self.numbers:
                 known = ", ".join(self.labels[:FEW_CLASSES])
-                raise InputError(f"{row.where}: unknown label {label!r:.60}. The known ones are {known}")
+                raise UnknownLabel(f"{row.where}: unknown label {label!r:.60}. The known ones are {known}")
         numbers = tuple(sorted({self.numbers[label] for label in row.labels}))
         return numbers if self.has_several else numbers[0]
 
@@ -287,9 +293,14 @@ class Texts(Kind):
                 scores = np.array([self.progress(dev, (logits + shift).argmax(axis=1)) for shift in shifts])
                 shift = shifts[scores.argmax() if scores.max() > scores[0] + len(dev) ** -0.5 else 0]
                 rescale(model, shift=shift)
+                last.log_shares = last.get_buffer("log_shares") - torch.from_numpy(shift).to(last.bias)
                 logits, outputs = logits + shift, [output + shift for output in outputs]
             fit_temperature(model, logits, logits.argmax(axis=1) == dev.labels)
         return outputs
+
+    def notes(self, model: PreTrainedModel) -> list[str]:
+        log_shares = getattr(last_layer(model), "log_shares", torch.zeros(1))  # what of them the logits leave out
+        return [_BALANCED] if np.ptp(log_shares.cpu().numpy()) > np.log(UNEQUAL) else []
 
     def score(self, dev: Split, guessed: Sequence[Any]) -> float | None:
         from scipy import stats  # these take seconds, and only fine-tuning needs them

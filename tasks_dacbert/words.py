@@ -106,6 +106,8 @@ class WordKind(Kind):
         return {name: number for number, name in enumerate(self.labels)}
 
     def check(self, dev: Split) -> None:
+        if np.mean([label not in self._numbers for label in chain.from_iterable(dev.labels)]) > 0.5:
+            raise InputError(f"{dev.source}: most of its labels are not in the training file")
         if self.metric != "accuracy" and set(chain.from_iterable(dev.labels)) <= {self.NOTHING}:
             raise InputError(f"{dev.source}: F1 is undefined, since the sentences in use have only {self.NOTHING}")
 

@@ -33,7 +33,6 @@ class Settings(BaseModel, extra="allow"):
     keep_best_epoch: bool | None = False
     balance_classes: bool | None = False
     patience: float | None = None  # epochs without a better dev score, after which a run stops
-    reads_all: bool = False  # whether a long text was read in windows
     num_hidden_layers: int | None = None
     parser: str | None
     license: str | None = None
@@ -54,6 +53,7 @@ class Run(RunKey):
     scores: Scores
     problems: dict[str, str]
     cuts: list[str] = []  # a notice for each split that has rows too long
+    notes: list[str] = []  # on how to read its answers
     scores_without: dict[str, Scores] = {}  # by the submodel that was removed at evaluation
     errors: Scores = {}  # the mean absolute ones, of scores on the user's own scale
     details: dict[str, float] = {}  # further scores on a user's dev set, by name

@@ -123,6 +123,11 @@ class OutputFolder:
         elif path.exists():
             set_aside(path)
 
+    def set_changed_aside(self) -> None:
+        for path, value in self.present().items():
+            if checksum(path) != value:
+                set_aside(path)
+
     def clear(self) -> None:
         """Delete the listed files, the folders below that this leaves empty, and the list."""
         if self.listed() is not None:

@@ -17,6 +17,7 @@ import dacbert
 from tasks_dacbert.calibration import fit_temperature
 from tasks_dacbert.task import Split
 from tests.inference_dacbert.test_export import in_onnx
+from tests.support import saved
 from tests.tasks_dacbert.test_end_to_end import encoder  # noqa: F401
 from training_dacbert.finetuning import sweep
 from training_dacbert.finetuning.callbacks import BestEpoch
@@ -40,12 +41,15 @@ def finetune(encoder, tmp_path):  # noqa: F811
     return run
 
 
-def test_each_class_gives_its_share_of_the_dev_rows_and_copies_stay_together():
+def test_each_class_gives_its_share_of_the_dev_rows_and_copies_stay_together(caplog):
     labels = [0] * 100 + [1] * 30 + [2] * 5 + [3] * 2
     texts = [(f"text {number}",) for number in range(len(labels))]
     train, dev = Split("a.csv", texts * 2, labels * 2).held_out(lambda label: [label])
     assert Counter(dev.labels) == {0: 20, 1: 6, 2: 2} and len(train) + len(dev) == 2 * len(labels)
     assert set(train.texts).isdisjoint(dev.texts) and dev.source == "a.csv, held out"
+    assert "The dev rows lack 1 of the 4 classes" in caplog.text
+    train, dev = Split("a.csv", [*texts[:100], *[("thanks",)] * 100], [0] * 200).held_out(lambda label: [label])
+    assert len(dev) == 20 and ("thanks",) not in dev.texts
     with pytest.raises(dacbert.InputError, match="too few different rows to hold some out"):
         Split("a.csv", texts[:4] * 9, labels[:4] * 9).held_out(lambda label: [label])
 
@@ -71,6 +75,7 @@ def test_a_rare_class_is_not_given_up(finetune, tmp_path):
         model = finetune(rows, rows, balance_classes=balance, max_steps=60, output_dir=tmp_path / str(balance))
         found[balance] = dacbert.predict(model, ["name"]).labels[0], (model.output_dir / "results.md").read_text()
     assert found[True][0] == "rare" and "never predicts" not in found[True][1]
+    assert "its classes are balanced" in found[True][1] and "are balanced" not in found[False][1]
     assert found[False][0] == "common" and "small never predicts rare" in found[False][1]
 
 
@@ -123,12 +128,23 @@ def test_an_overconfident_head_is_calibrated_in_its_weights():
     assert model(torch.tensor([6.0, 0.0])).softmax(dim=0)[0].item() == pytest.approx(0.8, abs=0.01)
 
 
-def test_the_folder_is_a_model_only_while_it_holds_one(finetune):
+def test_the_folder_is_its_latest_model_and_edits_are_kept(finetune, bert):
     rows = rows_of({"class": 2, "name": 2})
     out = finetune(rows, rows, max_steps=1).output_dir
-    assert AutoModelForSequenceClassification.from_pretrained(out).config.id2label == {0: "class", 1: "name"}
-    finetune(rows, rows, max_steps=1, variants=["untrained"])
-    assert not any(out.glob("*.safetensors")) and not (out / "config.json").exists()
+    for name in ("config.json", "reports/small/dev.tsv"):
+        (out / name).write_text((out / name).read_text() + "\n")
+    rows = rows_of({"好": 2, "list": 2})
+    finetune(rows, rows, max_steps=1, overwrite_output_dir=True, variants=["pretrained", "untrained"])
+    assert AutoModelForSequenceClassification.from_pretrained(out).config.id2label == {0: "list", 1: "好"}
+    assert {path.name for path in out.rglob("kept-*")} == {"kept-1-config.json", "kept-1-dev.tsv"}
+    finetune(rows, rows, max_steps=1, model=bert)
+    assert not (out / "config.json").exists()
+
+
+def test_running_text_is_not_scored_as_if_its_last_words_were_tags(finetune, tmp_path):
+    rows = [{"words": ["the", "class", "is"], "tags": ["D", "N", "V"]}]
+    out = finetune(rows, rows, test_file=saved(tmp_path, "a.txt", "the class is\n"), max_steps=1).output_dir
+    assert "Test scores" not in (out / "results.md").read_text() and (out / "predictions/small/custom.conll").exists()
 
 
 @pytest.mark.slow
@@ -137,8 +153,9 @@ def test_a_sentence_encoder_stays_one(finetune, encoder, tmp_path):  # noqa: F81
     SentenceTransformer(modules=layers, device="cpu").save(str(tmp_path / "sentences"))
     rows, texts = rows_of({"class": 2, "name": 2}), ["the class", "a name " * 30]
     model = finetune(rows, rows, model=tmp_path / "sentences", max_steps=2, max_seq_length=64)
-    vectors, theirs = dacbert.embed(model, texts).vectors, SentenceTransformer(str(model.folder), device="cpu")
+    vectors, theirs = dacbert.embed(model, texts).vectors, SentenceTransformer(str(model.output_dir), device="cpu")
     assert theirs.max_seq_length == 10 and vectors == pytest.approx(theirs.encode(texts), abs=1e-5)
     assert np.linalg.norm(vectors, axis=1) == pytest.approx(1)
+    assert "pipeline_tag: text-classification" in (model.folder / "README.md").read_text()
     dacbert.export(model, tmp_path / "onnx", encoder_only=True)
     assert in_onnx(tmp_path / "onnx", texts, "sentence_embedding") == pytest.approx(vectors, abs=1e-5)

@@ -190,4 +190,4 @@ def suited(settings: Settings, task: Task, length: int) -> Settings:
     values = {name: value for name, value in (usual | sampling).items() if getattr(settings, name) is None}
     if "num_train_epochs" in values and settings.max_steps == -1:  # a length that was given is trained to its end
         values["patience"] = max(LEAST_PATIENCE, epochs // 2)
-    return settings.model_copy(update=values | {"max_seq_length": length, "reads_all": not settings.max_seq_length})
+    return settings.model_copy(update=values | {"max_seq_length": length})

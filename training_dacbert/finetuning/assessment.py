@@ -12,7 +12,7 @@ from base_dacbert.checkpoints.finetuning_records import Scores
 from base_dacbert.errors import InputError, first_line
 from inference_dacbert.predict import PredictArguments, Predictor
 from inference_dacbert.runner import Runner
-from tasks_dacbert.task import OWN_TASK, Outcome, RowMaker, Split, Task
+from tasks_dacbert.task import OWN_TASK, Outcome, RowMaker, Split, Task, UnknownLabel
 
 from .run import Candidate
 
@@ -28,8 +28,10 @@ def labelled_test(task: Task, path: str | None) -> Split | None:
     try:
         task.kind.check(split := task.read_labelled(Path(path)))
     except InputError as error:
-        logger.info(f"The test file gets predictions but no score: {first_line(error)}")
+        level = logging.WARNING if isinstance(error, UnknownLabel) else logging.INFO
+        logger.log(level, f"The test file gets predictions but no score: {first_line(error)}")
         return None
+    task.warn_of_copies(split)
     return split
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont, get_font
 
 from base_dacbert.checkpoints.finetuning_records import Run
 from preprocessing.tables import write_table
@@ -60,7 +61,12 @@ def _plot_confusions(outcomes: Sequence[Outcome], path: Path) -> None:
     for row, column in np.argwhere(counts):
         colour = "white" if shares[row, column] > 0.5 else "black"
         axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize="small")
-    shown = [name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 3]}..." for name in names]
+    glyphs, rows = (
+        get_font(findfont("DejaVu Sans")).get_charmap().keys(),
+        [row[0] for row in _class_table(outcomes).rows],
+    )
+    shown = [name if glyphs >= set(map(ord, name)) else f"row {rows.index(name)} of classes.md" for name in names]
+    shown = [name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 3]}..." for name in shown]
     axes.set_xticks(range(len(names)), shown, rotation=60, ha="right", rotation_mode="anchor", parse_math=False)
     axes.set_yticks(range(len(names)), shown, parse_math=False)
     part = f": the {len(names)} of {len(weights)} classes with the most errors" if len(names) < len(weights) else ""

@@ -170,6 +170,7 @@ def _notes_on_runs(tasks: Mapping[str, TaskFacts], chosen: Chosen, rates: list[f
             rate = next(iter(by_task.values()))[0].learning_rate
             notes.append(f"{model}: learning rate {rate:g}, the default for its width.")
         notes += [f"{model}, {cut}" for runs in by_task.values() for cut in runs[-1].cuts]
+        notes += dict.fromkeys(f"{model}: {note}" for runs in by_task.values() for run in runs for note in run.notes)
         problems = Counter(item for runs in by_task.values() for run in runs for item in run.problems.items())
         for problem in dict.fromkeys(problem for _, problem in problems):
             where = (

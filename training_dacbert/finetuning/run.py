@@ -268,6 +268,7 @@ def fine_tune(
     candidate, kind, started = subject.candidate, subject.task.kind, time.monotonic()
     set_seed(key.seed)
     model = candidate.new_model(kind)
+    model.config.reads_windows = subject.maker.reads_all
     if not is_stock(model.config):
         model.base_model.set_attn_implementation(quickest_attention(args))
     args = args.for_trainer(
@@ -300,6 +301,7 @@ def fine_tune(
     model = trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False).eval()
     vars(model).pop("forward", None)  # after half precision, accelerate leaves one without transformers' decorators
     run = Run(**dict(key), **measured, **_evaluate(model, subject, args, key.removed), **describe_machine(args))
+    run.notes = kind.notes(model)
     if "evaluation" in args.ablate and not key.removed:
         run.scores_without = {name: _evaluate(model, subject, args, name)["scores"] for name in candidate.submodels}
     return model, run

@@ -163,7 +163,7 @@ def _open_folder(folder: Path, inputs: list[str], overwrite: bool) -> tuple[Swee
         raise InputError(f"{folder} already holds {in_the_way[0]}, which no sweep wrote. Choose another --output_dir")
     if not (stored and overwrite):
         return stored, None
-    for source, part, label in product(inputs, (MODELS, PREDICTIONS), stored.models):
+    for source, part, label in product(inputs, (MODELS, PREDICTIONS, DIAGNOSES), stored.models):
         if Path(source).resolve().is_relative_to((folder / part / label).resolve()):
             raise InputError(f"--overwrite_output_dir would delete {source}. Choose another --output_dir")
     return None, stored
@@ -171,6 +171,7 @@ def _open_folder(folder: Path, inputs: list[str], overwrite: bool) -> tuple[Swee
 
 def _remove_sweep(folder: OutputFolder, stored: SweepRecord) -> None:
     """Reports and predictions that the first release wrote are in no list, and so are set aside."""
+    folder.set_changed_aside()
     folder.clear()
     for name in REPORTS:
         folder.withdraw(folder.path / name)
@@ -184,14 +185,18 @@ def _remove_sweep(folder: OutputFolder, stored: SweepRecord) -> None:
 
 
 def _copy_the_only_model(folder: Path) -> None:
-    """To the top, where `from_pretrained` looks. It takes the place of no file but an unchanged copy."""
-    if not (copy := OutputFolder(folder, MODEL_COPY)).changed_file():
-        copy.clear()
-    models = [record.parent for record in folder.glob(f"{MODELS}/*/*/{FINETUNING_RECORD}")]
-    files = {Path(path.name): path for model in models for path in model.iterdir() if MODEL_FILES.fullmatch(path.name)}
-    if len(models) == 1 and not any((folder / name).exists() for name in files):
-        with copy.adding() as scratch:
-            copy_into(scratch, files)
+    """To the top, where `from_pretrained` looks, unless that is a checkpoint's folder too."""
+    if OutputFolder(folder).listed() is not None:
+        return
+    (copy := OutputFolder(folder, MODEL_COPY)).set_changed_aside()
+    copy.clear()
+    records = folder.glob(f"{MODELS}/*/*/{FINETUNING_RECORD}")
+    if len(models := [path.parent for path in records if not FinetuningRecord.read(path).is_untrained]) == 1:
+        files = {Path(path.name): path for path in models[0].iterdir() if MODEL_FILES.fullmatch(path.name)}
+        files |= sentence_files(str(models[0]))
+        if not any((folder / name).exists() for name in files):
+            with copy.adding() as scratch:
+                copy_into(scratch, files)
 
 
 def _predictions_path(label: str, kind: type[Kind], dev_set: str) -> Path:
@@ -320,7 +325,9 @@ class Entry:
         return saved is None or score > (mean_score([saved]) or 0)
 
     def _save(self, model: PreTrainedModel, run: Run) -> None:
-        """The predictions of the model that it replaces go, for every test file."""
+        """The predictions of the model that it replaces go, for every test file, and so does its report."""
+        for path in set(self.folder.path.joinpath(DIAGNOSES, run.model).glob("*")) & self.folder.present().keys():
+            self.folder.withdraw(path)
         for name in self.task.dev:
             usual = self.folder.path / _predictions_path(self.candidate.label, type(self.task.kind), name)
             for path in (usual, *set(usual.parent.glob(f"{usual.stem}-*")) & self.folder.present().keys()):
@@ -333,8 +340,8 @@ class Entry:
             is_whole = self.candidate.variant == "pretrained" and not self.task.kind.HAS_WORDS
             if is_whole and (files := sentence_files(self.candidate.encoder.name)):
                 copy_into(scratch, files)
-                settings = read_json(scratch / SETTINGS_FILE) | {"max_seq_length": self.encoders_length}
-                write_json(scratch / SETTINGS_FILE, settings)
+                settings = read_json(path) if (path := scratch / SETTINGS_FILE).exists() else {}
+                write_json(path, settings | {"max_seq_length": self.encoders_length})
         self._describe(run)
 
     def _describe(self, run: Run) -> None:

@@ -61,10 +61,8 @@ def _plot_confusions(outcomes: Sequence[Outcome], path: Path) -> None:
     for row, column in np.argwhere(counts):
         colour = "white" if shares[row, column] > 0.5 else "black"
         axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize="small")
-    glyphs, rows = (
-        get_font(findfont("DejaVu Sans")).get_charmap().keys(),
-        [row[0] for row in _class_table(outcomes).rows],
-    )
+    glyphs = get_font(findfont("DejaVu Sans")).get_charmap().keys()
+    rows = [row[0] for row in _class_table(outcomes).rows]
     shown = [name if glyphs >= set(map(ord, name)) else f"row {rows.index(name)} of classes.md" for name in names]
     shown = [name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 3]}..." for name in shown]
     axes.set_xticks(range(len(names)), shown, rotation=60, ha="right", rotation_mode="anchor", parse_math=False)

@@ -153,7 +153,7 @@ def run_pass(frozen: Frozen, sentences: Sequence[Sentence], request: Request, as
             widths = pd.Series({i: len(row) for i, row in rows.items() if i not in left_out}, dtype=int)
             if request.padded:  # each sentence is as wide as the longest of its batch in file order
                 widths = widths.groupby(lambda i: i // PADDED_BATCH).transform("max")
-            for turn, places in enumerate(sorted_batches(widths.to_dict(), frozen.device)):
+            for turn, places in enumerate(sorted_batches(widths.to_dict(), frozen.device.type)):
                 if turn % world_size == rank:
                     batch = _Batch(frozen, [(window[i], rows[i], widths[i]) for i in places])
                     batch.add_to(arrays, places, folds[places], request)
@@ -170,7 +170,7 @@ def word_vectors(frozen: Frozen, rows: Sequence[Encoded], layers: Sequence[int])
     """`(layers, words, hidden)`, with the sentences' words end to end. It runs in this process alone."""
     starts = np.cumsum([0, *(len(row.token_of_word) for row in rows)])
     vectors = np.zeros((len(layers), starts[-1], frozen.width), np.float16)
-    for places in sorted_batches(dict(enumerate(map(len, rows))), frozen.device):
+    for places in sorted_batches(dict(enumerate(map(len, rows))), frozen.device.type):
         batch, width = [rows[place] for place in places], len(rows[places[0]])
         states, of_word = frozen.hidden_states(batch, width), _mean_over(_pieces_of_words(batch, width), frozen.device)
         for of_layer, layer in zip(vectors, layers, strict=True):

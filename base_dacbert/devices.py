@@ -10,7 +10,7 @@ from accelerate.utils import gather_object
 from base_dacbert.errors import InputError
 from base_dacbert.launcher import place
 
-PIECES_PER_BATCH = {"cpu": 1024, "cuda": 16_384}  # a CPU is fastest while a batch stays in its cache
+PIECES_PER_BATCH = {"onnx": 256, "cpu": 1024, "cuda": 16_384}  # a CPU is fastest while a batch stays in its cache
 
 
 def own_device(use_cpu: bool) -> torch.device:
@@ -28,9 +28,9 @@ def from_all(value: Any) -> list[Any]:
     return gather_object([value]) if place().processes > 1 else [value]
 
 
-def sorted_batches(widths: dict[int, int], device: torch.device, rows: int | None = None) -> Iterator[list[int]]:
+def sorted_batches(widths: dict[int, int], runtime: str, rows: int | None = None) -> Iterator[list[int]]:
     """The longest come first. Without `rows`, a batch has as many as suit the device at their width."""
-    batch_pieces = PIECES_PER_BATCH.get(device.type, PIECES_PER_BATCH["cpu"])
+    batch_pieces = PIECES_PER_BATCH.get(runtime, PIECES_PER_BATCH["cpu"])
     order = sorted(widths, key=widths.__getitem__, reverse=True)
     while order:
         size = rows or max(1, batch_pieces // widths[order[0]])

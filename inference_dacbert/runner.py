@@ -111,7 +111,8 @@ class Runner:
         """An array for each row, in their order. `reduce` takes a batch's logits or states, and its attention mask."""
         results: list[Any] = [None] * len(rows)
         widths, device = {place: max(1, len(row["input_ids"])) for place, row in enumerate(rows)}, self.model.device
-        for places in sorted_batches(widths, device, self.batch_size):
+        runtime = "onnx" if isinstance(self.model, ExportedModel) else device.type
+        for places in sorted_batches(widths, runtime, self.batch_size):
             hint = ". Give a smaller batch size or --max_seq_length"
             with reported_as("the device's memory is full", torch.OutOfMemoryError, hint=hint):
                 batch = {name: values.to(device) for name, values in self.collator([rows[at] for at in places]).items()}

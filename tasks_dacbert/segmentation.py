@@ -35,8 +35,9 @@ _ENDS = [
     regex.compile(pattern)
     for pattern in (
         r".*[,;:.\uff0c] .*",
-        r".*[.!?]\p{P}* .*",
-        r".*(?:\p{Ll}{4}|\d|\p{Pe})\.[\p{Pf}\"]? [\p{Pi}\"]?[\p{Lu}\p{Lo}].*|.*[\u3002\uff01\uff1f\u0964] \p{L}.*",
+        r".*[.!?\u061f\u06d4]\p{P}* .*",
+        r".*(?:[\p{Ll}\p{Lo}\p{M}]{4}|\d|\p{Pe}|\p{Hangul})\.[\p{Pf}\"]? [\p{Pi}\"]?[\p{Lu}\p{Lo}].*"
+        r"|.*[\u3002\uff01\uff1f\u0964\u061f\u06d4] \p{L}.*",
     )
 ]
 AT_A_STOP = 2  # of those, counted from 1
@@ -263,14 +264,18 @@ def _sureness(units: list[regex.Match], stop: int) -> int:
 
 
 def _cuts(units: list[regex.Match], ends: list[int], room: int, usual: int) -> Iterator[tuple[int, int]]:
-    """Each row's units. A cut ends a sentence, so the row grows up to `room` until there is a safe place for one."""
-    first = 0
+    """Each row's units. A cut ends a sentence, so it should be safe. But a parser does badly on very long rows.
+
+    So the row grows for a safe place up to twice the `usual`, and for any full stop up to `room`.
+    """
+    first, sizes = 0, (min(usual, room), min(2 * usual, room), room)
     while first < len(units):
-        stop, last = (max(first + 1, bisect_right(ends, ends[first] + size) - 1) for size in (min(usual, room), room))
+        stop, near, last = (max(first + 1, bisect_right(ends, ends[first] + size) - 1) for size in sizes)
         if stop < len(units):
             places = [*range(stop, (first + stop) // 2, -1), *range(stop + 1, last + 1)]
-            safe = (at for at in places if at == len(units) or _sureness(units, at) == len(_ENDS))
-            stop = next(safe, 0) or max(places, key=lambda at: (_sureness(units, at), at))
+            safe = (at for at in places if at <= near and (at == len(units) or _sureness(units, at) == len(_ENDS)))
+            stops = (at for at in places if at == len(units) or _sureness(units, at) >= AT_A_STOP)
+            stop = next(safe, 0) or next(stops, 0) or max(places, key=lambda at: (_sureness(units, at), at))
         yield first, stop
         first = stop
 

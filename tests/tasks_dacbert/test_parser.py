@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import product
 
 import conllu
@@ -227,3 +228,11 @@ def test_what_is_refused(parser, bert, tmp_path, capsys):
     )
     with pytest.raises(dacbert.InputError, match="a later dacbert"):
         dacbert.Parser(later)
+
+
+@pytest.mark.parametrize("sentence", ["the dog see a cat.", "لم ير الطائرات من قبل.", "개가 고양이를 본다."])
+def test_text_without_capitals_is_cut_into_short_rows_at_its_full_stops(loaded, sentence):
+    text, maker = " ".join([sentence] * 80), replace(loaded.predictor.maker, max_length=512)
+    rows = loaded.predictor.kind.encode([Text(text)], [], maker)
+    assert max(len(row["input_ids"]) for row in rows) < 200
+    assert all(text[: row["_end"]].rstrip().endswith(".") and not row["_is_cut"] for row in rows)

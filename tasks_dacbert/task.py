@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -138,14 +139,19 @@ class Split:
 
     def held_out(self, classes_of: Callable[[Any], Collection[Any]]) -> tuple["Split", "Split"]:
         """Training and dev rows. Each class gives its share, and the copies of a text stay together."""
-        counts = Counter(name for label in self.labels for name in classes_of(label))
         copies, strata = defaultdict[str, list[int]](list), defaultdict[Any, list[list[int]]](list)
         for row, text in enumerate(self.texts):
             copies[repr(text)].append(row)
-        for rows in random.Random(0).sample(list(copies.values()), len(copies)):
-            strata[min(classes_of(self.labels[rows[0]]), key=lambda name: (counts[name], name), default=None)] += [rows]
+        groups = random.Random(0).sample(list(copies.values()), len(copies))
+        classes = [{name for row in rows for name in classes_of(self.labels[row])} for rows in groups]
+        counts = Counter(chain.from_iterable(classes))
+        rarest = [min(names, key=lambda name: (counts[name], name), default=None) for names in classes]
+        sizes = Counter(rarest)
+        for rows, name in zip(groups, rarest, strict=True):
+            if name is None or counts[name] >= FEWEST_TO_SHARE:
+                strata[name if sizes[name] >= FEWEST_TO_SHARE else None].append(rows)
         share, dev = min(DEV_SHARE, MOST_HELD_OUT / len(self)), set[int]()
-        for texts in (texts for texts in strata.values() if len(texts) >= FEWEST_TO_SHARE):
+        for texts in strata.values():
             room = max(round(share * sum(map(len, texts))), min(map(len, texts)))
             for rows in texts:
                 if len(rows) <= room:

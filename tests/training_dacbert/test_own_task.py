@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from itertools import combinations
 from types import SimpleNamespace
 
 import numpy as np
@@ -50,6 +51,8 @@ def test_each_class_gives_its_share_of_the_dev_rows_and_copies_stay_together(cap
     assert "The dev rows lack 1 of the 4 classes" in caplog.text
     train, dev = Split("a.csv", [*texts[:100], *[("thanks",)] * 100], [0] * 200).held_out(lambda label: [label])
     assert len(dev) == 20 and ("thanks",) not in dev.texts
+    pairs = list(combinations(range(7), 2))  # no label is the rarest of many rows
+    assert len(Split("a.csv", texts[: len(pairs)], pairs).held_out(set)[1]) >= 2
     with pytest.raises(dacbert.InputError, match="too few different rows to hold some out"):
         Split("a.csv", texts[:4] * 9, labels[:4] * 9).held_out(lambda label: [label])
 

@@ -17,6 +17,7 @@ import onnx
 import torch
 import transformers
 from onnxruntime.quantization import QuantType, quantize_dynamic
+from onnxscript.optimizer import optimize_ir
 from tokenizers import normalizers
 from torch import Tensor, nn
 from transformers import PreTrainedModel
@@ -158,9 +159,11 @@ class Graph(nn.Module):
                 output_names=list(self.head.outputs),
                 dynamic_shapes={"inputs": shapes},
                 opset_version=opset,
+                optimize=False,  # it would fuse rotary positions into an operation that takes only one row
                 verbose=False,
             )
-        assert program is not None
+            assert program is not None
+            optimize_ir(program.model)
         graph = program.model.graph
         for value in (*graph.inputs, *graph.outputs):
             assert value.name is not None and value.shape is not None

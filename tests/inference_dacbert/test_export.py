@@ -114,6 +114,15 @@ def test_int8_is_smaller_and_close(classifier, tmp_path):
     assert json.loads((tmp_path / "onnx" / "tokenizer.json").read_text())["truncation"]["max_length"] <= 100
 
 
+def test_rotary_positions_take_any_batch_in_int8(bert, tmp_path):
+    shape = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    config = AutoConfig.for_model("modernbert", vocab_size=600, pad_token_id=0, **shape)
+    AutoModel.from_config(config).save_pretrained(tmp_path / "model")
+    inputs = ["input_ids", "attention_mask"]
+    AutoTokenizer.from_pretrained(bert, model_input_names=inputs).save_pretrained(tmp_path / "model")
+    assert dacbert.export(tmp_path / "model", tmp_path / "onnx", int8=True).int8_error < 0.1
+
+
 def test_a_graph_that_differs_from_the_model_is_not_written(classifier, tmp_path, monkeypatch, capsys):
     def wrong(**inputs):
         return {"logits": torch.ones(len(inputs["input_ids"]), 2)}

@@ -77,7 +77,8 @@ def table_of(scores_by_model, subset=None, rates=(4e-5,)):
     tasks = {name: task(name) for name in names}
     chosen = {
         model: {
-            n: [Facts(scores={n: run[n]}, problems={}, cuts=[], learning_rate=rates[0]) for run in runs] for n in names
+            n: [Facts(scores={n: run[n]}, problems={}, cuts=[], notes=[], learning_rate=rates[0]) for run in runs]
+            for n in names
         }
         for model, runs in scores_by_model.items()
     }

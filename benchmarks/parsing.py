@@ -45,6 +45,19 @@ def calibration(probabilities: np.ndarray, is_right: np.ndarray) -> str:
     return f"calibration error {error:.3f}; of the least confident tenth, {1 - is_right[bins[0]].mean():.1%} are wrong"
 
 
+def plot(points: dict[str, tuple[float, float]], spacys_speed: float, path: Path) -> None:
+    axes = (figure := Figure(figsize=(7, 4), layout="constrained")).subplots()
+    for group, label, marker in ((points, "measured", "o"), (PUBLISHED, "published, on other CPUs", "x")):
+        axes.plot(*zip(*group.values(), strict=True), marker, label=label)
+        for name, point in group.items():
+            axes.annotate(name, point, xytext=(0, 6), textcoords="offset points", fontsize="small", ha="center")
+    axes.axvline(spacys_speed, color="0.5", linestyle=":", label=f"{DEFAULT_PARSER}'s measured speed")
+    axes.set(xscale="log", xlabel="words a second on one core", ylabel="LAS from raw text")
+    axes.margins(0.15)
+    figure.legend(frameon=False, loc="outside lower center", ncols=3, fontsize="small")
+    figure.savefig(path, dpi=110)
+
+
 def main() -> None:
     flags = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     flags.add_argument("gold", type=Path)
@@ -77,17 +90,7 @@ def main() -> None:
         ratios = seconds[DEFAULT_PARSER] / times
         print(Result(f"the speed of {name} over spaCy's", ratios, note=f"{speeds[name]:,.0f} words/s"))
     if args.plot:
-        axes = (figure := Figure(figsize=(7, 4), layout="constrained")).subplots()
-        points = {Path(name).name: (speeds[name], las[name]) for name in parsers}
-        for group, label, marker in ((points, "measured", "o"), (PUBLISHED, "published, on other CPUs", "x")):
-            axes.plot(*zip(*group.values(), strict=True), marker, label=label)
-            for name, point in group.items():
-                axes.annotate(name, point, xytext=(4, 4), textcoords="offset points", fontsize="small")
-        axes.axvline(speeds[DEFAULT_PARSER], color="0.5", linestyle=":", label=f"{DEFAULT_PARSER}'s measured speed")
-        axes.set(xscale="log", xlabel="words a second on one core", ylabel="LAS from raw text")
-        axes.margins(0.15)
-        axes.legend(frameon=False, loc="lower right")
-        figure.savefig(args.plot, dpi=110)
+        plot({Path(name).name: (speeds[name], las[name]) for name in parsers}, speeds[DEFAULT_PARSER], args.plot)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +57,16 @@ class Assessment:
     def _labels(self, texts: Sequence[Any]) -> list[Any]:
         return [guess.label for guess in self.predictor.guess(texts)]
 
+    @cached_property
+    def _frozen(self) -> Runner:
+        """The encoder as it was before fine-tuning."""
+        return Runner.open(
+            self.candidate.encoder, AutoModel, self.candidate.tokenizer, self.flags, ["last_hidden_state"]
+        )
+
     def _vectors(self, texts: Sequence[Any]) -> np.ndarray:
-        """The mean states of the encoder as it was before fine-tuning. A pair is read as one row."""
-        encoder = self.candidate.encoder
-        runner = Runner.open(encoder, AutoModel, self.candidate.tokenizer, self.flags, ["last_hidden_state"])
+        """Each text's mean state. A pair is read as one row."""
         rows = RowMaker(self.candidate.tokenizer, self.predictor.maker.max_length).rows(texts)
-        return np.stack(runner.run(rows, lambda states, mask: (states * mask[..., None]).sum(1) / mask.sum(1)[:, None]))
+        return np.stack(
+            self._frozen.run(rows, lambda states, mask: (states * mask[..., None]).sum(1) / mask.sum(1)[:, None])
+        )

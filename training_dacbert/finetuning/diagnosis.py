@@ -23,8 +23,9 @@ def write_diagnosis(folder: Path, run: Run, outcomes: Sequence[Outcome]) -> None
     folder.mkdir(parents=True)
     _plot_curves(run, folder / "curves.png")
     if outcomes:
-        (folder / "classes.md").write_text(_class_table(outcomes).markdown(), encoding="utf-8")
-        _plot_confusions(outcomes, folder / "confusions.png")
+        classes = _class_table(outcomes)
+        (folder / "classes.md").write_text(classes.markdown(), encoding="utf-8")
+        _plot_confusions(outcomes, classes, folder / "confusions.png")
         in_order = sorted(outcomes, key=lambda one: (one.label == one.predicted, -one.probability))
         write_table(folder / "dev.tsv", Outcome._fields, (one._asdict() for one in in_order))
 
@@ -46,7 +47,7 @@ def _class_table(outcomes: Sequence[Outcome]) -> Table:
     return Table(rows, ["The saved model's scores on the dev rows, times 100."])
 
 
-def _plot_confusions(outcomes: Sequence[Outcome], path: Path) -> None:
+def _plot_confusions(outcomes: Sequence[Outcome], classes: Table, path: Path) -> None:
     """Of many classes, those with the most errors."""
     weights = Counter[str]()
     for one in outcomes:
@@ -62,7 +63,7 @@ def _plot_confusions(outcomes: Sequence[Outcome], path: Path) -> None:
         colour = "white" if shares[row, column] > 0.5 else "black"
         axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize="small")
     glyphs = get_font(findfont("DejaVu Sans")).get_charmap().keys()
-    rows = [row[0] for row in _class_table(outcomes).rows]
+    rows = [row[0] for row in classes.rows]
     shown = [name if glyphs >= set(map(ord, name)) else f"row {rows.index(name)} of classes.md" for name in names]
     shown = [name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 3]}..." for name in shown]
     axes.set_xticks(range(len(names)), shown, rotation=60, ha="right", rotation_mode="anchor", parse_math=False)

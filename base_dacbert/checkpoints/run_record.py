@@ -99,7 +99,10 @@ class RunFlags(BaseModel, extra="allow"):
     syntax_loss: float = 0.0  # these three are new in version 3
     syntax_share: float | None = 0.5
     syntax_control: bool = False
-    long_seq_length: int | None = None  # these two are new in version 4
+    long_seq_length: int | None = None  # the rest are new in version 4
+    token_loss: float = 1.0
+    keep_vectors: float = 0.0
+    unmasked_share: float = 0.0
     objectives: list[str] = []  # the user's own, by name
 
 

@@ -11,10 +11,14 @@ import transformers
 from huggingface_hub import ModelCard
 from sentence_transformers import SentenceTransformer
 from tokenizers import ByteLevelBPETokenizer
-from transformers import AutoConfig, AutoModelForMaskedLM, BertTokenizer
+from transformers import AutoConfig, AutoModel, AutoModelForMaskedLM, BertTokenizer
 
+from base_dacbert.encoder import Encoder
+from model_cards import cards
 from tests.support import SMALL_BATCHES, error_of, pretrain, stopped_copy, weights
+from training_dacbert.pretraining.objectives import Encoded, KeptVectors, Setup
 from training_dacbert.pretraining.scaffold import Scaffold
+from training_dacbert.pretraining.settings import pretraining_settings
 
 SHAPE = {"vocab_size": 600, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "pad_token_id": 0}
 SHAPE |= {"intermediate_size": 16, "max_position_embeddings": 40, "initializer_range": 0.3}
@@ -187,11 +191,16 @@ def test_flags_that_do_not_suit_a_trained_encoder(data, flags, tmp_path, capsys,
     assert message in error_of(capsys, "pretrain", *flags)
 
 
-def test_by_default_a_sentence_encoder_keeps_its_vectors(data, flags, tmp_path):
-    before = stored("BertModel", data, tmp_path / "bert", hidden_dropout_prob=0, attention_probs_dropout_prob=0)
-    SentenceTransformer(str(before), device="cpu").save(str(tmp_path / "before"))
-    flags = [*flags, f"--model_name_or_path={tmp_path / 'before'}", "--syntax_loss=1", "--learning_rate=2e-2"]
+@pytest.fixture
+def sentence_encoder(data, tmp_path):
+    SentenceTransformer(str(stored("BertModel", data, tmp_path / "bert")), device="cpu").save(str(tmp_path / "before"))
+    return tmp_path / "before"
+
+
+def test_by_default_a_sentence_encoder_keeps_its_vectors(sentence_encoder, flags, tmp_path, monkeypatch):
+    flags = [*flags, f"--model_name_or_path={sentence_encoder}", "--syntax_loss=1", "--learning_rate=2e-2"]
     flags += ["--max_steps=20", "--per_device_train_batch_size=8", "--eval_strategy=no", "--save_strategy=no"]
+    monkeypatch.setitem(cards._ENVIRONMENT.globals, "FEWEST_ROWS", 1)
     record = pretrain(tmp_path / "kept", *flags)
     pretrain(tmp_path / "free", *flags, "--keep_vectors=0")
     texts = ["a list of names", "the value is returned", "class"]
@@ -200,4 +209,61 @@ def test_by_default_a_sentence_encoder_keeps_its_vectors(data, flags, tmp_path):
         for name in ("before", "kept", "free")
     )
     assert 3 * (1 - (old * kept).sum(axis=1).mean()) < 1 - (old * free).sum(axis=1).mean()
-    assert 0.9 < record["stages"]["2"]["validation"]["cosine_to_original"] < 1
+    assert 0.9 < (cosine := record["stages"]["2"]["validation"]["cosine_to_original"]) < 1
+
+    of_kept, of_free = ((tmp_path / name / "README.md").read_text() for name in ("kept", "free"))
+    assert f"mean cosine to those is {cosine:.3f}" in of_kept and "no objective kept them" not in of_kept
+    assert "no objective kept them" in of_free and "cosine" not in of_free
+    tables = [weights(tmp_path / name)["embeddings.word_embeddings.weight"] for name in ("before", "kept", "free")]
+    assert torch.equal(tables[0], tables[1]) and not torch.equal(tables[0], tables[2])
+    assert json.loads((tmp_path / "kept/config.json").read_text())["hidden_dropout_prob"] == 0.1
+
+
+def test_dropout_does_not_count_as_drift(sentence_encoder, data):
+    start = Encoder.open(str(sentence_encoder))
+    term = KeptVectors(10, start.pooling())
+    term.build(Setup(encoder := start.load(AutoModel).train(), data.tokenizer, None))
+    ids = torch.arange(5, 69).view(2, 32)
+    batch = Encoded(encoder(ids)[0], ids, torch.full_like(ids, -100), None, encoder)
+    assert term(batch).item() == pytest.approx(0, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "given, unmasked_share, token_loss",
+    [
+        ({"syntax_loss": 1}, 1, 0.1),
+        ({"syntax_loss": 1, "unmasked_share": 0.5, "token_loss": 2}, 0.5, 2),
+        ({"syntax_loss": 1, "keep_vectors": 0}, 0, 1),
+        ({}, 0, 1),
+    ],
+)
+def test_a_sentence_encoder_learns_trees_without_masks(sentence_encoder, given, unmasked_share, token_loss):
+    args = pretraining_settings({"model_name_or_path": str(sentence_encoder), "output_dir": "out", **given}).training
+    assert (args.unmasked_share, args.token_loss) == (unmasked_share, token_loss)
+
+
+def test_a_kept_run_resumes_exactly_and_a_later_one_without_trees_gets_its_masks_back(
+    sentence_encoder, flags, tmp_path
+):
+    taught = [*flags, f"--model_name_or_path={sentence_encoder}", "--syntax_loss=1", "--save_steps=1"]
+    pretrain(tmp_path / "taught", *taught)
+    stopped_copy(tmp_path / "taught", "checkpoint-1", tmp_path / "resumed")
+    pretrain(tmp_path / "resumed", *taught)
+    torch.testing.assert_close(weights(tmp_path / "resumed"), weights(tmp_path / "taught"), rtol=0, atol=0)
+    for given, wanted in (({}, (1, 0.1)), ({"syntax_loss": 0}, (0, 1))):
+        later = pretraining_settings({"model_name_or_path": str(tmp_path / "taught"), "output_dir": "out", **given})
+        assert (later.training.unmasked_share, later.training.token_loss) == wanted
+
+
+def test_in_little_time_a_sentence_encoder_takes_small_batches(sentence_encoder, tree_data, tmp_path):
+    flags = [f"--prepared_dir={tree_data.folder}", f"--model_name_or_path={sentence_encoder}", "--budget=0.1s"]
+    cases = {"kept": [], "free": ["--keep_vectors=0"], "given": ["--total_batch_size=16"]}
+    sizes = [pretrain(tmp_path / name, *flags, *own)["stages"]["2"]["batch_size"] for name, own in cases.items()]
+    assert sizes == [4, 16, 16]
+
+
+def test_the_token_loss_has_its_weight_in_training_but_not_in_the_log(data, tmp_path):
+    model = AutoModelForMaskedLM.from_pretrained(stored("BertForMaskedLM", data, tmp_path))
+    ids = torch.arange(5, 13)[None]
+    whole, tenth = (Scaffold(model, token_weight=w)(ids, torch.arange(8), input_ids=ids) for w in (1, 0.1))
+    assert tenth.token_loss == whole.token_loss == whole.loss and tenth.loss == 0.1 * whole.loss

@@ -101,9 +101,8 @@ class PretrainingArguments(RunArguments):
         default=None, help="A treebank on which each validation of the encoder also logs the UAS, outside the budget."
     )
 
-    syntax_loss: float = HfArg(
-        default=0.0, help="The weight of predicting dependency trees, beside the masked tokens' 1. Try 0.25."
-    )
+    token_loss: float = HfArg(default=1.0, help="The weight of predicting tokens, beside the encoder's other losses.")
+    syntax_loss: float = HfArg(default=0.0, help="The weight of predicting dependency trees. Try 0.25.")
     syntax_share: float | None = HfArg(
         default=None,
         help="Where only some of the text has trees, its least share of each batch's rows. By default a half, or as "
@@ -157,7 +156,7 @@ class PretrainingArguments(RunArguments):
         require_at_least(self, syntax_loss=0, keep_vectors=0, long_seq_length=1, milestones=0, chunker_max_steps=1)
         require_at_least(self, chunker_batch_size=1, stage1_max_steps=1, stage1_max_chunks=1, stage1_batch_size=1)
         require_shares(self, "mlm_probability", "chunker_share", "stage1_share")
-        require_positive(self, "eval_steps", "save_steps", "chunker_epochs", "chunker_learning_rate")
+        require_positive(self, "eval_steps", "save_steps", "chunker_epochs", "chunker_learning_rate", "token_loss")
         for name in ("batch_ramp_share", "long_share", "unmasked_share"):
             if not 0 <= getattr(self, name) <= 1:
                 raise InputError(f"--{name} must be from 0 to 1, not {getattr(self, name)}")

@@ -132,10 +132,15 @@ class KeptVectors(Objective):
         self.weight, self.pooling = weight, pooling.requires_grad_(False)
 
     def build(self, setup: Setup) -> None:
+        """Dropout would count as drift, and nothing would hold the embeddings of the tokens that the text lacks."""
+        setup.encoder.get_input_embeddings().requires_grad_(False)
+        for module in setup.encoder.modules():
+            if isinstance(module, nn.Dropout):
+                module.p = 0
         self.original, self.separator = copy.deepcopy(setup.encoder).requires_grad_(False), setup.tokenizer.sep_token_id
 
     def train(self, mode: bool = True) -> Self:
-        """The original never has dropout."""
+        """The original never has dropout, of whatever kind."""
         return super().train(False)
 
     def forward(self, batch: Encoded) -> Tensor:

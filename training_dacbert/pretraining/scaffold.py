@@ -59,8 +59,9 @@ class KeptHeads:
 
 
 class Scaffold(nn.Module):
-    def __init__(self, model: PreTrainedModel, objectives: Sequence[Objective] = ()) -> None:
+    def __init__(self, model: PreTrainedModel, objectives: Sequence[Objective] = (), token_weight: float = 1) -> None:
         super().__init__()
+        self.token_weight = token_weight
         self.model, self.decoder, self.objectives = model, _token_head(model), tuple(objectives)
         self.config = copy.deepcopy(model.config)  # `Trainer` changes it
         # Rows have no padding. Left to itself, ModernBERT would build masks, which rule out the fastest kernels.
@@ -83,7 +84,8 @@ class Scaffold(nn.Module):
         states = self.base_model(**inputs, **self.no_mask)[0]
         logits = self.decoder(states.flatten(0, 1).index_select(0, target_places))
         targets = labels.flatten()[target_places]
-        loss = token_loss = per_label(summed_cross_entropy(logits, targets), targets, num_items_in_batch)
+        token_loss = per_label(summed_cross_entropy(logits, targets), targets, num_items_in_batch)
+        loss = self.token_weight * token_loss
         counts = count_right(logits, targets)[None]
         batch = Encoded(states, inputs["input_ids"], labels, trees, self.base_model)
         scores: dict[str, Any] = {}

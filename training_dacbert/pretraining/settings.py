@@ -56,6 +56,7 @@ TEACHING = {
 TEACHING_RATE, TEACHING_WIDTH = 1e-4, 768  # the rate falls as the width grows
 OF_TREES = ("syntax_loss", "syntax_control", "syntax_sample_words")
 KEEP_VECTORS = 10  # for a sentence encoder
+TREES_FIRST = {"unmasked_share": 1.0, "token_loss": 0.1}  # for one that learns trees, which masks would slow
 INHERITED = (
     *("total_batch_size", "stage1_batch_size", "chunker_batch_size", "per_device_train_batch_size"),
     *("learning_rate", "muon", "mlm_probability", "unmasked_share", "long_seq_length", "long_share"),
@@ -159,7 +160,9 @@ def _layered(given: dict[str, Any]) -> dict[str, Any]:
     if not (name := flags.get("model_name_or_path")):
         return flags
     flags["model_name_or_path"] = name = model_in(name)
-    return _over(_of_checkpoint(name, recipe), flags)
+    layered = _over(of_checkpoint := _of_checkpoint(name, recipe), flags)
+    learns_trees_first = layered.get("keep_vectors") and layered.get("syntax_loss")
+    return _over(of_checkpoint | TREES_FIRST, flags) if learns_trees_first else layered
 
 
 def _over(lower: Flags, upper: Flags) -> dict[str, Any]:
@@ -172,6 +175,7 @@ def passed_on(flags: Flags) -> dict[str, Any]:
     """Those of a run's flags that a later run takes over."""
     names = {*INHERITED, *OF_TREES, "keep_vectors", "objectives"}
     names -= {"syntax_sample_words"} if flags.get("prepared_dir") else set()
+    names -= TREES_FIRST.keys() if flags.get("keep_vectors") else set()  # they follow the later run's own losses
     return {name: flags[name] for name in sorted(names) if flags.get(name) is not None}
 
 

@@ -140,6 +140,16 @@ class Stage(ABC):
     def suit_time(self, steps_with: Callable[[int], float]) -> None:  # noqa: B027
         """Adapt to a budget in time, which gives so many steps with each batch size."""
 
+    def shrink_batch(self, steps_with: Callable[[int], float]) -> None:
+        """In little time, many small steps teach more than a few large ones. A size that the user set is kept."""
+        while (
+            self.batch_flag not in self.job.settings.given
+            and steps_with(self.batch_size) < WANTED_STEPS
+            and self.batch_size % (2 * self.args.world_size) == 0
+            and self.batch_size >= 2 * SMALLEST_BATCH
+        ):
+            self.batch_size //= 2
+
     def suit_length(self, rows: float, so_far: StageRecord | None) -> None:  # noqa: B027
         """Adapt to the number of rows that the stage is foreseen to read."""
 
@@ -224,16 +234,9 @@ class ChunkerStage(Stage):
         return self.args.chunker_epochs * self.counts.train
 
     def suit_time(self, steps_with: Callable[[int], float]) -> None:
-        """In little time, many small steps teach more than a few large ones. Flags that the user set are kept."""
-        given, processes, largest = self.job.settings.given, self.args.world_size, self.batch_size
-        while (
-            "chunker_batch_size" not in given
-            and steps_with(self.batch_size) < WANTED_STEPS
-            and self.batch_size % (2 * processes) == 0
-            and self.batch_size >= 2 * SMALLEST_BATCH
-        ):
-            self.batch_size //= 2
-        if "chunker_learning_rate" not in given:
+        largest = self.batch_size
+        self.shrink_batch(steps_with)
+        if "chunker_learning_rate" not in self.job.settings.given:
             self.args.learning_rate *= min(1, self.batch_size / min(largest, FULL_RATE_BATCH)) ** 0.5
 
     def shortfall(self, steps: float, rows: float) -> str | None:
@@ -337,9 +340,8 @@ class EncoderStage(MaskedStage):
     """Stage 2: any encoder predicts masked tokens, and learns its objectives beside them."""
 
     number, batch_flag = 2, "total_batch_size"
-    uses = (
-        "total_batch_size|probe_treebank|batch_ramp_share|learning_rate|muon|syntax_(loss|control)|long_.*|milestones"
-    )
+    uses = "total_batch_size|probe_treebank|batch_ramp_share|learning_rate|muon|long_.*|milestones"
+    uses += "|token_loss|syntax_(loss|control)"
     inputs = staticmethod(masked_lm_inputs)
 
     def __init__(self, job: Job) -> None:
@@ -369,7 +371,7 @@ class EncoderStage(MaskedStage):
         objectives = [*self._own_objectives(), *self.job.settings.objectives]
         for objective in objectives:
             objective.build(Setup(model.base_model, self.tokenizer, self.trees))
-        scaffold = Scaffold(model, objectives)
+        scaffold = Scaffold(model, objectives, self.args.token_loss)
         if flags.model_name_or_path and not self.job.is_trial:
             for objective in scaffold.take_over(KeptHeads.of(flags.model_name_or_path), new):
                 logger.info(f"The {objective.name.replace('_', ' ')} starts from that of {flags.model_name_or_path}.")
@@ -391,6 +393,10 @@ class EncoderStage(MaskedStage):
         if args.keep_vectors and self.original:
             objectives.append(KeptVectors(args.keep_vectors, self.original.start.pooling()))
         return objectives
+
+    def suit_time(self, steps_with: Callable[[int], float]) -> None:
+        if self.args.keep_vectors and self.original:  # without that term, small steps might wipe out what it knows
+            self.shrink_batch(steps_with)
 
     def suit_length(self, rows: float, so_far: StageRecord | None) -> None:
         """By default, rows with trees get the share of a batch with which they last the run."""

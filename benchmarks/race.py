@@ -7,10 +7,7 @@ then gets each share of that run's time. Both are timed as whole processes, and 
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -25,14 +22,10 @@ from training_dacbert.pretraining.batches import validation_batches
 from training_dacbert.pretraining.models import build_config
 from training_dacbert.pretraining.settings import pretraining_settings
 
+from .timing import timed
+
 SCORED_ROWS = 512
 OWN_VALIDATION = ["--eval_strategy=no", "--max_eval_samples=16"]  # the plain script does not validate at all
-
-
-def timed(*argv: object) -> float:
-    started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", *map(str, argv)], check=True, stdout=sys.stderr)
-    return time.perf_counter() - started
 
 
 @torch.no_grad()

@@ -1,5 +1,7 @@
 """Time rivals in turn, round after round, so that a machine's drift hits all alike."""
 
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +19,13 @@ def race(rivals: Mapping[str, Sequence[Callable[[], object]]], rounds: int, warm
                 part()
                 seconds[name][turn, number] = time.perf_counter() - started
     return {name: values[warm_up:] for name, values in seconds.items()}
+
+
+def timed(*argv: object) -> float:
+    """The seconds that a module takes as a process of its own."""
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-m", *map(str, argv)], check=True, stdout=sys.stderr)
+    return time.perf_counter() - started
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ class Objective(nn.Module):
         """Make the head, if there is one."""
 
     def forward(self, batch: Encoded) -> Tensor:
-        """The term: a mean over the micro-batch, times its weight beside the masked tokens' 1."""
+        """The term: a mean over the micro-batch, times its weight."""
         raise NotImplementedError(f"{type(self).__name__} needs a forward method that returns its term of the loss")
 
     def scores(self, batch: Encoded) -> dict[str, tuple[Tensor, Tensor | int]]:
@@ -125,7 +125,7 @@ class TreeHead(Objective):
 
 
 class KeptVectors(Objective):
-    """Holds a sentence encoder's vectors to the original's: those of the masked rows, and of short texts from them."""
+    """Holds a sentence encoder's vectors to the original's: those of the rows, and of short texts from them."""
 
     def __init__(self, weight: float, pooling: nn.Module) -> None:
         super().__init__()

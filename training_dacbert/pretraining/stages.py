@@ -50,7 +50,7 @@ logger = logging.getLogger(__name__)
 FEWEST_STEPS = 20
 MOMENT = 1e-3  # seconds, for a stage that the others left nothing: it takes one step, so that the run has a result
 NOT_FOR_A_CHUNKER = {"gradient_checkpointing": False, "activation_checkpointing": False}  # it has no such layers
-# For the chunker, from the trials in docs/results.md.
+# From the chunker's trials in docs/results.md.
 WANTED_STEPS, SMALLEST_BATCH, FULL_RATE_BATCH = 800, 4, 16
 USABLE_STEPS, USABLE_TOKENS = 300, 200_000
 MOST_PASSES = 30  # over the trees, without a warning. Parsers are trained for about as many epochs

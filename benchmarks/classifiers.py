@@ -41,8 +41,10 @@ def read_rows(files: TaskArguments, rows: int | None) -> Iterator[pd.DataFrame]:
 
 
 def f1(true: list[Any], found: list[Any]) -> float:
+    """`predict` gives a class that is named by a number as that number."""
     if not isinstance(true[0], list):
-        return f1_score(true, found, average="macro")
+        return f1_score(true, list(map(str, found)), average="macro")
+    found = [list(map(str, labels)) for labels in found]
     coding = MultiLabelBinarizer().fit(true + found)
     return f1_score(coding.transform(true), coding.transform(found), average="micro")
 

@@ -1,4 +1,4 @@
-"""What a user would write in place of `dacbert finetune`: a plain `Trainer`, or SetFit, each at its own defaults.
+"""What a user would write in place of `dacbert finetune`: a plain `Trainer`, or SetFit.
 
     python -m benchmarks.plain_classifiers {trainer,setfit} MODEL TRAIN.jsonl TEST.jsonl --output_dir out [flags]
 

@@ -16,8 +16,9 @@ def test_the_score_is_macro_f1_for_classes_and_micro_f1_for_several_labels():
 
 
 @pytest.mark.parametrize("labels", [["7", "10"], [["a", "b"], ["c"]]], ids=["classes", "several"])
-def test_every_rival_gets_the_same_rows_and_the_test_rows_no_labels(labels, bert, tmp_path, monkeypatch):
-    rows = pd.DataFrame({"text": ["the value is returned", "a list of names"] * 5, "label": labels * 5})
+def test_the_plain_trainer_can_learn_the_rows_and_sees_no_test_label(labels, bert, tmp_path, monkeypatch):
+    texts = [f"{text} {number}" for number in range(5) for text in ("the value is returned", "a list of names")]
+    rows = pd.DataFrame({"text": texts, "label": labels * 5})
     rows.to_json(path := str(tmp_path / "rows.jsonl"), orient="records", lines=True)
     train, test = classifiers.read_rows(TaskArguments(train_file=path, validation_file=path), None)
     pd.testing.assert_frame_equal(train, rows)
@@ -28,7 +29,7 @@ def test_every_rival_gets_the_same_rows_and_the_test_rows_no_labels(labels, bert
         if module == "dacbert":
             return main([*argv, "--num_train_epochs=1", "--diagnose=false"]) or 1
         assert "label" not in pd.read_json(argv[3], lines=True)
-        monkeypatch.setattr(sys, "argv", ["plain", *argv])
+        monkeypatch.setattr(sys, "argv", ["plain", *argv, "--learning_rate=1e-2", "--num_train_epochs=40"])
         plain_classifiers.main()
         flags.append(argv[4:-2])
         predicted.extend(json.loads(Path(argv[-1].partition("=")[2], "predicted.json").read_text()))
@@ -38,4 +39,4 @@ def test_every_rival_gets_the_same_rows_and_the_test_rows_no_labels(labels, bert
     _, _, *lines = classifiers.table(str(bert), train, test, seeds=[1], setfit_steps=0)
     assert [line.split(" | ")[-1] for line in lines] == ["1 |", "2 |", "2 |"]
     assert flags[0] == [] and {"--num_train_epochs=1.0", "--per_device_train_batch_size=16"} <= set(flags[1])
-    assert len(predicted) == 20 and all(type(one) is type(labels[0]) for one in predicted)
+    assert predicted == labels * 10 and lines[1].split(" | ")[1] == "100.00"

@@ -219,8 +219,9 @@ def test_by_default_a_sentence_encoder_keeps_its_vectors(sentence_encoder, flags
     assert json.loads((tmp_path / "kept/config.json").read_text())["hidden_dropout_prob"] == 0.1
 
 
-def test_dropout_does_not_count_as_drift(sentence_encoder, data):
-    start = Encoder.open(str(sentence_encoder))
+@pytest.mark.parametrize("name, dropout", [("BertModel", {}), ("ModernBertModel", {"attention_dropout": 0.3})])
+def test_dropout_does_not_count_as_drift(name, dropout, data, tmp_path):
+    start = Encoder.open(str(stored(name, data, tmp_path, **dropout)))
     term = KeptVectors(10, start.pooling())
     term.build(Setup(encoder := start.load(AutoModel).train(), data.tokenizer, None))
     ids = torch.arange(5, 69).view(2, 32)
@@ -253,6 +254,19 @@ def test_a_kept_run_resumes_exactly_and_a_later_one_without_trees_gets_its_masks
     for given, wanted in (({}, (1, 0.1)), ({"syntax_loss": 0}, (0, 1))):
         later = pretraining_settings({"model_name_or_path": str(tmp_path / "taught"), "output_dir": "out", **given})
         assert (later.training.unmasked_share, later.training.token_loss) == wanted
+
+    flags = json.loads((record := tmp_path / "taught/run.json").read_text())["flags"]
+    of_release = {name: flags[name] for name in flags.keys() - {"keep_vectors", "unmasked_share", "token_loss"}}
+    for stored_flags, wanted in ((flags | {"unmasked_share": 0.0}, (10, 0, 0.1)), (of_release, (10, 1, 0.1))):
+        edit_json(record, flags=stored_flags)
+        args = pretraining_settings({"model_name_or_path": str(record.parent), "output_dir": "out"}).training
+        assert (args.keep_vectors, args.unmasked_share, args.token_loss) == wanted
+
+
+def test_only_a_sentence_encoder_loses_its_masks(crammed_run):
+    given = {"model_name_or_path": str(crammed_run), "output_dir": "out", "keep_vectors": 1, "syntax_loss": 1}
+    args = pretraining_settings(given).training
+    assert (args.unmasked_share, args.token_loss) == (0, 1)
 
 
 def test_in_little_time_a_sentence_encoder_takes_small_batches(sentence_encoder, tree_data, tmp_path):

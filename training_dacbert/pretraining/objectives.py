@@ -135,8 +135,9 @@ class KeptVectors(Objective):
         """Dropout would count as drift, and nothing would hold the embeddings of the tokens that the text lacks."""
         setup.encoder.get_input_embeddings().requires_grad_(False)
         for module in setup.encoder.modules():
-            if isinstance(module, nn.Dropout):
-                module.p = 0
+            for name in ("p",) if isinstance(module, nn.Dropout) else ("dropout", "attention_dropout"):
+                if isinstance(getattr(module, name, None), float):
+                    setattr(module, name, 0.0)
         self.original, self.separator = copy.deepcopy(setup.encoder).requires_grad_(False), setup.tokenizer.sep_token_id
 
     def train(self, mode: bool = True) -> Self:

@@ -15,7 +15,7 @@ from transformers import TrainerCallback, set_seed
 
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunFlags, RunRecord
 from base_dacbert.cpu_products import quickest_attention
-from base_dacbert.encoder import Encoder, is_pretrained_by_us, reads_chunks
+from base_dacbert.encoder import Encoder, is_pretrained_by_us, is_stock, reads_chunks
 from base_dacbert.errors import InputError, Stopped, StoppedAtTheEnd
 from base_dacbert.files.disk import check_room, check_writable
 from base_dacbert.files.output_folder import OutputFolder
@@ -147,8 +147,8 @@ def _check_flags(settings: Settings, source: ChunkSource, kinds: list[type[Stage
         warn_of_unused(given, "share_embeddings", "on a model without submodels")
     if settings.model.architecture == "modernbert":
         warn_of_unused(given, "num_submodel_layers", "on ModernBERT, whose depth is --num_hidden_layers")
-    if not settings.model.model_name_or_path:
-        warn_of_unused(given, "keep_vectors", "on a new model")
+    if not (start := settings.model.model_name_or_path) or not is_stock(Encoder.open(start, any_stage=True).config):
+        warn_of_unused(given, "keep_vectors", "on a new model, a DACBERT or a Crammed BERT")
     if not args.long_seq_length:
         warn_of_unused(given, "long_share", "without --long_seq_length")
     _warn_of_unused_parsing(
@@ -156,10 +156,10 @@ def _check_flags(settings: Settings, source: ChunkSource, kinds: list[type[Stage
     )
     if settings.objectives and kinds[-1].number != 2:
         raise InputError(f"objectives train the encoder, which --stage {args.stage} does not")
-    if checkpoint := settings.model.model_name_or_path:
-        for name in KeptHeads.of(checkpoint).flags.get("objectives", []):
+    if start:
+        for name in KeptHeads.of(start).flags.get("objectives", []):
             if name not in flags["objectives"]:
-                logger.warning(f"{checkpoint} was trained with the objective {name}. To keep it, pass it from Python.")
+                logger.warning(f"{start} was trained with the objective {name}. To keep it, pass it from Python.")
 
 
 def _warn_of_unused_parsing(given: list[str], source: ChunkSource, with_trees: bool) -> None:

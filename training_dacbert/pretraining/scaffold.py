@@ -50,7 +50,7 @@ class KeptHeads:
         paths = [file_of(name, KEPT_HEADS), *(folder / HEADS_FILE for folder in folders)]
         path = next((path for path in paths if path and path.is_file()), None)
         if record := RunRecord.read_if_there(Path(name, RUN_RECORD)):
-            return cls(path, record.flags.model_dump(), record.taught_trees)
+            return cls(path, record.flags.model_dump(exclude_unset=True), record.taught_trees)
         if not path:
             return cls(None, {}, None)
         with reported_as(f"{path} is damaged", Exception), safe_open(path, "pt") as stored:

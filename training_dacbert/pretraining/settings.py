@@ -56,10 +56,10 @@ TEACHING = {
 TEACHING_RATE, TEACHING_WIDTH = 1e-4, 768  # the rate falls as the width grows
 OF_TREES = ("syntax_loss", "syntax_control", "syntax_sample_words")
 KEEP_VECTORS = 10  # for a sentence encoder
-TREES_FIRST = {"unmasked_share": 1.0, "token_loss": 0.1}  # for one that learns trees, which masks would slow
+TREES_FIRST, TOKENS_FIRST = {"unmasked_share": 1.0, "token_loss": 0.1}, {"unmasked_share": 0.0, "token_loss": 1.0}
 INHERITED = (
     *("total_batch_size", "stage1_batch_size", "chunker_batch_size", "per_device_train_batch_size"),
-    *("learning_rate", "muon", "mlm_probability", "unmasked_share", "long_seq_length", "long_share"),
+    *("learning_rate", "muon", "mlm_probability", "unmasked_share", "token_loss", "long_seq_length", "long_share"),
 )
 WIDEST = {"tiny": 191, "small": 511}  # a wider model gets the settings of the full size
 
@@ -160,9 +160,15 @@ def _layered(given: dict[str, Any]) -> dict[str, Any]:
     if not (name := flags.get("model_name_or_path")):
         return flags
     flags["model_name_or_path"] = name = model_in(name)
-    layered = _over(of_checkpoint := _of_checkpoint(name, recipe), flags)
-    learns_trees_first = layered.get("keep_vectors") and layered.get("syntax_loss")
-    return _over(of_checkpoint | TREES_FIRST, flags) if learns_trees_first else layered
+    flags = _over(_of_checkpoint(name, recipe), flags)
+    return _usual_with_kept_vectors(flags) | flags if modules_of(name) else flags
+
+
+def _usual_with_kept_vectors(flags: Flags) -> dict[str, float]:
+    """Masks would slow the learning of trees."""
+    if not flags.get("keep_vectors"):
+        return {}
+    return TREES_FIRST if flags.get("syntax_loss") else TOKENS_FIRST
 
 
 def _over(lower: Flags, upper: Flags) -> dict[str, Any]:
@@ -175,7 +181,8 @@ def passed_on(flags: Flags) -> dict[str, Any]:
     """Those of a run's flags that a later run takes over."""
     names = {*INHERITED, *OF_TREES, "keep_vectors", "objectives"}
     names -= {"syntax_sample_words"} if flags.get("prepared_dir") else set()
-    names -= TREES_FIRST.keys() if flags.get("keep_vectors") else set()  # they follow the later run's own losses
+    # These follow the later run's own losses, unless the user chose them.
+    names -= {name for name, usual in _usual_with_kept_vectors(flags).items() if flags.get(name) == usual}
     return {name: flags[name] for name in sorted(names) if flags.get(name) is not None}
 
 

@@ -32,7 +32,7 @@ class Settings(BaseModel, extra="allow"):
     train_sampling_strategy: str | None = "random"
     keep_best_epoch: bool | None = False
     balance_classes: bool | None = False
-    patience: float | None = None  # epochs without a better dev score, after which a run stops
+    patience: float | None = None  # epochs with a clearly worse dev score, after which a run stops
     num_hidden_layers: int | None = None
     parser: str | None
     license: str | None = None

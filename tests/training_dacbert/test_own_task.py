@@ -101,16 +101,26 @@ def test_entities_are_scored_by_type(finetune):
     assert "|      2 |         2 |      50.0 |   50.0 |" in (out / "classes.md").read_text()
 
 
-def test_the_best_epoch_is_kept_and_a_run_without_progress_stops():
-    scores, model, control = iter([0.5, 0.9, 0.9, None, 0.7, 0.8]), torch.nn.Linear(1, 1), TrainerControl()
-    best, stops = BestEpoch(lambda: next(scores), patience=3), []
+@pytest.mark.parametrize(
+    "scores, rows, kept",
+    [
+        ([0.5, 0.9, 0.9, None, 0.7, 0.8], 50, 3),
+        ([0.8, 0.76, 0.78, 0.76, 0.76, 0.76], 50, 6),  # two rows of 50 are chance
+        ([0.7, 0.7, 0.8, 0.76, 0.78, 0.76], 2000, 3),
+        ([1, 1, 0.98, 0.98, 0.98, 0.98], 50, 6),
+        ([0.8, 0.8, 0.76, 0.72, 0.68, 0.64], 50, 3),  # each is held against the best, not the one that is kept
+    ],
+)
+def test_the_last_epoch_that_is_not_clearly_worse_is_kept_and_three_worse_ones_stop_the_run(scores, rows, kept):
+    model, control = torch.nn.Linear(1, 1), TrainerControl()
+    best, stops = BestEpoch(iter(scores).__next__, rows, patience=3), []
     for epoch in range(1, 7):
         model.weight.data.fill_(epoch)
         state = SimpleNamespace(epoch=epoch, num_train_epochs=9, global_step=epoch, max_steps=9)
         best.on_epoch_end(None, state, control, model=model)
         stops.append(control.should_training_stop)
     best.on_train_end(None, state, control, model=model)
-    assert stops == [False] * 5 + [True] and model.weight.item() == best.epoch == 3
+    assert stops == [False] * 5 + [kept == 3] and model.weight.item() == best.epoch == kept
 
 
 def test_another_metric_needs_no_new_run(finetune, monkeypatch):

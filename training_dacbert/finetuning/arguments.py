@@ -97,7 +97,7 @@ class FinetuningArguments(RunArguments):
     head_learning_rate: float | None = HfArg(default=0.0, help="For the new head. 0 gives it the encoder's rate.")
     seed: list[int] = HfArg(default_factory=lambda: [1, 2, 3], help="One run for each.")  # type: ignore[assignment]
     num_train_epochs: float | None = HfArg(default=5.0, help="Passes over the training rows.")
-    keep_best_epoch: bool | None = HfArg(default=False, help="Keep the epoch with the best dev score, not the last.")
+    keep_best_epoch: bool | None = HfArg(default=False, help="Keep an earlier epoch if its dev score is clearly best.")
     balance_classes: bool | None = HfArg(default=False, help="Let a rare class count as much as a common one.")
     diagnose: bool = HfArg(default=False, help="Add a linear baseline, the test score, and each class's scores.")
     num_hidden_layers: int | None = HfArg(
@@ -168,7 +168,7 @@ class SuitedArguments(FinetuningArguments):
     num_train_epochs: float | None = HfArg(
         default=None, help=f"By default {FEWEST_EPOCHS}, and up to {MOST_EPOCHS} for a small file, with early stopping."
     )
-    keep_best_epoch: bool | None = HfArg(default=None, help="By default the best on the dev set is kept, not the last.")
+    keep_best_epoch: bool | None = HfArg(default=None, help="By default a clearly better earlier epoch is kept.")
     balance_classes: bool | None = HfArg(default=None, help="By default a rare class counts as much as a common one.")
     diagnose: bool = HfArg(default=True, help="Add a linear baseline, the test score, and each class's scores.")
     train_sampling_strategy: Sampling | None = HfArg(

@@ -38,10 +38,13 @@ class Progress(TrainerCallback):
 
 
 class BestEpoch(TrainerCallback):
-    """Of equals, the latest. `Trainer`'s own way needs a checkpoint on disk, and a score from logits alone."""
+    """The latest that is within a standard error of the best, since on few rows an early one often wins by chance.
 
-    def __init__(self, score: Callable[[], float | None], patience: float | None) -> None:
-        self.score, self.patience = score, patience or math.inf
+    `Trainer`'s own way needs a checkpoint on disk, and a score from logits alone.
+    """
+
+    def __init__(self, score: Callable[[], float | None], rows: int, patience: float | None) -> None:
+        self.score, self.rows, self.patience = score, rows, patience or math.inf
         self.curve: list[tuple[float, float]] = []
         self.epoch: float | None = None
         self._weights: dict[str, Tensor] = {}
@@ -56,7 +59,8 @@ class BestEpoch(TrainerCallback):
         if score is None or math.isnan(score):
             return
         self.curve.append((epoch, score))
-        if score >= max(value for _, value in self.curve):
+        best = max(value for _, value in self.curve)
+        if score >= best - _standard_error(best, self.rows):
             trained = ((name, weight) for name, weight in model.named_parameters() if weight.requires_grad)
             self.epoch, self._weights = epoch, {name: weight.detach().to("cpu", copy=True) for name, weight in trained}
         elif epoch - (self.epoch or 0) >= self.patience:
@@ -67,4 +71,12 @@ class BestEpoch(TrainerCallback):
     ) -> None:
         model.load_state_dict(self._weights, strict=False)
         if self.epoch and state.global_step < state.max_steps:
-            logger.info(f"Stopping after epoch {state.epoch:g}, since none was better than epoch {self.epoch:g}.")
+            logger.info(
+                f"Stopping after epoch {state.epoch:g}, since all after epoch {self.epoch:g} were clearly worse."
+            )
+
+
+def _standard_error(score: float, rows: int) -> float:
+    """As of a share of the rows. Two right and two wrong ones are added, so that a perfect score has one too."""
+    share = (max(0, score) * rows + 2) / (rows + 4)
+    return math.sqrt(share * (1 - share) / (rows + 4))

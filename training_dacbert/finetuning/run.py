@@ -283,7 +283,8 @@ def fine_tune(
     if settings.train_sampling_strategy == "group_by_length":  # each of `Trainer`'s rows is then a whole batch
         rows = _batches_by_length(rows, args.per_device_train_batch_size, key.seed)
         args.per_device_train_batch_size, collate = 1, partial(_whole_batch, collate, subject.train)
-    best = BestEpoch(partial(_progress, model, subject, args, key.removed), settings.patience)
+    watched = len(subject.watched[0]) if settings.keep_best_epoch else 0
+    best = BestEpoch(partial(_progress, model, subject, args, key.removed), watched, settings.patience)
     callbacks = [Progress(), *([best] if settings.keep_best_epoch else [])]
     balances = bool(settings.balance_classes)
     with kind.training(model, subject.task.train, balances), _without_looking_at_masks(args.device):

@@ -105,10 +105,10 @@ def test_entities_are_scored_by_type(finetune):
     "scores, rows, kept",
     [
         ([0.5, 0.9, 0.9, None, 0.7, 0.8], 50, 3),
-        ([0.8, 0.76, 0.78, 0.76, 0.76, 0.76], 50, 6),  # two rows of 50 are chance
-        ([0.7, 0.7, 0.8, 0.76, 0.78, 0.76], 2000, 3),
+        ([0.8, 0.72, 0.74, 0.72, 0.72, 0.72], 50, 6),  # four rows of 50 are chance
+        ([0.7, 0.7, 0.8, 0.76, 0.77, 0.76], 2000, 3),
         ([1, 1, 0.98, 0.98, 0.98, 0.98], 50, 6),
-        ([0.8, 0.8, 0.76, 0.72, 0.68, 0.64], 50, 3),  # each is held against the best, not the one that is kept
+        ([0.8, 0.8, 0.72, 0.66, 0.62, 0.58], 50, 3),  # each is held against the best, not the one that is kept
     ],
 )
 def test_the_last_epoch_that_is_not_clearly_worse_is_kept_and_three_worse_ones_stop_the_run(scores, rows, kept):

@@ -38,7 +38,7 @@ class Progress(TrainerCallback):
 
 
 class BestEpoch(TrainerCallback):
-    """The latest that is within a standard error of the best, since on few rows an early one often wins by chance.
+    """The latest within two standard errors of the best, since on few rows an early one often wins by chance.
 
     `Trainer`'s own way needs a checkpoint on disk, and a score from logits alone.
     """
@@ -60,7 +60,7 @@ class BestEpoch(TrainerCallback):
             return
         self.curve.append((epoch, score))
         best = max(value for _, value in self.curve)
-        if score >= best - _standard_error(best, self.rows):
+        if score >= best - 2 * _standard_error(best, self.rows):
             trained = ((name, weight) for name, weight in model.named_parameters() if weight.requires_grad)
             self.epoch, self._weights = epoch, {name: weight.detach().to("cpu", copy=True) for name, weight in trained}
         elif epoch - (self.epoch or 0) >= self.patience:

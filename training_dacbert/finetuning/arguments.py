@@ -166,7 +166,7 @@ class SuitedArguments(FinetuningArguments):
     )
     seed: list[int] = HfArg(default_factory=lambda: [1], help="One run for each.")
     num_train_epochs: float | None = HfArg(
-        default=None, help=f"By default {FEWEST_EPOCHS}, and up to {MOST_EPOCHS} for a small file, unless it gets worse."
+        default=None, help=f"By default {FEWEST_EPOCHS}, and up to {MOST_EPOCHS} for a small file. A decline stops it."
     )
     keep_best_epoch: bool | None = HfArg(default=None, help="By default a clearly better earlier epoch is kept.")
     balance_classes: bool | None = HfArg(default=None, help="By default a rare class counts as much as a common one.")

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object
 from tqdm import tqdm
-from transformers import TrainerCallback, set_seed
+from transformers import PreTrainedConfig, TrainerCallback, set_seed
 
 from base_dacbert.checkpoints.run_record import RUN_RECORD, RunFlags, RunRecord
 from base_dacbert.cpu_products import quickest_attention
@@ -57,7 +57,7 @@ def pretrain(
     model_args.attn_implementation = model_args.attn_implementation or quickest_attention(args)
     source = ChunkSource.choose(model_args, config, args.stage)
     kinds = stages_of(settings, source)
-    _check_flags(settings, source, kinds)
+    _check_flags(settings, config, source, kinds)
     run = RunFolder(settings, [kind.number for kind in kinds])
     run.unfinished_record()  # a folder that is in the way is refused before the data is read
     if start := Encoder.open(checkpoint, any_stage=True) if checkpoint else None:  # and so are damaged weights
@@ -133,7 +133,7 @@ def prepare_ahead(flags: Flags) -> PreparedData | None:
     return data
 
 
-def _check_flags(settings: Settings, source: ChunkSource, kinds: list[type[Stage]]) -> None:
+def _check_flags(settings: Settings, config: PreTrainedConfig, source: ChunkSource, kinds: list[type[Stage]]) -> None:
     args, flags, given = settings.training, settings.as_json(), settings.given
     for kind in kinds:
         if (total := flags[kind.batch_flag]) % args.world_size:
@@ -147,7 +147,7 @@ def _check_flags(settings: Settings, source: ChunkSource, kinds: list[type[Stage
         warn_of_unused(given, "share_embeddings", "on a model without submodels")
     if settings.model.architecture == "modernbert":
         warn_of_unused(given, "num_submodel_layers", "on ModernBERT, whose depth is --num_hidden_layers")
-    if not (start := settings.model.model_name_or_path) or not is_stock(Encoder.open(start, any_stage=True).config):
+    if not ((checkpoint := settings.model.model_name_or_path) and is_stock(config)):
         warn_of_unused(given, "keep_vectors", "on a new model, a DACBERT or a Crammed BERT")
     if not args.long_seq_length:
         warn_of_unused(given, "long_share", "without --long_seq_length")
@@ -156,10 +156,10 @@ def _check_flags(settings: Settings, source: ChunkSource, kinds: list[type[Stage
     )
     if settings.objectives and kinds[-1].number != 2:
         raise InputError(f"objectives train the encoder, which --stage {args.stage} does not")
-    if start:
-        for name in KeptHeads.of(start).flags.get("objectives", []):
+    if checkpoint:
+        for name in KeptHeads.of(checkpoint).flags.get("objectives", []):
             if name not in flags["objectives"]:
-                logger.warning(f"{start} was trained with the objective {name}. To keep it, pass it from Python.")
+                logger.warning(f"{checkpoint} was trained with the objective {name}. To keep it, pass it from Python.")
 
 
 def _warn_of_unused_parsing(given: list[str], source: ChunkSource, with_trees: bool) -> None:
